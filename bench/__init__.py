@@ -1,0 +1,1 @@
+"""Benchmarks against ONNX Runtime. Run them from the repository root: `python -m bench.speed`."""

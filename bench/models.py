@@ -1,0 +1,96 @@
+"""Real models by name, downloaded or exported into a cache folder on first use.
+
+`python -m bench.models NAME...` fetches ahead of time and prints the paths.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+
+Fetcher = Callable[[Path], None]
+"""Writes a model to the given path, and its external weights beside it."""
+
+EXPORT_STYLES = {
+    "": ("script", "eager"),
+    "-sdpa": ("script", "sdpa"),
+    "-dynamo": ("dynamo", "eager"),
+    "-dynamo-sdpa": ("dynamo", "sdpa"),
+}
+
+TEXT_MODELS = {
+    "bert-base": "google-bert/bert-base-uncased",
+    "distilgpt2": "distilbert/distilgpt2",
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "roberta-base": "FacebookAI/roberta-base",
+    "mpnet-base": "sentence-transformers/all-mpnet-base-v2",
+    "e5-small": "intfloat/e5-small-v2",
+}
+
+
+def download(repository: str, file: str, path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download(repository, file), path)
+
+
+def export_text_model(repository: str, exporter: str, attention: str, path: Path) -> None:
+    from bench import export
+
+    export.text_model(export.pretrained(repository, attention), exporter, path)
+
+
+def export_bert_large(path: Path) -> None:
+    from bench import export
+
+    export.text_model(export.random_bert_large(), "script", path)
+
+
+CATALOGUE: dict[str, Fetcher] = {
+    "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "bert-large": export_bert_large,
+    **{
+        name + suffix: partial(export_text_model, repository, *style)
+        for name, repository in TEXT_MODELS.items()
+        for suffix, style in EXPORT_STYLES.items()
+    },
+}
+
+
+def folder() -> Path:
+    default = platformdirs.user_cache_path("tensorkiln-models")
+    return Path(os.environ.get("TENSORKILN_MODELS", default))
+
+
+def path_of(name: str) -> Path:
+    """Fetching runs in a child process, so that PyTorch's threads never sit beside a timed run."""
+    path = folder() / name / "model.onnx"
+    if not path.exists():
+        root = Path(__file__).parent.parent
+        subprocess.run([sys.executable, "-m", "bench.models", name], check=True, cwd=root)
+    return path
+
+
+def fetch(name: str) -> Path:
+    home = folder() / name
+    if not home.exists():
+        folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
+            staged = Path(scratch, name)
+            staged.mkdir()
+            CATALOGUE[name](staged / "model.onnx")
+            staged.rename(home)
+    return home / "model.onnx"
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(CATALOGUE):
+        sys.exit(f"unknown: {', '.join(sorted(unknown))}. Known: {', '.join(CATALOGUE)}")
+    for requested in sys.argv[1:]:
+        print(fetch(requested))

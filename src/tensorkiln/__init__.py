@@ -1,0 +1,26 @@
+"""A deep-learning compiler: a trained model in, a small, fast native library out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.errors import Error
+from tensorkiln.runtime import Model, load
+
+if TYPE_CHECKING:
+    from tensorkiln import passes
+    from tensorkiln.frontends.onnx import from_onnx
+    from tensorkiln.graph import Graph
+    from tensorkiln.pipeline import compile
+
+__all__ = ["Error", "Graph", "Model", "compile", "from_onnx", "load", "passes"]
+
+_COMPILER = {"compile": "pipeline", "from_onnx": "frontends.onnx", "Graph": "graph"}
+
+
+def __getattr__(name: str) -> Any:
+    """The compiler is imported on first use, so that `load` needs NumPy only."""
+    if name == "passes":
+        return import_module("tensorkiln.passes")
+    if name in _COMPILER:
+        return getattr(import_module(f"tensorkiln.{_COMPILER[name]}"), name)
+    raise AttributeError(f"module 'tensorkiln' has no attribute {name!r}")

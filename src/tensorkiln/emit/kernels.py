@@ -1,0 +1,122 @@
+"""Loop IR as C functions."""
+
+from functools import reduce
+
+from tensorkiln.dtypes import is_float
+from tensorkiln.emit.helpers import Helpers, c_type
+from tensorkiln.emit.text import indent, number, scalar_type
+from tensorkiln.loop import statements as s
+from tensorkiln.loop.expressions import Expr, IndexValue, Literal, Load, Operation, Pointer, Var
+from tensorkiln.symbolic import Atom, Dim, Symbol, provably_le, render
+
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
+
+
+class KernelWriter:
+    def __init__(self, helpers: Helpers) -> None:
+        self._helpers = helpers
+
+    def function(self, name: str, kernel: s.Kernel) -> str:
+        lines = []
+        for at, pointer in enumerate((*kernel.inputs, *kernel.outputs)):
+            element = "const " * (at < len(kernel.inputs)) + scalar_type(pointer.dtype)
+            lines.append(f"{element} *{pointer.name} = buffers[{at}];")
+        for pointer, offset in kernel.scratch:
+            element = scalar_type(pointer.dtype)
+            lines.append(
+                f"{element} *{pointer.name} = ({element} *)(scratch + {self.index(offset)});"
+            )
+        lines += ["(void)task, (void)scratch;", *self._block(kernel.body), "return 0;"]
+        head = f"static int {name}(void *const *buffers, int64_t task, char *scratch) {{"
+        return "\n".join([head, *indent(lines), "}\n"])
+
+    def index(self, dim: Dim) -> str:
+        return render(dim, self._atom)
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return atom.name
+        parts = [self.index(argument) for argument in atom.arguments]
+        operator = {"div": "/", "mod": "%"}.get(atom.function)
+        if operator and provably_le(0, atom.arguments[0]) and provably_le(1, atom.arguments[1]):
+            a, b = (f"({part})" if " " in part else part for part in parts)
+            return f"({a} {operator} {b})"
+        helper = self._helpers.on_indices(atom.function)
+        return reduce(lambda a, b: f"{helper}({a}, {b})", parts)
+
+    def _block(self, block: s.Block) -> list[str]:
+        return [line for statement in block for line in self._statement(statement)]
+
+    def _statement(self, statement: s.Statement) -> list[str]:
+        match statement:
+            case s.Let(var, value):
+                return [f"{c_type(var.dtype, var.lanes)} {var.name} = {self._expression(value)};"]
+            case s.Assign(var, value):
+                return [f"{var.name} = {self._expression(value)};"]
+            case s.Local(pointer, size):
+                return [f"{scalar_type(pointer.dtype)} {pointer.name}[{size}];"]
+            case s.Store():
+                return [self._store(statement)]
+            case s.Prefetch(pointer, offset):
+                return [f"TK_PREFETCH({pointer.name}, {self.index(offset)});"]
+            case s.Loop(index, extent, body, unrolled):
+                head = f"for (int64_t {index} = 0; {index} < {self.index(extent)}; {index}++) {{"
+                pragma = [f"#pragma GCC unroll {extent}"] if unrolled else []
+                return [*pragma, head, *indent(self._block(body)), "}"]
+            case s.If(condition, body):
+                return [f"if ({self._expression(condition)}) {{", *indent(self._block(body)), "}"]
+            case s.Fail(fault):
+                return [f"return {fault + 1};"]
+
+    def _store(self, store: s.Store) -> str:
+        value, lanes = self._expression(store.value), store.value.lanes
+        if store.count == lanes:
+            return f"{self._element(store.pointer, store.offset, lanes)} = {value};"
+        helper = self._helpers.partial_access("store_first", lanes)
+        return f"{helper}(&{self._element(store.pointer, store.offset)}, {value}, {self.index(store.count)});"
+
+    def _element(self, pointer: Pointer, offset: Dim, lanes: int = 1) -> str:
+        element = f"{pointer.name}[{self.index(offset)}]"
+        return element if lanes == 1 else f"TK_VECTOR(&{element})"
+
+    def _expression(self, value: Expr) -> str:
+        match value:
+            case Var(name=name):
+                return name
+            case IndexValue(index=index):
+                return self.index(index)
+            case Literal(dtype, 1, given):
+                return number(given, dtype)
+            case Literal(dtype, lanes, given):
+                return self._operation(
+                    Operation(dtype, lanes, "splat", (Literal(dtype, 1, given),))
+                )
+            case Load(_, lanes, pointer, offset, count):
+                if count == lanes:
+                    return self._element(pointer, offset, lanes)
+                helper = self._helpers.partial_access("load_first", lanes)
+                return f"{helper}(&{self._element(pointer, offset)}, {self.index(count)})"
+            case Operation():
+                return self._operation(value)
+        raise TypeError(value)
+
+    def _operation(self, operation: Operation) -> str:
+        if operator := _infix(operation):
+            return f" {operator} ".join(
+                f"({self._expression(x)})"
+                if isinstance(x, Operation) and _infix(x)
+                else self._expression(x)
+                for x in operation.operands
+            )
+        arguments = ", ".join(map(self._expression, operation.operands))
+        return f"{self._helpers.for_operation(operation)}({arguments})"
+
+
+def _infix(operation: Operation) -> str | None:
+    """Integer arithmetic goes through helpers, which make it wrap."""
+    if operation.function in _COMPARISONS and all(
+        isinstance(x, IndexValue) for x in operation.operands
+    ):
+        return _COMPARISONS[operation.function]
+    return _ARITHMETIC.get(operation.function) if is_float(operation.dtype) else None

@@ -1,0 +1,75 @@
+"""Names, numbers and strings as C. Text from a model gets into C through here only."""
+
+import math
+import re
+from collections.abc import Iterable
+from importlib.resources import files
+from string import Template
+
+import numpy as np
+
+from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
+
+_RESERVED = frozenset(
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
+    co_return co_yield compl complex concept const const_cast consteval constexpr constinit
+    continue decltype default delete do double dynamic_cast else enum errno explicit export extern
+    false float for friend goto i386 if inline int linux long math_errhandling mutable namespace
+    new noexcept not not_eq nullptr operator or or_eq private protected public register
+    reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
+    stderr stdin stdout struct switch template this thread_local throw true try typedef typeid
+    typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor
+    xor_eq""".split()
+)
+
+
+def identifier(text: str, fallback: str) -> str:
+    """Lower case, which keeps clear of the system's macros."""
+    name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:64]
+    if not name[:1].isalpha():
+        return f"{fallback}_{name}".rstrip("_")
+    is_macro = name.startswith(("sa_", "si_", "sigev_", "sched_"))
+    return f"{name}_" if name in _RESERVED or name.endswith("_t") or is_macro else name
+
+
+def distinct_identifiers(texts: Iterable[str], fallback: str) -> list[str]:
+    taken: dict[str, None] = {}
+    for text in texts:
+        name = identifier(text, fallback)
+        while name in taken:
+            name += f"_{len(taken)}"
+        taken[name] = None
+    return list(taken)
+
+
+def string(text: str) -> str:
+    """A literal that is also safe inside a comment."""
+    data = text.encode(errors="replace")[:1000]
+    return (
+        '"'
+        + "".join(chr(x) if 32 <= x < 127 and x not in b'"\\?*' else f"\\{x:03o}" for x in data)
+        + '"'
+    )
+
+
+def scalar_type(dtype: DType) -> str:
+    return {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double"}.get(dtype, f"{dtype.name}_t")
+
+
+def number(value: float, dtype: DType) -> str:
+    if not is_float(dtype):
+        whole = int(value)
+        return "INT64_MIN" if whole == -(2**63) else f"{whole}u" if whole >= 2**63 else str(whole)
+    with np.errstate(over="ignore"):
+        rounded = dtype.type(value)
+    if math.isfinite(rounded):
+        return str(rounded) + "f" * (dtype == FLOAT32)
+    return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
+
+
+def indent(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def template(package: str, file: str, **fields: object) -> str:
+    return Template(files(f"tensorkiln.{package}").joinpath(file).read_text()).substitute(fields)

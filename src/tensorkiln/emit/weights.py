@@ -1,0 +1,31 @@
+"""The weights file: a header that ties it to a layout, then each weight at its offset."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorkiln.loop import Place, Program
+from tensorkiln.memory import WEIGHTS_HEADER_BYTES
+
+_MAGIC = b"tensorkiln weights 1\n"
+
+
+def weights_header(program: Program) -> bytes:
+    """Builds of one architecture with other trained values share it, and so share a library."""
+    layout = [(x.dtype.name, x.shape, program.offsets[x]) for x in program.buffers(Place.WEIGHTS)]
+    digest = hashlib.sha256(repr((layout, [call.key for call in program.calls])).encode())
+    return (_MAGIC + digest.hexdigest().encode())[: WEIGHTS_HEADER_BYTES - 1] + b"\n"
+
+
+def weight_chunks(program: Program, total: int) -> Iterator[bytes | memoryview]:
+    """The file's bytes, with one weight in memory at a time."""
+    yield weights_header(program)
+    written = WEIGHTS_HEADER_BYTES
+    for buffer in program.buffers(Place.WEIGHTS):
+        assert buffer.load is not None
+        array = np.ascontiguousarray(buffer.load())
+        yield bytes(program.offsets[buffer] - written)
+        yield array.reshape(-1).view(np.uint8).data
+        written = program.offsets[buffer] + array.nbytes
+    yield bytes(total - written)

@@ -1,0 +1,59 @@
+"""Every failure that a user can cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The message names the cause and the way out."""
+
+
+class ModelError(Error):
+    """The model is unreadable, or contradicts itself or the sizes given for it."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but asks for something that tensorkiln cannot compile."""
+
+
+class OptionError(Error):
+    """An option has a value that makes no sense, or none for this model."""
+
+
+class InputError(Error):
+    """The data given to a compiled model does not fit it."""
+
+
+class ToolchainError(Error):
+    """There is no working C compiler for the target."""
+
+
+class StorageError(Error):
+    """A saved model or another file cannot be written, read or loaded."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+@contextmanager
+def located(place: str | None) -> Iterator[None]:
+    """Put `place` in front of any error raised inside."""
+    try:
+        yield
+    except Error as error:
+        if place:
+            error.args = (f"{place}: {error}",)
+        raise
+
+
+@contextmanager
+def storage(
+    action: str, advice: str = "Check the path, its permissions and the free space."
+) -> Iterator[None]:
+    """Report a refusal by the operating system as 'cannot <action>'."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot {action}: {error.strerror or error}. {advice}") from error

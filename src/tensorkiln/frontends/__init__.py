@@ -1,0 +1,1 @@
+"""One folder a format. Opsets, negative axes and implicit broadcasting end here."""

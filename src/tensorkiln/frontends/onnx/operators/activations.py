@@ -1,0 +1,103 @@
+"""Activations, and dropout at inference."""
+
+import math
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.dtypes import BOOL
+from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.conventions import broadcast_to, elementwise, known_number
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.graph import Value
+from tensorkiln.ops import compute
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+@converts("Relu")
+def relu(x: Value) -> Value:
+    return compute("max", x, 0)
+
+
+@converts("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return compute("select", compute("less", x, 0), compute("mul", x, alpha), x)
+
+
+@converts("PRelu")
+def prelu(x: Value, slope: Value) -> Value:
+    scaled = compute("mul", x, broadcast_to(slope, x.shape))
+    return compute("select", compute("less", x, 0), scaled, x)
+
+
+@converts("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    negative = compute("mul", compute("sub", compute("exp", x), 1), alpha)
+    return compute("select", compute("less", x, 0), negative, x)
+
+
+@converts("Sigmoid")
+def sigmoid(x: Value) -> Value:
+    return compute("div", 1, compute("add", compute("exp", compute("neg", x)), 1))
+
+
+@converts("Swish")
+def swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return compute("mul", x, sigmoid(compute("mul", x, alpha)))
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return clip_by_attributes(compute("add", compute("mul", x, alpha), beta), min=0, max=1)
+
+
+@converts("HardSwish")
+def hard_swish(x: Value) -> Value:
+    return compute("mul", x, hard_sigmoid(x, alpha=1 / 6))
+
+
+@converts("Softplus")
+def softplus(x: Value) -> Value:
+    """Written so that the exponential cannot overflow."""
+    small = compute("exp", compute("neg", compute("abs", x)))
+    return compute("add", relu(x), compute("log1p", small))
+
+
+@converts("Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    require(approximate in ("none", "tanh"), f"there is no approximation {approximate!r}")
+    if approximate == "tanh":
+        scale = math.sqrt(2 / math.pi)
+        slope = compute("add", compute("mul", compute("mul", x, x), 0.044715 * scale), scale)
+        gate = compute("tanh", compute("mul", x, slope))
+    else:
+        gate = compute("erf", compute("mul", x, math.sqrt(0.5)))
+    return compute("mul", compute("mul", x, 0.5), compute("add", gate, 1))
+
+
+@converts("Clip", since=11)
+def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = x if low is None else elementwise("max", x, low)
+    return x if high is None else elementwise("min", x, high)
+
+
+@converts("Clip")
+def clip_by_attributes(
+    x: Value, *, min: float = -_LARGEST_FLOAT, max: float = _LARGEST_FLOAT
+) -> Value:
+    return compute("min", compute("max", x, min), max)
+
+
+@converts("Dropout", since=12)
+def dropout(
+    x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0
+) -> tuple[Value, Value]:
+    if training is not None and known_number(training, "training_mode"):
+        raise UnsupportedError("dropout is in training mode. Export the model in evaluation mode.")
+    return x, ops.full(x.shape, True, BOOL)
+
+
+@converts("Dropout")
+def dropout_by_attribute(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
+    return dropout(x)

@@ -1,0 +1,117 @@
+"""Matrix products."""
+
+from collections import Counter
+
+from tensorkiln import ops
+from tensorkiln.dtypes import FLOAT64, is_float
+from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.conventions import broadcast_to, common_shape, conform
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.graph import Value
+from tensorkiln.ops import compute
+from tensorkiln.symbolic import Dim, broadcast_size, product
+
+
+@converts("MatMul")
+def matmul(a: Value, b: Value) -> Value:
+    """A vector is a matrix whose extra axis is dropped from the result."""
+    problem = f"cannot multiply {list(a.shape)} by {list(b.shape)}"
+    require(a.rank and b.rank, problem)
+    left = a if a.rank > 1 else ops.reshape(a, (1, *a.shape))
+    right = b if b.rank > 1 else ops.reshape(b, (*b.shape, 1))
+    left = conform(left, -1, right.shape[-2], problem)
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    result = ops.batch_matmul(*(broadcast_to(x, batch + x.shape[-2:]) for x in (left, right)))
+    return ops.reshape(result, batch + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+@converts("Gemm")
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    require(a.rank == b.rank == 2, f"it needs matrices, not {a.type} and {b.type}")
+    left, right = (
+        ops.transpose(x, (1, 0)) if flip else x for x, flip in ((a, transA), (b, transB))
+    )
+    result = _scaled(matmul(left, right), alpha)
+    if c is None or beta == 0:
+        return result
+    return compute("add", result, broadcast_to(_scaled(c, beta), result.shape))
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    wide = x if is_float(x.dtype) else ops.cast(x, FLOAT64)
+    return ops.cast(compute("mul", wide, factor), x.dtype)
+
+
+@converts("Einsum")
+def einsum(first: Value, *others: Value, equation: str) -> Value:
+    """Operands are multiplied from left to right, each pair as one batched product."""
+    terms, wanted = _parse_equation(equation, [x.rank for x in (first, *others)])
+    x, held = first, terms[0]
+    for at, other in enumerate(others, 1):
+        needed = wanted + "".join(terms[at + 1 :])
+        x, held = _sum_out(x, held, needed + terms[at])
+        x, held = _contract(x, held, *_sum_out(other, terms[at], needed + held), needed)
+    x, held = _sum_out(x, held, wanted)
+    return ops.transpose(x, map(held.index, wanted))
+
+
+def _parse_equation(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """One letter an axis. Those under an ellipsis get characters below 'A', by their distance."""
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms = given.split(",")
+    problem = f"equation {equation!r} does not fit operands of ranks {ranks}"
+    require(len(terms) == len(ranks), problem)
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
+    spare = "".join(map(chr, range(max(hidden))))
+    if not arrow:
+        counts = Counter(given.replace("...", "").replace(",", ""))
+        wanted = "..." + "".join(sorted(letter for letter in counts if counts[letter] == 1))
+    terms = [term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, hidden)]
+    wanted = wanted.replace("...", spare)
+    require(list(map(len, terms)) == ranks and set(wanted) <= set("".join(terms)), problem)
+    if any(len(set(term)) < len(term) for term in (*terms, wanted)):
+        raise UnsupportedError(f"equation {equation!r} takes a diagonal, which is not supported.")
+    return terms, wanted
+
+
+def _sum_out(x: Value, held: str, needed: str) -> tuple[Value, str]:
+    summed = ops.reduce(
+        "add", x, [axis for axis, letter in enumerate(held) if letter not in needed]
+    )
+    kept = [axis for axis, letter in enumerate(held) if letter in needed]
+    return ops.reshape(summed, (x.shape[axis] for axis in kept)), "".join(
+        held[axis] for axis in kept
+    )
+
+
+def _contract(a: Value, in_a: str, b: Value, in_b: str, needed: str) -> tuple[Value, str]:
+    batch = [letter for letter in in_a if letter in in_b and letter in needed]
+    depth = [letter for letter in in_a if letter in in_b and letter not in needed]
+    rows = [letter for letter in in_a if letter not in in_b]
+    columns = [letter for letter in in_b if letter not in in_a]
+    sizes: dict[str, Dim] = {}
+    for letter, size in zip(in_a + in_b, a.shape + b.shape):
+        sizes[letter] = broadcast_size(size, sizes.get(letter, 1))
+
+    def as_matrices(x: Value, held: str, down: list[str], across: list[str]) -> Value:
+        x = broadcast_to(x, tuple(sizes[letter] for letter in held))
+        x = ops.transpose(x, map(held.index, batch + down + across))
+        plane = (product(sizes[letter] for letter in part) for part in (down, across))
+        return ops.reshape(x, (*x.shape[: len(batch)], *plane))
+
+    result = ops.batch_matmul(
+        as_matrices(a, in_a, rows, depth), as_matrices(b, in_b, depth, columns)
+    )
+    letters = "".join(batch + rows + columns)
+    return ops.reshape(result, (sizes[letter] for letter in letters)), letters

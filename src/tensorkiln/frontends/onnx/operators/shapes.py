@@ -1,0 +1,121 @@
+"""Reshaping, reordering, repeating and joining."""
+
+from collections.abc import Sequence
+
+from tensorkiln import ops
+from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.conventions import (
+    broadcast_to,
+    common_shape,
+    conform,
+    known_ints,
+    known_sizes,
+    wrap_axes,
+    wrap_axis,
+)
+from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.graph import Value
+from tensorkiln.symbolic import Condition, Dim, product
+
+
+@converts("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    """-1 takes what is left. Without `allowzero`, 0 copies the size of the same axis of `x`."""
+    sizes = known_sizes(shape, "the shape")
+    problem = f"cannot reshape {list(x.shape)} to {sizes}"
+    for axis, size in enumerate(sizes):
+        copied = x.shape[axis] if axis < x.rank else None
+        if size == 0 and not allowzero and copied is not None:
+            sizes[axis] = copied
+        elif size not in (-1, copied):
+            x = ops.assume(x, _is_plain_size(size, 0 if allowzero else copied), problem)
+    if -1 in sizes:
+        require(sizes.count(-1) == 1 and 0 not in sizes, problem)
+        sizes[sizes.index(-1)] = x.type.size // -product(sizes)
+    return ops.reshape(ops.assume(x, Condition.equal(x.type.size, product(sizes)), problem), sizes)
+
+
+def _is_plain_size(size: Dim, meaning_of_zero: Dim | None) -> Condition:
+    """That a size which is only known later will not turn out to be one of the special values."""
+    if meaning_of_zero == 0:
+        return Condition.at_most(0, size)
+    positive = Condition.at_most(1, size)
+    return (
+        positive if meaning_of_zero is None else positive | Condition.equal(size, meaning_of_zero)
+    )
+
+
+@converts("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    require(abs(axis) <= x.rank, f"axis {axis} does not exist at rank {x.rank}")
+    return ops.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@converts("Squeeze", since=13)
+def squeeze(x: Value, axes: Value | None = None) -> Value:
+    return squeeze_by_attribute(x, axes=() if axes is None else known_ints(axes, "the axes"))
+
+
+@converts("Squeeze")
+def squeeze_by_attribute(x: Value, *, axes: Sequence[int] = ()) -> Value:
+    if not axes and any(Condition.equal(size, 1).decide() is None for size in x.shape):
+        raise UnsupportedError(
+            f"its rank depends on the sizes {list(x.shape)}. Fix them with `dims`."
+        )
+    dropped = wrap_axes(axes, x.rank) or [axis for axis in range(x.rank) if x.shape[axis] == 1]
+    for axis in dropped:
+        x = conform(x, axis, 1, f"axis {axis} of {list(x.shape)} is not 1")
+    return ops.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+@converts("Unsqueeze", since=13)
+def unsqueeze(x: Value, axes: Value) -> Value:
+    return unsqueeze_by_attribute(x, axes=known_ints(axes, "the axes"))
+
+
+@converts("Unsqueeze")
+def unsqueeze_by_attribute(x: Value, *, axes: Sequence[int]) -> Value:
+    shape = list(x.shape)
+    for axis in sorted(wrap_axes(axes, x.rank + len(axes))):
+        shape.insert(axis, 1)
+    return ops.reshape(x, shape)
+
+
+@converts("Transpose")
+def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    return ops.transpose(x, reversed(range(x.rank)) if perm is None else perm)
+
+
+@converts("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    sizes = tuple(known_sizes(shape, "the shape"))
+    result = common_shape(x.shape, sizes)
+    problem = f"cannot expand {list(x.shape)} to {list(sizes)}"
+    for size, final in zip(reversed(sizes), reversed(result)):
+        x = ops.assume(x, Condition.at_most(0, size), problem)
+        x = ops.assume(x, Condition.equal(size, final) | Condition.equal(size, 1), problem)
+    return broadcast_to(x, result)
+
+
+@converts("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    counts = known_sizes(repeats, "the repeats")
+    require(len(counts) == x.rank, f"it has {len(counts)} repeats for {x.rank} axes")
+    for count in counts:
+        x = ops.assume(x, Condition.at_most(0, count), f"repeats {counts} are negative")
+    spaced = ops.reshape(x, (part for size in x.shape for part in (1, size)))
+    repeated = ops.broadcast(spaced, (part for pair in zip(counts, x.shape) for part in pair))
+    return ops.reshape(repeated, map(product, zip(counts, x.shape)))
+
+
+@converts("Concat")
+def concat(first: Value, *others: Value, axis: int) -> Value:
+    axis = wrap_axis(axis, first.rank)
+    parts = [first]
+    for part in others:
+        problem = f"cannot join {list(first.shape)} and {list(part.shape)} along axis {axis}"
+        require(part.rank == first.rank, problem)
+        for other_axis, size in enumerate(first.shape):
+            part = part if other_axis == axis else conform(part, other_axis, size, problem)
+        parts.append(part)
+    return ops.concat(parts, axis)

@@ -1,0 +1,136 @@
+"""Opens a model, and gives its tensors as views of the mapped files."""
+
+import math
+import mmap
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from tensorkiln import dtypes
+from tensorkiln.dtypes import Array, DType
+from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
+from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+
+_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.SUPPORTED}
+_LOOKALIKES = {
+    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model",
+    b"PK\x03\x04": "a ZIP archive, such as a PyTorch checkpoint. Export the model to ONNX",
+    b"<!DOCTYPE": "a web page. Download the raw file",
+}
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        known = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if known else code  # type: ignore[arg-type]
+        raise UnsupportedError(
+            f"element type {name} is not supported. Export the model in float32."
+        )
+    return _DTYPES[code]
+
+
+def path_of(source: Source) -> Path | None:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if isinstance(source, bytes | bytearray | memoryview | ModelProto):
+        return None
+    kind = type(source).__name__
+    raise OptionError(f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {kind}.")
+
+
+class ModelFile:
+    def __init__(self, source: Source) -> None:
+        self.path = path_of(source)
+        self._files: dict[str, memoryview] = {}
+        if isinstance(source, ModelProto):
+            self.proto = source
+        else:
+            data = (
+                memoryview(source) if isinstance(source, bytes | bytearray | memoryview) else None
+            )
+            self._files[THIS_FILE] = (
+                _map(Path(self.path or ""), "the file") if data is None else data
+            )
+            self.proto = _parse(self._files[THIS_FILE])
+        if not (self.proto.HasField("graph") and self.proto.graph.output):
+            raise ModelError("this is not an ONNX model: it has no graph with outputs.")
+
+    def array(self, tensor: TensorProto) -> Array:
+        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        damaged = f"tensor {tensor.name!r} does not hold the {dtype}{list(shape)} that it declares"
+        require(min(shape, default=0) >= 0, damaged)
+        try:
+            if not tensor.external_data or tensor.HasField("raw_data"):
+                return numpy_helper.to_array(_inline(tensor))
+            return (
+                self._external(tensor, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+            )
+        except (ValueError, KeyError, OverflowError) as error:
+            raise ModelError(f"{damaged}. Is the file complete?") from error
+
+    def _external(self, tensor: TensorProto, nbytes: int) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries["location"]
+        if location not in self._files:
+            self._files[location] = _map(self._locate(location), f"the weights file {location!r}")
+        length = int(entries.get("length", 0)) or nbytes
+        return np.frombuffer(self._files[location], np.uint8, length, int(entries.get("offset", 0)))
+
+    def _locate(self, location: str) -> Path:
+        """Caches link both the model and its weights into another folder, so that one counts too."""
+        if self.path is None:
+            raise ModelError(
+                f"weights are in {location!r}, beside the model. Pass the model's path."
+            )
+        folders = (self.path.parent.resolve(), self.path.resolve().parent)
+        candidates = [Path(os.path.realpath(folder / location)) for folder in folders]
+        found = next(filter(os.path.exists, candidates), candidates[0])
+        if not any(found.is_relative_to(folder) for folder in folders):
+            raise ModelError(
+                f"the weights file {location!r} is outside the model's folder. Copy it there."
+            )
+        return found
+
+
+def _inline(tensor: TensorProto) -> TensorProto:
+    """`onnx` would go looking for the file if a tensor that holds its data still named one."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return tensor
+    copy = TensorProto()
+    copy.CopyFrom(tensor)
+    copy.ClearField("data_location")
+    return copy
+
+
+def _map(path: Path, role: str) -> memoryview:
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{role} is a folder or a device. Name the file itself.")
+        with path.open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ModelError(f"cannot read {role}: {reason}. Check the path.") from error
+
+
+def _parse(data: memoryview) -> ModelProto:
+    for start, what in _LOOKALIKES.items():
+        if data[: len(start)] == start:
+            raise ModelError(f"this is not an ONNX model but {what}.")
+    if data[4:8] == b"TFL3":
+        raise UnsupportedError("TFLite models are not supported. Convert the model to ONNX.")
+    try:
+        return ModelProto.FromString(without_large_tensors(data))
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(
+            "this is not an ONNX model, or it is cut off or damaged. Download or export it again."
+        ) from error

@@ -1,0 +1,28 @@
+"""The typed tensor graph. Nodes are immutable: a rewrite builds new ones and shares the rest."""
+
+from tensorkiln.graph.graph import Graph
+from tensorkiln.graph.interpreter import interpret
+from tensorkiln.graph.node import Node, Op, TensorType, Value, apply, unvisited
+from tensorkiln.graph.printer import format_graph
+from tensorkiln.graph.rewrite import Rewriter, Rule, rewrite, rule
+from tensorkiln.graph.sources import Constant, Input
+from tensorkiln.graph.verifier import verify
+
+__all__ = [
+    "Constant",
+    "Graph",
+    "Input",
+    "Node",
+    "Op",
+    "Rewriter",
+    "Rule",
+    "TensorType",
+    "Value",
+    "apply",
+    "format_graph",
+    "interpret",
+    "rewrite",
+    "rule",
+    "unvisited",
+    "verify",
+]

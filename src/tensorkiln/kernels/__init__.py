@@ -1,0 +1,30 @@
+"""A fused group to loop IR."""
+
+from tensorkiln import ops
+from tensorkiln.graph import Graph
+from tensorkiln.kernels.batch_matmul import batch_matmul_kernel
+from tensorkiln.kernels.dense import dense_kernel
+from tensorkiln.kernels.group import Fault, Group
+from tensorkiln.kernels.rows import rows_kernel
+from tensorkiln.kernels.scan import scan_kernel
+from tensorkiln.loop import Kernel
+from tensorkiln.targets import Target
+
+__all__ = ["Fault", "generate"]
+
+_GENERATORS = {
+    ops.PackedDense: dense_kernel,
+    ops.BatchMatmul: batch_matmul_kernel,
+    ops.Cumulate: scan_kernel,
+}
+
+
+def generate(body: Graph, target: Target) -> tuple[Kernel, list[Fault]]:
+    """The last node that has loops of its own decides the kernel's structure."""
+    group = Group(body, target)
+    anchors = [node for node in body.nodes if type(node.op) in _GENERATORS]
+    if anchors:
+        _GENERATORS[type(anchors[-1].op)](group, anchors[-1].results[0])
+    else:
+        rows_kernel(group)
+    return group.k.finish(list(group.inputs.values()), [group.output]), group.faults

@@ -1,0 +1,174 @@
+"""The value of a tensor at an index, as code. Pointwise and movement ops fuse by calling this."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from tensorkiln import ops
+from tensorkiln.dtypes import BOOL, FLOAT32, INT64, is_float, is_integer
+from tensorkiln.graph import Constant, Input, Value
+from tensorkiln.kernels.group import Group
+from tensorkiln.kernels.sweep import Span, chunks
+from tensorkiln.loop import Expr, Literal, Pointer, index_value, maths
+from tensorkiln.loop.expressions import IndexValue, cast, operate, splat
+from tensorkiln.scalars import SCALARS, identity_of
+from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
+
+Source: TypeAlias = Callable[[Index, Span | None], Expr]
+
+LONGEST_SUM = 4096
+"""Longer sums are taken in two levels, which keeps their rounding error small."""
+
+
+class Reader:
+    """Whatever has no vector form is read lane by lane, so everything has a vector form."""
+
+    def __init__(self, group: Group) -> None:
+        self.group, self.k = group, group.k
+        self.sources: dict[Value, Source] = {}
+        """Values that the kernel provides in its own way."""
+
+    def read(self, value: Value, at: Index, span: Span | None = None) -> Expr:
+        """A scalar comes back where the lanes cannot differ."""
+        if span:
+            uniform = [span.uniform(position) for position in at]
+            if len(fixed := [each for each in uniform if each is not None]) == len(at):
+                at, span = tuple(fixed), None
+        source = self.sources.get(value, lambda at, span: self.compute(value, at, span))
+        return self.k.remember((self, value, at, span), lambda: source(at, span))
+
+    def compute(self, value: Value, at: Index, span: Span | None) -> Expr:
+        if span and not _has_vector_form(value):
+            return self._by_lane(value, at, span)
+        match value:
+            case Value(Input()):
+                return self.load(self.group.inputs[value], flatten(at, value.shape), span)
+            case Value(Constant() as constant):
+                return Literal(value.dtype, 1, constant.load().item())
+            case Value(ops.Iota(_, axis)):
+                return index_value(at[axis])
+            case Value(ops.View() as view, [x]):
+                return self.read(x, view.source_index(at, x.shape), span)
+            case Value(ops.Cast(to), [x]):
+                return cast(self.read(x, at, span), to)
+            case Value(ops.Map(function)):
+                return self._map(value, function, at, span)
+            case Value(ops.Concat(axis)):
+                return self._concat(value, axis, at, span)
+            case Value(ops.Gather(axis)):
+                return self._gather(value, axis, at, span)
+            case Value(ops.Reduce() as op, [x]):
+                return self._reduce(op, x, at, span)
+            case Value(ops.ArgReduce() as op, [x]):
+                return self._arg_reduce(op, x, at)
+        raise AssertionError(f"{value} cannot be computed element by element")
+
+    def load(self, pointer: Pointer, offset: Dim, span: Span | None) -> Expr:
+        if span is None:
+            return self.k.load(pointer, offset)
+        if pointer.dtype == FLOAT32 and (start := span.run_start(offset)) is not None:
+            return self.k.load(pointer, start, span.lanes, span.count)
+        return self._assemble(span, lambda: self.k.load(pointer, offset))
+
+    def _by_lane(self, value: Value, at: Index, span: Span) -> Expr:
+        return self._assemble(span, lambda: self.compute(value, at, None))
+
+    def _assemble(self, span: Span, element: Callable[[], Expr]) -> Expr:
+        lanes = self.k.local("lanes", FLOAT32, span.lanes)
+        if span.count != span.lanes:
+            self.k.store(lanes, 0, Literal(FLOAT32, span.lanes, 0))
+        with span.each_lane(self.k) as lane:
+            scalar = element()
+            self.k.store(lanes, lane, cast(scalar, FLOAT32))
+        return cast(self.k.load(lanes, 0, span.lanes), scalar.dtype)
+
+    def _map(self, value: Value, function: str, at: Index, span: Span | None) -> Expr:
+        operands = [self.read(operand, at, span) for operand in value.operands]
+        if (
+            SCALARS[function].divides
+            and is_integer(value.dtype)
+            and not ops.literal(value.operands[1])
+        ):
+            self.group.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
+        return maths.compute(self.k, function, *operands)
+
+    def _concat(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
+        choices, start = [], 0
+        for part in value.operands:
+            size, inside = part.shape[axis], at[axis] - start
+            if size != 0:
+                which = inside // size if span is None else span.uniform(inside // size)
+                if which is None and span:
+                    return self._by_lane(value, at, span)
+                choices.append((part, size, which, _moved(at, axis, inside)))
+            start += size
+        chosen = self.k.variable(Literal(value.dtype, span.lanes if span else 1, 0))
+        for part, size, which, position in choices:
+            with self.k.when(Condition.at_most(1, size)), self.k.when(Condition.equal(which, 0)):
+                self.k.assign(chosen, splat(self.read(part, position, span), chosen.lanes))
+        return chosen
+
+    def _gather(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
+        data, *indices = value.operands
+        end = axis + indices[0].rank
+        lookup = tuple(span.uniform(each) if span else each for each in at[axis:end])
+        if len(place := tuple(each for each in lookup if each is not None)) < len(lookup):
+            assert span is not None
+            return self._by_lane(value, at, span)
+        found = [
+            self._position(value, n, place, data.shape[axis + n - 1])
+            for n in range(1, len(indices) + 1)
+        ]
+        return self.read(data, (*at[:axis], *found, *at[end:]), span)
+
+    def _position(self, gather: Value, operand: int, at: Index, size: Dim) -> Dim:
+        """An index from data, checked."""
+        indices = gather.operands[operand]
+        if isinstance(indices.op, ops.Iota) and provably_le(at[indices.op.axis], size - 1):
+            return at[indices.op.axis]
+        given, limit = self.k.let(cast(self.read(indices, at), INT64)), index_value(size)
+        outside = operate(
+            "or", operate("less", given, index_value(-size)), operate("less_equal", limit, given)
+        )
+        self.group.fail_when(
+            outside, gather, operand, f"an index is outside an axis of size {size}"
+        )
+        wrapped = operate("select", operate("less", given, 0), given + limit, given)
+        return self.k.index("found", wrapped, size - 1)
+
+    def _reduce(self, op: ops.Reduce, x: Value, at: Index, span: Span | None) -> Expr:
+        k, size = self.k, x.shape[op.axis]
+        start = Literal(x.dtype, span.lanes if span else 1, identity_of(op.combine, x.dtype))
+        total = k.variable(start, "total")
+        with chunks(k, size, LONGEST_SUM // 8) as (first, length):
+            part = k.variable(start, "part")
+            with k.loop(length) as step:
+                element = self.read(
+                    x, _moved(at, op.axis, k.index("at", first + step, size - 1)), span
+                )
+                k.assign(part, operate(op.combine, element, part))
+            k.assign(total, operate(op.combine, part, total))
+        return total
+
+    def _arg_reduce(self, op: ops.ArgReduce, x: Value, at: Index) -> Expr:
+        k = self.k
+        best = k.variable(self.read(x, _moved(at, op.axis, 0)), "best")
+        found = k.variable(index_value(0), "found")
+        with k.loop(x.shape[op.axis]) as position:
+            element = self.read(x, _moved(at, op.axis, position))
+            no_better = operate(
+                "less_equal", *((element, best) if op.extreme == "max" else (best, element))
+            )
+            with k.when(operate("and", operate("not", no_better), operate("equal", best, best))):
+                k.assign(best, element)
+                k.assign(found, index_value(position))
+        return found
+
+
+def _moved(at: Index, axis: int, position: Dim) -> Index:
+    return (*at[:axis], position, *at[axis + 1 :])
+
+
+def _has_vector_form(value: Value) -> bool:
+    """Vectors hold float32 or truth values. A gather's indices are not part of the vector."""
+    operands = value.operands[:1] if isinstance(value.op, ops.Gather) else value.operands
+    return all(operand.dtype in (FLOAT32, BOOL) for operand in operands)

@@ -1,0 +1,81 @@
+"""float32 exp, tanh and erf from multiplications and additions, the same in any number of lanes.
+
+The coefficients are minimax fits of the relative error. Every clamp lets NaN through.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tensorkiln.dtypes import FLOAT32, is_float
+from tensorkiln.loop.builder import Builder
+from tensorkiln.loop.expressions import Expr, Literal, fma, operate, power_of_two
+
+_EXP = (1.0, 1.0, 0.49999994, 0.166664302, 0.041668009, 0.00837423652, 0.00138435594)
+_LN2_HIGH = 0.693145751953125  # few enough bits that multiples of it are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+_TANH = (
+    (1.0, 0.133839801, 0.00349899614, 2.0661264e-05, 1.34198244e-08),
+    (1.0, 0.46717301, 0.0258902069, 0.000329103845, 7.80473044e-07),
+)
+_ERF = (
+    (1.12837923, 0.189160421, 0.0526018143, 0.00371657754, 0.000284564245, 2.07041012e-06),
+    (1.0, 0.500972033, 0.113610119, 0.0148710515, 0.00115206069, 3.82844228e-05),
+)
+
+
+def compute(k: Builder, function: str, *operands: Expr) -> Expr:
+    """Any scalar operation, in the cheapest form that is known for it."""
+    if operands[0].dtype == FLOAT32 and function in _APPROXIMATIONS:
+        return _APPROXIMATIONS[function](k, *operands)
+    if function in _BOUNDS and is_float(operands[0].dtype):
+        for bound, x in (operands, operands[::-1]):
+            if isinstance(bound, Literal) and not math.isnan(bound.number):
+                return operate(_BOUNDS[function], bound, x)
+    return operate(function, *operands)
+
+
+def exp(k: Builder, x: Expr) -> Expr:
+    """With x = n ln 2 + r, this is 2^(n-1) * 2 e^r. Results below 1.7e-38 are 0, never subnormal.
+
+    Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits. Halving the power
+    keeps its exponent finite for n = 128, so that overflow comes from the product alone.
+    """
+    rounder = 1.5 * 2**23 + 126
+    x = _clamp(k, x, -87.3, 88.9)
+    rounded = k.let(fma(x, 1 / math.log(2), rounder))
+    n = k.let(rounded - rounder)
+    r = k.let(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)))
+    return _polynomial(k, r, [2 * each for each in _EXP]) * power_of_two(rounded)
+
+
+def tanh(k: Builder, x: Expr) -> Expr:
+    return _saturating_ratio(k, x, 10.0, *_TANH)
+
+
+def erf(k: Builder, x: Expr) -> Expr:
+    return _saturating_ratio(k, x, 4.3, *_ERF)
+
+
+def _saturating_ratio(
+    k: Builder, x: Expr, limit: float, above: Sequence[float], below: Sequence[float]
+) -> Expr:
+    """x P(x^2) / Q(x^2). At the limit it has just passed 1, so the ends are exactly 1 and -1."""
+    x = _clamp(k, x, -limit, limit)
+    square = k.let(x * x)
+    return _clamp(k, x * _polynomial(k, square, above) / _polynomial(k, square, below), -1, 1)
+
+
+def _clamp(k: Builder, x: Expr, low: float, high: float) -> Expr:
+    return k.let(operate("lesser_of", high, operate("greater_of", low, x)))
+
+
+def _polynomial(k: Builder, x: Expr, coefficients: Sequence[float]) -> Expr:
+    total: Expr = Literal(x.dtype, x.lanes, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = k.let(fma(x, total, coefficient))
+    return total
+
+
+_APPROXIMATIONS: dict[str, Callable[..., Expr]] = {"exp": exp, "tanh": tanh, "erf": erf}
+_BOUNDS = {"max": "greater_of", "min": "lesser_of"}

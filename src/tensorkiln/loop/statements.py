@@ -1,0 +1,89 @@
+"""What a kernel does, in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tensorkiln.loop.expressions import Expr, Pointer, Var
+from tensorkiln.symbolic import Dim
+
+
+@dataclass(frozen=True)
+class Let:
+    """Indices see an int64 variable as the symbol of the same name."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Assign:
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Local:
+    """A small array on the stack."""
+
+    pointer: Pointer
+    size: int
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes the first `count` lanes."""
+
+    pointer: Pointer
+    offset: Dim
+    value: Expr
+    count: Dim
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Into the second-level cache. The address may lie outside the buffer."""
+
+    pointer: Pointer
+    offset: Dim
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: str
+    extent: Dim
+    body: Block
+    unrolled: bool = False
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class Fail:
+    """Ends the task with this fault of the kernel's, counted from 0."""
+
+    fault: int
+
+
+Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The body runs once for each value of `task` below `tasks`, in any order and on any thread."""
+
+    inputs: tuple[Pointer, ...]
+    outputs: tuple[Pointer, ...]
+    scratch: tuple[tuple[Pointer, Dim], ...]
+    """Arrays private to a task, each with its offset in bytes."""
+    scratch_bytes: Dim
+    tasks: Dim
+    work: Dim
+    """Roughly how many arithmetic operations, to tell whether threads would pay."""
+    body: Block

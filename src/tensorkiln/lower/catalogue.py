@@ -1,0 +1,49 @@
+"""Generates each distinct kernel once, and names it for what it does."""
+
+import hashlib
+from dataclasses import dataclass
+
+from tensorkiln import kernels, ops
+from tensorkiln.graph import Graph, format_graph
+from tensorkiln.loop import Kernel, format_kernel
+from tensorkiln.targets import Target
+
+_OPS_IN_A_NAME = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kernel: Kernel
+    faults: list[kernels.Fault]
+    key: str
+    """A hash of the group's structure, without names or the values of constants."""
+    ops: tuple[str, ...]
+
+
+class Catalogue:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._by_group: dict[str, Entry] = {}
+        self._names_by_code: dict[str, str] = {}
+
+    def entry(self, body: Graph) -> Entry:
+        text = format_graph(body)
+        if text not in self._by_group:
+            kernel, faults = kernels.generate(body, self._target)
+            fresh = f"{_describe(body)}_{len(self._names_by_code)}"
+            name = self._names_by_code.setdefault(format_kernel("", kernel), fresh)
+            key = hashlib.sha256(format_graph(body, contents=False).encode()).hexdigest()[:16]
+            names = tuple(node.op.name for node in body.nodes if node.operands)
+            self._by_group[text] = Entry(name, kernel, faults, key, names)
+        return self._by_group[text]
+
+
+def _describe(body: Graph) -> str:
+    """The most telling operations, in the order in which they run."""
+    applied = [node.op for node in body.nodes if node.operands]
+    if sum(isinstance(op, ops.BatchMatmul) for op in applied) > 1:
+        return "attention"
+    names = list(dict.fromkeys(op.name for op in applied if not isinstance(op, ops.View)))
+    telling = sorted(names, key=lambda name: name in ("add", "sub", "mul", "div", "cast"))
+    return "_".join(name for name in names if name in telling[:_OPS_IN_A_NAME]) or "copy"

@@ -1,0 +1,59 @@
+"""Operations on each element alone. Operands have one shape: broadcasting is a node of its own."""
+
+from dataclasses import dataclass
+
+from tensorkiln import scalars
+from tensorkiln.dtypes import INT64, Array, DType
+from tensorkiln.errors import ModelError
+from tensorkiln.graph import Op, TensorType, Value, apply
+from tensorkiln.ops.movement import broadcast
+from tensorkiln.ops.sizes import dims
+from tensorkiln.ops.values import constant
+from tensorkiln.symbolic import Dim, Polynomial, Shape
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    function: str
+    """A name in `scalars.SCALARS`."""
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if any(operand.shape != operands[0].shape for operand in operands):
+            raise ModelError(f"{self.function} needs one shape, not {list(operands)}")
+        dtype = scalars.result_dtype(self.function, *(operand.dtype for operand in operands))
+        return TensorType(dtype, operands[0].shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return scalars.SCALARS[self.function].evaluate(*operands)
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    to: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.to, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return scalars.convert(x, self.to)
+
+
+def compute(function: str, *operands: Value | float | Dim) -> Value:
+    """A plain number or size takes the type of the last tensor among the operands."""
+    like = next(operand for operand in reversed(operands) if isinstance(operand, Value))
+    values = (x if isinstance(x, Value) else full(like.shape, x, like.dtype) for x in operands)
+    return apply(Map(function), *values)
+
+
+def cast(x: Value, to: DType) -> Value:
+    return x if x.dtype == to else apply(Cast(to), x)
+
+
+def full(shape: Shape, fill: float | Dim, dtype: DType) -> Value:
+    if isinstance(fill, Polynomial):
+        return broadcast(cast(dims([fill], TensorType(INT64, ())), dtype), shape)
+    return broadcast(constant(fill, dtype), shape)

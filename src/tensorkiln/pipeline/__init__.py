@@ -1,0 +1,5 @@
+"""From a user's file to a compiled model. `order` shows every stage."""
+
+from tensorkiln.pipeline.api import compile
+
+__all__ = ["compile"]

@@ -1,0 +1,48 @@
+"""The parts of a bundle that are not code."""
+
+import mmap
+import tempfile
+from typing import IO
+
+from tensorkiln import emit, host
+from tensorkiln.errors import storage
+from tensorkiln.loop import Buffer
+from tensorkiln.ops.movement import concrete
+from tensorkiln.runtime.bundle import map_file
+from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
+from tensorkiln.toolchain.cache import cache_folder
+
+
+def map_weights(interface: emit.Interface) -> mmap.mmap:
+    """They go to a file without a name, which disappears with the model."""
+    advice = "Free some space, or point TENSORKILN_CACHE at a larger disk."
+    with storage("write the packed weights", advice), _unnamed_file() as file:
+        file.writelines(emit.weight_chunks(interface.program, interface.footprint.weight_bytes))
+        file.flush()
+        return map_file(file)
+
+
+def _unnamed_file() -> IO[bytes]:
+    """The cache comes first, since the temporary folder is often small or held in memory."""
+    try:
+        return tempfile.TemporaryFile(dir=cache_folder())
+    except OSError:
+        return tempfile.TemporaryFile()
+
+
+def describe(interface: emit.Interface, seconds: dict[str, float]) -> Manifest:
+    program, target, sizes = interface.program, interface.target, interface.footprint
+    architecture = target.architecture or host.architecture()
+    system = host.system() if architecture == host.architecture() else "linux"
+    kernels = tuple(KernelInfo(call.name, call.key, call.ops) for call in program.calls)
+    return Manifest(
+        interface.name,
+        Platform(target.name, system, architecture, target.features),
+        tuple(map(_info, program.inputs)),
+        tuple(map(_info, program.outputs)),
+        Report(sizes.shared_bytes, sizes.live_peak_bytes, sizes.weight_bytes, seconds, kernels),
+    )
+
+
+def _info(buffer: Buffer) -> TensorInfo:
+    return TensorInfo(buffer.name, buffer.dtype, concrete(buffer.shape))

@@ -1,0 +1,48 @@
+"""Times each stage, and shows its work to whoever asked."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from tensorkiln.errors import storage
+from tensorkiln.graph import Graph
+from tensorkiln.loop import Program, format_program
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Stages:
+    def __init__(
+        self, dump: Path | None = None, on_start: Callable[[str], None] | None = None
+    ) -> None:
+        self._dump, self._on_start = dump, on_start
+        self.seconds: dict[str, float] = {}
+
+    def __call__(
+        self,
+        name: str,
+        work: Callable[Arguments, Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        if self._on_start:
+            self._on_start(name)
+        start = time.perf_counter()
+        result = work(*args, **kwargs)
+        self.seconds[name] = time.perf_counter() - start
+        if self._dump:
+            with storage(f"write to {self._dump}"):
+                self._dump.mkdir(parents=True, exist_ok=True)
+                for file, text in _as_files(f"{len(self.seconds):02}-{name}.txt", result).items():
+                    (self._dump / file).write_text(text, "utf-8", errors="replace")
+        return result
+
+
+def _as_files(file: str, result: object) -> dict[str, str]:
+    if isinstance(result, Graph):
+        return {file: f"{result}\n"}
+    if isinstance(result, Program):
+        return {file: f"{format_program(result)}\n"}
+    return result if isinstance(result, dict) else {}

@@ -1,0 +1,64 @@
+"""Checks what a caller passes against a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensorkiln.dtypes import Array, is_float
+from tensorkiln.errors import InputError
+from tensorkiln.runtime.manifest import TensorInfo
+
+
+def by_name(
+    inputs: Sequence[TensorInfo], positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
+) -> dict[str, ArrayLike]:
+    if len(positional) > len(inputs):
+        raise InputError(f"{len(positional)} inputs were given. {_expected(inputs)}")
+    feeds = {info.name: data for info, data in zip(inputs, positional)}
+    if twice := feeds.keys() & named.keys():
+        raise InputError(f"input {min(twice)!r} was given both by position and by name.")
+    return {**feeds, **named}
+
+
+def as_arrays(inputs: Sequence[TensorInfo], feeds: Mapping[str, ArrayLike]) -> list[Array]:
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"pass a dict from input name to array. {_expected(inputs)}")
+    names = [info.name for info in inputs]
+    if unknown := [name for name in feeds if name not in names]:
+        raise InputError(f"there is no input {unknown[0]!r}. {_expected(inputs)}")
+    if missing := [name for name in names if name not in feeds]:
+        raise InputError(f"input {missing[0]!r} is missing. {_expected(inputs)}")
+    return [_as_array(info, feeds[info.name]) for info in inputs]
+
+
+def _as_array(info: TensorInfo, data: ArrayLike) -> Array:
+    array = data if type(data) is np.ndarray else _from_other(info, data)
+    if array.dtype != info.dtype:
+        raise InputError(
+            f"input {info.name!r} must be {info.dtype}, not {array.dtype}. "
+            f"Convert it with .astype('{info.dtype}')."
+        )
+    if array.shape != info.shape:
+        raise InputError(
+            f"input {info.name!r} must have shape {list(info.shape)}, not {list(array.shape)}. "
+            "Reshape or pad it, or compile the model for this shape."
+        )
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _from_other(info: TensorInfo, data: ArrayLike) -> Array:
+    """Python's numbers have no width of their own, so they take the input's if they fit it."""
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {info.name!r} is not an array: {error}") from error
+    if hasattr(data, "dtype") or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(info.dtype)
+    return converted if is_float(info.dtype) or np.array_equal(converted, array) else array
+
+
+def _expected(inputs: Sequence[TensorInfo]) -> str:
+    return f"The model takes {', '.join(map(str, inputs)) or 'no inputs'}."

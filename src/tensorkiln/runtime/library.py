@@ -1,0 +1,104 @@
+"""The C interface of a model, through ctypes."""
+
+import _ctypes
+import ctypes
+import os
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from tensorkiln.dtypes import Array
+from tensorkiln.errors import InputError, StorageError, storage
+from tensorkiln.runtime.bundle import Bundle
+
+_ALIGNMENT = 64
+
+
+class _Config(ctypes.Structure):
+    _fields_ = (
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_size_t),
+        ("weights", ctypes.c_void_p),
+        ("weight_bytes", ctypes.c_size_t),
+        ("threads", ctypes.c_int),
+        ("parallel_for", ctypes.c_void_p),
+        ("user", ctypes.c_void_p),
+    )
+
+
+class Library:
+    """Loaded from a copy of its own: the system would answer a known path with the old code."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        bundle.manifest.platform.require_host()
+        name = bundle.manifest.name
+        advice = "Set TMPDIR to a folder that has space and allows programs to run."
+        with storage("load the model's library", advice):
+            handle, path = tempfile.mkstemp(prefix=f"lib{name}-", suffix=".so")
+            weakref.finalize(self, _remove, Path(path), os.getpid())
+            with open(handle, "wb") as file:
+                file.write(bundle.library)
+            library = ctypes.CDLL(path)
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+        self.weights = np.frombuffer(bundle.weights, np.uint8)
+
+        def function(
+            suffix: str, result: type | None, *parameters: type
+        ) -> "ctypes._NamedFuncPointer":
+            found = library[f"{name}_{suffix}"]
+            found.restype, found.argtypes = result, parameters
+            return found
+
+        pointer, size, status = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+        self.init = function("init", status, pointer, pointer)
+        self.run = function("run", status, pointer, pointer, pointer)
+        self.release = function("release", None, pointer)
+        self.workspace_bytes = function("workspace_bytes", size, pointer, ctypes.c_int)
+        self.context_bytes = function("context_bytes", size)
+
+
+class Context:
+    """What one call at a time needs: a C context with its workspace and threads."""
+
+    def __init__(self, library: Library, threads: int) -> None:
+        self._library = library
+        self._state = allocate(library.context_bytes())
+        self._address = self._state.ctypes.data
+        self.workspace = allocate(library.workspace_bytes(None, threads))
+        workspace, weights = self.workspace, library.weights
+        config = _Config(
+            workspace.ctypes.data, workspace.size, weights.ctypes.data, weights.size, threads
+        )
+        if library.init(self._address, ctypes.byref(config)):
+            raise StorageError(f"{self._error()}. Compile the model again.")
+        weakref.finalize(self, _release, library, self._state).atexit = False
+
+    def run(self, inputs: bytes, outputs: "ctypes.Array[ctypes.c_char]") -> None:
+        if self._library.run(self._address, inputs, outputs):
+            raise InputError(self._error())
+
+    def _error(self) -> str:
+        return (ctypes.c_char_p.from_address(self._address).value or b"").decode(errors="replace")
+
+
+def allocate(nbytes: int) -> Array:
+    try:
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise InputError(f"there is no room for {nbytes:,} bytes. Use smaller sizes.") from error
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + nbytes]
+
+
+def _release(library: Library, state: Array) -> None:
+    """Holding the library here keeps its code loaded until the threads have ended."""
+    library.release(state.ctypes.data)
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(OSError):
+            path.unlink()

@@ -1,0 +1,113 @@
+"""The one table of scalar operations, with the NumPy meaning that generated code must match."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorkiln.dtypes import BOOL, INT64, UINT64, Array, DType, is_float, is_integer, limits
+from tensorkiln.errors import require
+
+FLOATS, NUMBERS, LOGIC, ANY = "f", "fiu", "b", "fiub"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    arity: int
+    kinds: str
+    """The `dtype.kind` letters that its operands may have."""
+    evaluate: Callable[..., Array]
+    compares: bool = False
+    divides: bool = False
+    """On integers, a second operand of zero is an error."""
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """Integers wrap. A float truncates, saturates at 64 bits and then wraps; NaN becomes 0."""
+    if not (is_float(x.dtype) and is_integer(dtype)):
+        return x.astype(dtype)
+    wide = UINT64 if dtype == UINT64 else INT64
+    low, high = limits(wide)
+    inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(wide)
+    saturated = np.where(x >= float(high), wide.type(high), inside)
+    return np.where(x <= float(low), wide.type(low), saturated).astype(dtype)
+
+
+def identity_of(combine: str, dtype: DType) -> float:
+    """Where a reduction by `combine` starts."""
+    low, high = limits(dtype)
+    return {"add": 0, "mul": 1, "max": low, "greater_of": low, "min": high}[combine]
+
+
+def _checked(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    def divide(a: Array, b: Array) -> Array:
+        require(is_float(b.dtype) or b.all(), "an integer is divided by zero")
+        return function(a, b)
+
+    return divide
+
+
+def _divide(a: Array, b: Array) -> Array:
+    quotient: Array = a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
+    return quotient
+
+
+def _power(a: Array, b: Array) -> Array:
+    if is_float(a.dtype):
+        return np.asarray(np.power(a, b))
+    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.power(a, b & 1) * (np.abs(a) == 1))
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+
+
+SCALARS: dict[str, Scalar] = {
+    "add": Scalar(2, NUMBERS, np.add),
+    "sub": Scalar(2, NUMBERS, np.subtract),
+    "mul": Scalar(2, NUMBERS, np.multiply),
+    "div": Scalar(2, NUMBERS, _checked(_divide), divides=True),  # integers round towards zero
+    "rem": Scalar(2, NUMBERS, _checked(np.fmod), divides=True),  # has the dividend's sign
+    "mod": Scalar(2, NUMBERS, _checked(np.mod), divides=True),  # has the divisor's sign
+    "pow": Scalar(2, NUMBERS, _power),
+    "max": Scalar(2, ANY, np.maximum),
+    "min": Scalar(2, ANY, np.minimum),
+    # These two give their second operand if either is NaN, which makes them one instruction.
+    "greater_of": Scalar(2, FLOATS, lambda a, b: np.where(a > b, a, b)),
+    "lesser_of": Scalar(2, FLOATS, lambda a, b: np.where(a < b, a, b)),
+    "neg": Scalar(1, NUMBERS, np.negative),
+    "abs": Scalar(1, NUMBERS, np.abs),
+    "sign": Scalar(1, NUMBERS, np.sign),
+    "floor": Scalar(1, FLOATS, np.floor),
+    "ceil": Scalar(1, FLOATS, np.ceil),
+    "round": Scalar(1, FLOATS, np.rint),
+    "sqrt": Scalar(1, FLOATS, np.sqrt),
+    "exp": Scalar(1, FLOATS, np.exp),
+    "log": Scalar(1, FLOATS, np.log),
+    "log1p": Scalar(1, FLOATS, np.log1p),
+    "tanh": Scalar(1, FLOATS, np.tanh),
+    "erf": Scalar(1, FLOATS, _erf),
+    "sin": Scalar(1, FLOATS, np.sin),
+    "cos": Scalar(1, FLOATS, np.cos),
+    "equal": Scalar(2, ANY, np.equal, compares=True),
+    "less": Scalar(2, NUMBERS, np.less, compares=True),
+    "less_equal": Scalar(2, NUMBERS, np.less_equal, compares=True),
+    "and": Scalar(2, LOGIC, np.logical_and),
+    "or": Scalar(2, LOGIC, np.logical_or),
+    "xor": Scalar(2, LOGIC, np.logical_xor),
+    "not": Scalar(1, LOGIC, np.logical_not),
+    "select": Scalar(3, ANY, np.where),
+}
+
+
+def result_dtype(name: str, *operands: DType) -> DType:
+    scalar = SCALARS[name]
+    require(len(operands) == scalar.arity, f"{name} takes {scalar.arity} operands")
+    if name == "select":
+        require(operands[0] == BOOL, f"the condition is {operands[0]}, not bool")
+        operands = operands[1:]
+    dtype = operands[0]
+    if any(other != dtype for other in operands) or dtype.kind not in scalar.kinds:
+        require(False, f"{name} is not defined on {' and '.join(map(str, operands))}")
+    return BOOL if scalar.compares else dtype

@@ -1,0 +1,51 @@
+"""Integer algebra for tensor dimensions and loop indices."""
+
+from tensorkiln.symbolic.arithmetic import (
+    broadcast_size,
+    ceil_div,
+    clamp,
+    maximum,
+    minimum,
+    substitute,
+)
+from tensorkiln.symbolic.bounds import interval, provably_equal, provably_le
+from tensorkiln.symbolic.conditions import Condition
+from tensorkiln.symbolic.indexing import Index, Shape, flatten, product, unflatten
+from tensorkiln.symbolic.polynomial import (
+    Atom,
+    Call,
+    Dim,
+    Polynomial,
+    Symbol,
+    render,
+    split_linear,
+    symbol,
+    symbols_in,
+)
+
+__all__ = [
+    "Atom",
+    "Call",
+    "Condition",
+    "Dim",
+    "Index",
+    "Polynomial",
+    "Shape",
+    "Symbol",
+    "broadcast_size",
+    "ceil_div",
+    "clamp",
+    "flatten",
+    "interval",
+    "maximum",
+    "minimum",
+    "product",
+    "provably_equal",
+    "provably_le",
+    "render",
+    "split_linear",
+    "substitute",
+    "symbol",
+    "symbols_in",
+    "unflatten",
+]

@@ -1,0 +1,167 @@
+"""Division, extremes and substitution, each simplified as far as bounds allow.
+
+Division rounds down, as Python's does. What a divisor of zero gives is unspecified.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+
+from tensorkiln.symbolic.bounds import interval, provably_le
+from tensorkiln.symbolic.polynomial import (
+    Atom,
+    Call,
+    Dim,
+    Function,
+    Polynomial,
+    Symbol,
+    Term,
+    from_atom,
+    from_terms,
+    terms_of,
+)
+
+
+def ceil_div(dividend: Dim, divisor: Dim) -> Dim:
+    return (dividend + divisor - 1) // divisor
+
+
+def minimum(*dims: Dim) -> Dim:
+    return _extreme("min", dims, provably_le)
+
+
+def maximum(*dims: Dim) -> Dim:
+    return _extreme("max", dims, lambda a, b: provably_le(b, a))
+
+
+def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
+    return minimum(maximum(dim, low), high)
+
+
+def broadcast_size(*sizes: Dim) -> Dim:
+    """The size that is not 1, among sizes that are each either that or 1."""
+    return _extreme("broadcast", sizes, _outlasts_broadcasting)
+
+
+def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
+    if isinstance(dim, int) or dim.symbols.isdisjoint(values):
+        return dim
+
+    def replace(atom: Atom) -> Dim:
+        if isinstance(atom, Symbol):
+            return values.get(atom, from_atom(atom))
+        return _FUNCTIONS[atom.function](*(substitute(part, values) for part in atom.arguments))
+
+    return sum(math.prod(map(replace, monomial), start=factor) for monomial, factor in dim.terms)
+
+
+@lru_cache(maxsize=16384)
+def divide(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """The quotient and the remainder."""
+    if divisor == 0:
+        return 0, 0
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return divmod(dividend, divisor)
+    if interval(divisor)[1] < 0:
+        quotient, remainder = divide(-dividend, -divisor)
+        return quotient, -remainder
+    whole, rest = _take_multiples(dividend, divisor)
+    quotient, remainder = _divide_rest(rest, divisor)
+    return whole + quotient, remainder
+
+
+def _divide_rest(rest: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    if rest == 0 or _is_remainder(rest, divisor):
+        return 0, rest
+    low, high = interval(rest)
+    if isinstance(divisor, int) and high - low < divisor and low // divisor == high // divisor:
+        return int(low // divisor), rest - int(low // divisor) * divisor
+    if interval(divisor)[0] < 0:
+        return _call("div", rest, divisor), _call("mod", rest, divisor)
+    for factor in _common_factors(rest, divisor):
+        coarse, fine = _take_multiples(rest, factor)
+        if fine == 0 or _is_remainder(fine, factor):
+            quotient, remainder = divide(coarse, divisor // factor)
+            return quotient, remainder * factor + fine
+    match rest.atom if isinstance(rest, Polynomial) else None:
+        case Call("div", [inner, first]) if interval(first)[0] >= 0:
+            return inner // (first * divisor), _call("mod", rest, divisor)
+        case Call("mod", [inner, period]) if interval(period)[0] >= 0 and period % divisor == 0:
+            return inner // divisor % (period // divisor), inner % divisor
+    return _call("div", rest, divisor), _call("mod", rest, divisor)
+
+
+def _is_remainder(dim: Dim, divisor: Dim) -> bool:
+    return provably_le(0, dim) and provably_le(dim, divisor - 1)
+
+
+def _take_multiples(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """`(whole, rest)` with `dividend == whole * divisor + rest` and no more terms than before."""
+    whole: Dim = 0
+    rest = dividend
+    lead, *others = terms_of(divisor)
+    while parts := [part for term in terms_of(rest) if (part := _term_quotient(term, lead))]:
+        step = from_terms(parts[:1] if others else parts)
+        smaller = rest - step * divisor
+        if len(terms_of(smaller)) >= len(terms_of(rest)):
+            break
+        whole, rest = whole + step, smaller
+    return whole, rest
+
+
+def _term_quotient(term: Term, divisor: Term) -> Term | None:
+    atoms, needed = Counter(term[0]), Counter(divisor[0])
+    if term[1] % divisor[1] or not needed <= atoms:
+        return None
+    return tuple((atoms - needed).elements()), term[1] // divisor[1]
+
+
+def _common_factors(dividend: Dim, divisor: Dim) -> Iterator[Dim]:
+    """Proper factors, never negative, that a one-term divisor shares with a term."""
+    (atoms, scale), *others = terms_of(divisor)
+    if others:
+        return
+    for monomial, factor in terms_of(dividend):
+        shared = tuple((Counter(monomial) & Counter(atoms)).elements())
+        common = from_terms([(shared, math.gcd(factor, scale))])
+        if common not in (1, divisor) and interval(common)[0] >= 0:
+            yield common
+
+
+def _outlasts_broadcasting(size: Dim, other: Dim) -> bool:
+    if other == 1 or size == other:
+        return True
+    if isinstance(size, int):
+        return size != 1
+    # A length cut to a limit is 1 only where the length is.
+    match other.atom if isinstance(other, Polynomial) else None:
+        case Call("min", parts):
+            return all(part == size or interval(part)[0] > 1 for part in parts)
+    return False
+
+
+def _extreme(function: Function, dims: tuple[Dim, ...], beats: Callable[[Dim, Dim], bool]) -> Dim:
+    kept: list[Dim] = []
+    for candidate in (part for dim in dims for part in _arguments(function, dim)):
+        if not any(beats(rival, candidate) for rival in kept):
+            kept = [rival for rival in kept if not beats(candidate, rival)] + [candidate]
+    return kept[0] if len(kept) == 1 else _call(function, *sorted(kept, key=str))
+
+
+def _arguments(function: Function, dim: Dim) -> tuple[Dim, ...]:
+    atom = dim.atom if isinstance(dim, Polynomial) else None
+    return atom.arguments if isinstance(atom, Call) and atom.function == function else (dim,)
+
+
+def _call(function: Function, *arguments: Dim) -> Dim:
+    return from_atom(Call(function, arguments))
+
+
+_FUNCTIONS: dict[Function, Callable[..., Dim]] = {
+    "div": lambda a, b: divide(a, b)[0],
+    "mod": lambda a, b: divide(a, b)[1],
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast_size,
+}

@@ -1,0 +1,119 @@
+"""Finds a C compiler for a target, and runs it."""
+
+import hashlib
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorkiln import host
+from tensorkiln.errors import ToolchainError, storage
+from tensorkiln.targets import Target
+from tensorkiln.toolchain import cache
+
+_FLAGS = ("-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
+_SHOWN_LINES = 12
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+    target: Target
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        dialect = ("-std=gnu11", "-pthread") if self.target.has_threads else ("-std=c99",)
+        return (*dialect, *_FLAGS, *self.target.flags)
+
+    def shared_library(self, name: str, files: Mapping[str, str]) -> bytes:
+        """`files` holds NAME.c and what it includes."""
+        arguments = [
+            *self.command,
+            *self.flags,
+            "-shared",
+            f"{name}.c",
+            "-o",
+            f"lib{name}.so",
+            "-lm",
+        ]
+        key = hashlib.sha256(repr((arguments, self.version, dict(files))).encode()).hexdigest()
+        if (library := cache.fetch(key)) is None:
+            library = self._run(arguments, files, f"lib{name}.so")
+            cache.keep(key, library)
+        return library
+
+    def _run(self, arguments: list[str], files: Mapping[str, str], product: str) -> bytes:
+        with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
+            for file, text in files.items():
+                Path(folder, file).write_text(text)
+            done = _execute(arguments, folder)
+            if done.returncode == 0 and Path(folder, product).exists():
+                return Path(folder, product).read_bytes()
+        said = "\n".join(done.stdout.splitlines()[:_SHOWN_LINES])
+        raise ToolchainError(
+            f"the C compiler {shlex.join(self.command)} failed for target {self.target.name}. "
+            f"Set CC to a GCC or Clang that builds for it. It said:\n{said}"
+        )
+
+
+def find_compiler(target: Target) -> Compiler:
+    """`CC`, else the system's compiler, else the one in the `ziglang` package."""
+    command = _from_environment() or _from_system(target) or _from_ziglang(target)
+    if not command:
+        raise ToolchainError(
+            f"no C compiler for target {target.name} was found. Install GCC or Clang, set CC to "
+            "one, or run `pip install ziglang`."
+        )
+    try:
+        described = _execute([*command, "--version"], None).stdout
+    except OSError as error:
+        raise ToolchainError(f"cannot run {command[0]}: {error.strerror}. Check CC.") from error
+    return Compiler(tuple(command), described, target)
+
+
+def _from_environment() -> list[str]:
+    given = os.environ.get("CC", "")
+    try:
+        words = [given] if shutil.which(given) else shlex.split(given)
+    except ValueError:
+        words = [given]
+    if words and not (program := shutil.which(words[0])):
+        raise ToolchainError(f"CC is {given!r}, which is not a program. Correct it or unset it.")
+    return [str(Path(program or "").absolute()), *words[1:]] if words else []
+
+
+def _from_system(target: Target) -> list[str]:
+    names = (
+        ["cc", "gcc", "clang"] if _is_local(target) else [f"{target.architecture}-linux-gnu-gcc"]
+    )
+    return [str(Path(path).absolute()) for path in map(shutil.which, names) if path][:1]
+
+
+def _from_ziglang(target: Target) -> list[str]:
+    if importlib.util.find_spec("ziglang") is None:
+        return []
+    system = "macos" if _is_local(target) and host.system() == "darwin" else "linux-gnu"
+    triple = f"{target.architecture or host.architecture()}-{system}"
+    return [sys.executable, "-m", "ziglang", "cc", "-target", triple]
+
+
+def _is_local(target: Target) -> bool:
+    return target.architecture in (None, host.architecture())
+
+
+def _execute(arguments: list[str], folder: str | None) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        arguments,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
