@@ -48,6 +48,10 @@ def _checked(function: Callable[[Array, Array], Array]) -> Callable[[Array, Arra
     return divide
 
 
+def _chosen_by(comparison: np.ufunc) -> Callable[[Array, Array], Array]:
+    return lambda a, b: np.where(comparison(a, b), a, b)
+
+
 def _divide(a: Array, b: Array) -> Array:
     quotient: Array = a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
     return quotient
@@ -74,8 +78,8 @@ SCALARS: dict[str, Scalar] = {
     "max": Scalar(2, ANY, np.maximum),
     "min": Scalar(2, ANY, np.minimum),
     # These two give their second operand if either is NaN, which makes them one instruction.
-    "greater_of": Scalar(2, FLOATS, lambda a, b: np.where(a > b, a, b)),
-    "lesser_of": Scalar(2, FLOATS, lambda a, b: np.where(a < b, a, b)),
+    "greater_of": Scalar(2, FLOATS, _chosen_by(np.greater)),
+    "lesser_of": Scalar(2, FLOATS, _chosen_by(np.less)),
     "neg": Scalar(1, NUMBERS, np.negative),
     "abs": Scalar(1, NUMBERS, np.abs),
     "sign": Scalar(1, NUMBERS, np.sign),

@@ -74,7 +74,8 @@ class KernelWriter:
         if store.count == lanes:
             return f"{self._element(store.pointer, store.offset, lanes)} = {value};"
         helper = self._helpers.partial_access("store_first", lanes)
-        return f"{helper}(&{self._element(store.pointer, store.offset)}, {value}, {self.index(store.count)});"
+        first = self._element(store.pointer, store.offset)
+        return f"{helper}(&{first}, {value}, {self.index(store.count)});"
 
     def _element(self, pointer: Pointer, offset: Dim, lanes: int = 1) -> str:
         element = f"{pointer.name}[{self.index(offset)}]"

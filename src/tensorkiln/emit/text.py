@@ -10,17 +10,16 @@ import numpy as np
 
 from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
 
-_RESERVED = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
+_RESERVED = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
     co_return co_yield compl complex concept const const_cast consteval constexpr constinit
     continue decltype default delete do double dynamic_cast else enum errno explicit export extern
     false float for friend goto i386 if inline int linux long math_errhandling mutable namespace
     new noexcept not not_eq nullptr operator or or_eq private protected public register
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
     stderr stdin stdout struct switch template this thread_local throw true try typedef typeid
-    typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor
-    xor_eq""".split()
-)
+    typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq
+"""
 
 
 def identifier(text: str, fallback: str) -> str:
@@ -29,7 +28,8 @@ def identifier(text: str, fallback: str) -> str:
     if not name[:1].isalpha():
         return f"{fallback}_{name}".rstrip("_")
     is_macro = name.startswith(("sa_", "si_", "sigev_", "sched_"))
-    return f"{name}_" if name in _RESERVED or name.endswith("_t") or is_macro else name
+    is_taken = is_macro or name.endswith("_t") or name in _RESERVED.split()
+    return f"{name}_" if is_taken else name
 
 
 def distinct_identifiers(texts: Iterable[str], fallback: str) -> list[str]:
@@ -44,12 +44,11 @@ def distinct_identifiers(texts: Iterable[str], fallback: str) -> list[str]:
 
 def string(text: str) -> str:
     """A literal that is also safe inside a comment."""
-    data = text.encode(errors="replace")[:1000]
-    return (
-        '"'
-        + "".join(chr(x) if 32 <= x < 127 and x not in b'"\\?*' else f"\\{x:03o}" for x in data)
-        + '"'
-    )
+    return '"' + "".join(map(_character, text.encode(errors="replace")[:1000])) + '"'
+
+
+def _character(code: int) -> str:
+    return chr(code) if 32 <= code < 127 and code not in b'"\\?*' else f"\\{code:03o}"
 
 
 def scalar_type(dtype: DType) -> str:

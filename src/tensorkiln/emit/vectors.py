@@ -9,6 +9,8 @@ from tensorkiln.dtypes import BOOL, DType
 from tensorkiln.emit.text import template
 from tensorkiln.targets import Target
 
+_CONTRACTED = "\n#ifdef __clang__\n#pragma STDC FP_CONTRACT ON\n#endif\n    return a * b + c;"
+
 _PORTABLE = {
     "neg": "-a",
     "abs": "({F})(({M})a & 0x7fffffff)",
@@ -20,10 +22,11 @@ _PORTABLE = {
     "max": "TK_BLEND({F}, (a > b) | (a != a), a, b)",
     "min": "TK_BLEND({F}, (a < b) | (a != a), a, b)",
     "select": "TK_BLEND({F}, a, b, c)",
-    "fma": "\n#ifdef __clang__\n#pragma STDC FP_CONTRACT ON\n#endif\n    return a * b + c;",
+    "fma": _CONTRACTED,
+    "add_product": _CONTRACTED,
     "power_of_two": "({F})((tk_bits)a << 23)",
     "cast": "a != 0.0f",
-    "first_lanes": "TK_LANE_NUMBERS < (int32_t)a",
+    "first_lanes": "TK_FIRST(a)",
     "load_first": "{F} a = {{0}}; for (int i = 0; i < count; i++) a[i] = from[i]; return a;",
     "store_first": "for (int i = 0; i < count; i++) to[i] = a[i];",
 }

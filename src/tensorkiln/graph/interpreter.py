@@ -1,4 +1,4 @@
-"""A graph's meaning, in NumPy. It folds constants and checks the compiler; it never serves users."""
+"""A graph's meaning in NumPy: the constant folder and the oracle, never a way to run a model."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -9,14 +9,15 @@ from tensorkiln import ops
 from tensorkiln.graph import Value, unvisited
 from tensorkiln.kernels.epilogue import finish_tile
 from tensorkiln.kernels.group import Group
-from tensorkiln.kernels.reader import Reader, Source
-from tensorkiln.kernels.rows import RowProgram
-from tensorkiln.kernels.sweep import sweep, write
-from tensorkiln.kernels.tile import Panels, Rows, RowTiles, TileRange, multiply_tile
-from tensorkiln.loop import Literal, Pointer
+from tensorkiln.kernels.matrix import Matrix
+from tensorkiln.kernels.reader import Reader
+from tensorkiln.kernels.row_program import RowProgram
+from tensorkiln.kernels.sweep import chunks, sweep, write
+from tensorkiln.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, zero
 from tensorkiln.symbolic import Condition, Dim, Index, ceil_div, flatten, product, unflatten
 
 _TILES_PER_BLOCK = 44
+_PACKED_DEPTH = 16
 
 
 def batch_matmul_kernel(group: Group, result: Value) -> None:
@@ -32,22 +33,11 @@ def batch_matmul_kernel(group: Group, result: Value) -> None:
 
     *earlier, last = [_Product(group, each, batch, tiles.tallest) for each in products]
     with TileRange.share(k, tiles.count, blocks, task % blocks).each(k, tiles) as (_, rows):
-        scores = earlier[0].into_scratch(rows) if earlier else None
-        last.into_output(rows, scores)
+        last.into_output(rows, {each.value: each.into_scratch(rows) for each in earlier})
 
 
 def _panel_width(group: Group, value: Value) -> int:
     return group.target.panel_width(value.dtype, value.shape[-1])
-
-
-class _Scores:
-    """The rows of a product that belong to the current tile."""
-
-    def __init__(self, value: Value, pointer: Pointer, stride: Dim) -> None:
-        self.value, self.pointer, self.stride = value, pointer, stride
-
-    def source(self, group: Group, row: Dim) -> Source:
-        return lambda at, span: Reader(group).load(self.pointer, row * self.stride + at[-1], span)
 
 
 class _Product:
@@ -56,62 +46,62 @@ class _Product:
         self.tallest, self.width = tallest, _panel_width(group, value)
         self.depth, self.columns = value.operands[1].shape[-2:]
         self.panel_count = ceil_div(self.columns, self.width)
-        lanes = group.lanes(value.dtype)
-        self.left_stride = ceil_div(self.depth, lanes) * lanes
-        self.left = self.k.scratch("left", value.dtype, tallest * self.left_stride)
-        self.right = self.k.scratch(
-            "right", value.dtype, self.panel_count * self.depth * self.width
-        )
+        self.lanes = group.lanes(value.dtype)
+        self.left = self._scratch("left", tallest, ceil_div(self.depth, self.lanes) * self.lanes)
+        self.right = self._scratch("right", self.panel_count * self.depth, self.width)
         self._pack_right()
 
-    def into_scratch(self, rows: Rows) -> _Scores:
-        stride = self.panel_count * self.width
-        scores = self.k.scratch("scores", self.value.dtype, self.tallest * stride)
-        self._prepare_left(rows, None)
+    def into_scratch(self, rows: Rows) -> Matrix:
+        scores = self._scratch("scores", self.tallest, self.panel_count * self.width)
+        self._prepare_left(rows, {})
         with self.k.loop(self.panel_count, "panel") as panel:
-            self._multiply(rows, panel, scores, panel * self.width, stride)
-        return _Scores(self.value, scores, stride)
+            self._multiply(rows, panel, scores.from_(0, panel * self.width))
+        return scores
 
-    def into_output(self, rows: Rows, scores: _Scores | None) -> None:
-        sums = self.k.local("tile", self.value.dtype, self.tallest * self.width)
+    def into_output(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
+        k, width = self.k, self.width
+        sums = Matrix(k.local("tile", self.value.dtype, self.tallest * width), 0, width)
         self._prepare_left(rows, scores)
-        with self.k.loop(self.panel_count, "panel") as panel:
-            self._multiply(rows, panel, sums, 0, self.width)
-            finish_tile(
-                self.group, self.value, sums, self.batch, rows, panel * self.width, self.width
-            )
+        with k.loop(self.panel_count, "panel") as panel:
+            self._multiply(rows, panel, sums)
+            finish_tile(self.group, self.value, sums, self.batch, rows, panel * width, width)
+
+    def _scratch(self, name: str, rows: Dim, stride: Dim) -> Matrix:
+        return Matrix(self.k.scratch(name, self.value.dtype, rows * stride), 0, stride)
 
     def _pack_right(self) -> None:
-        k, reader, width = self.k, Reader(self.group), self.width
-        lanes, panel_size = self.group.lanes(self.value.dtype), self.depth * width
-        with k.loop(self.depth, "d") as depth:
-            with k.when(Condition.at_most(1, self.columns % width)):
-                last = (self.panel_count - 1) * panel_size + depth * width
-                for at in range(0, width, lanes):
-                    k.store(self.right, last + at, Literal(self.value.dtype, lanes, 0))
-            for step in sweep(k, self.columns, lanes):
-                element = reader.read(
-                    self.value.operands[1], (*self.batch, depth, step.column), step.span
-                )
-                offset = step.column // width * panel_size + depth * width + step.column % width
-                write(k, self.right, offset, element, step.span)
+        """In square pieces, which use whole cache lines whichever way the operand is stored."""
+        k, reader, width, right = self.k, Reader(self.group), self.width, self.right
+        with k.when(Condition.at_most(1, self.columns % width)):
+            zero(self.group, right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
+        with chunks(k, self.depth, _PACKED_DEPTH) as (first, length):
+            for step in sweep(k, self.columns, self.lanes):
+                with k.loop(length, "d") as offset:
+                    depth, column = k.index("depth", first + offset, self.depth - 1), step.column
+                    element = reader.read(
+                        self.value.operands[1], (*self.batch, depth, column), step.span
+                    )
+                    place = right.offset(column // width * self.depth + depth, column % width)
+                    write(k, right.pointer, place, element, step.span)
 
-    def _prepare_left(self, rows: Rows, scores: _Scores | None) -> None:
-        k, leading = self.k, self.value.shape[:-1]
-        with k.loop(rows.height, "r") as offset:
-            row = k.index("row", rows.start + offset, leading[-1] - 1)
-            given = {scores.value: scores.source(self.group, offset)} if scores else {}
-            start = offset * self.left_stride
-            RowProgram(self.group, self.value.operands[0], product(leading), given).run(
-                flatten((*self.batch, row), leading),
-                lambda step, value: write(k, self.left, start + step.column, value, step.span),
-            )
+    def _prepare_left(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
+        k, left, leading = self.k, self.left, self.value.shape[:-1]
+        program = RowProgram(
+            self.group, self.value.operands[0], product(leading), self.tallest, scores
+        )
+        program.run(
+            rows.height,
+            lambda offset: flatten(
+                (*self.batch, k.index("row", rows.start + offset, leading[-1] - 1)), leading
+            ),
+            left,
+        )
 
-    def _multiply(self, rows: Rows, panel: Dim, sums: Pointer, start: Dim, stride: Dim) -> None:
+    def _multiply(self, rows: Rows, panel: Dim, sums: Matrix) -> None:
         multiply_tile(
             self.group,
-            lambda row, depth: self.k.load(self.left, row * self.left_stride + depth),
-            Panels(self.right, [panel * self.depth * self.width], self.depth, self.width),
+            lambda row, depth: self.k.load(self.left.pointer, self.left.offset(row, depth)),
+            Panel(self.right.from_(panel * self.depth, 0), self.depth, self.width),
             rows.height,
-            lambda row: (sums, start + row * stride),
+            sums,
         )

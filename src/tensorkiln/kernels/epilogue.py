@@ -3,6 +3,7 @@
 from tensorkiln import ops
 from tensorkiln.graph import Value
 from tensorkiln.kernels.group import Group
+from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader, Source
 from tensorkiln.kernels.sweep import part_length, sweep, write
 from tensorkiln.kernels.tile import Rows
@@ -11,27 +12,22 @@ from tensorkiln.symbolic import Dim, Index, flatten
 
 
 def finish_tile(
-    group: Group,
-    product: Value,
-    sums: Pointer,
-    batch: Index,
-    rows: Rows,
-    left_edge: Dim,
-    width: int,
+    group: Group, product: Value, sums: Matrix, batch: Index, rows: Rows, edge: Dim, width: int
 ) -> None:
-    """`sums` holds rows of `width`, whose first element is [*batch, rows.start, left_edge]."""
+    """The first of the `sums` is the product's element [*batch, rows.start, edge]."""
     k, (height, columns) = group.k, product.shape[-2:]
-    length = part_length(k, columns, left_edge, width)
+    length = part_length(k, columns, edge, width)
     lanes = min(group.lanes(product.dtype), group.lanes(group.result.dtype))
+    unroll = width // lanes if length == width else 1
     with k.loop(rows.height, "r") as offset:
         row = k.index("row", rows.start + offset, height - 1)
-        for step in sweep(
-            k, columns, lanes, left_edge, length, unroll=width // lanes if length == width else 1
-        ):
+        for step in sweep(k, columns, lanes, edge, length, unroll):
             reader = Reader(group)
             places = _places(group, product, (*batch, row, step.column))
             reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
-            reader.sources[product] = _from(reader, sums, offset * width + step.column - left_edge)
+            reader.sources[product] = _from(
+                reader, sums.pointer, sums.offset(offset, step.column - edge)
+            )
             at = places[group.result]
             element = reader.read(group.result, at, step.span)
             write(k, group.output, flatten(at, group.result.shape), element, step.span)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT32, INT64, is_float, is_integer
+from tensorkiln.dtypes import BOOL, FLOAT32, INT64, is_integer
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.sweep import Span, chunks
 from tensorkiln.loop import Expr, Literal, Pointer, index_value, maths
-from tensorkiln.loop.expressions import IndexValue, cast, operate, splat
+from tensorkiln.loop.expressions import cast, operate, splat
 from tensorkiln.scalars import SCALARS, identity_of
 from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
 
@@ -29,10 +29,8 @@ class Reader:
 
     def read(self, value: Value, at: Index, span: Span | None = None) -> Expr:
         """A scalar comes back where the lanes cannot differ."""
-        if span:
-            uniform = [span.uniform(position) for position in at]
-            if len(fixed := [each for each in uniform if each is not None]) == len(at):
-                at, span = tuple(fixed), None
+        if (same := _all_agreed(at, span)) is not None:
+            at, span = same, None
         source = self.sources.get(value, lambda at, span: self.compute(value, at, span))
         return self.k.remember((self, value, at, span), lambda: source(at, span))
 
@@ -69,7 +67,8 @@ class Reader:
             return self.k.load(pointer, start, span.lanes, span.count)
         return self._assemble(span, lambda: self.k.load(pointer, offset))
 
-    def _by_lane(self, value: Value, at: Index, span: Span) -> Expr:
+    def _by_lane(self, value: Value, at: Index, span: Span | None) -> Expr:
+        assert span is not None
         return self._assemble(span, lambda: self.compute(value, at, None))
 
     def _assemble(self, span: Span, element: Callable[[], Expr]) -> Expr:
@@ -92,15 +91,13 @@ class Reader:
         return maths.compute(self.k, function, *operands)
 
     def _concat(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
-        choices, start = [], 0
-        for part in value.operands:
-            size, inside = part.shape[axis], at[axis] - start
-            if size != 0:
-                which = inside // size if span is None else span.uniform(inside // size)
-                if which is None and span:
-                    return self._by_lane(value, at, span)
-                choices.append((part, size, which, _moved(at, axis, inside)))
-            start += size
+        choices, inside = [], at[axis]
+        for part in (part for part in value.operands if part.shape[axis] != 0):
+            size = part.shape[axis]
+            if (which := _agreed(inside // size, span)) is None:
+                return self._by_lane(value, at, span)
+            choices.append((part, size, which, _moved(at, axis, inside)))
+            inside -= size
         chosen = self.k.variable(Literal(value.dtype, span.lanes if span else 1, 0))
         for part, size, which, position in choices:
             with self.k.when(Condition.at_most(1, size)), self.k.when(Condition.equal(which, 0)):
@@ -110,14 +107,10 @@ class Reader:
     def _gather(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
         data, *indices = value.operands
         end = axis + indices[0].rank
-        lookup = tuple(span.uniform(each) if span else each for each in at[axis:end])
-        if len(place := tuple(each for each in lookup if each is not None)) < len(lookup):
-            assert span is not None
+        if (place := _all_agreed(at[axis:end], span)) is None:
             return self._by_lane(value, at, span)
-        found = [
-            self._position(value, n, place, data.shape[axis + n - 1])
-            for n in range(1, len(indices) + 1)
-        ]
+        sizes = enumerate(data.shape[axis : axis + len(indices)], 1)
+        found = [self._position(value, operand, place, size) for operand, size in sizes]
         return self.read(data, (*at[:axis], *found, *at[end:]), span)
 
     def _position(self, gather: Value, operand: int, at: Index, size: Dim) -> Dim:
@@ -162,6 +155,16 @@ class Reader:
                 k.assign(best, element)
                 k.assign(found, index_value(position))
         return found
+
+
+def _agreed(dim: Dim, span: Span | None) -> Dim | None:
+    return span.uniform(dim) if span else dim
+
+
+def _all_agreed(at: Index, span: Span | None) -> Index | None:
+    """The index, if it is the same in all lanes."""
+    agreed = tuple(each for position in at if (each := _agreed(position, span)) is not None)
+    return agreed if len(agreed) == len(at) else None
 
 
 def _moved(at: Index, axis: int, position: Dim) -> Index:

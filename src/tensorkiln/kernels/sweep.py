@@ -94,7 +94,7 @@ def sweep(
 
 
 @contextmanager
-def chunks(k: Builder, size: Dim, most: int) -> Iterator[tuple[Dim, Dim]]:
+def chunks(k: Builder, size: Dim, most: Dim) -> Iterator[tuple[Dim, Dim]]:
     """A loop over the start and length of consecutive pieces."""
     if provably_le(size, most):
         yield 0, size

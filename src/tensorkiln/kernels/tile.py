@@ -1,14 +1,15 @@
 """The register tile, on which every matrix product runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import TypeAlias
 
-from tensorkiln.dtypes import is_float
 from tensorkiln.kernels.group import Group
-from tensorkiln.loop import Builder, Expr, Literal, Pointer
-from tensorkiln.loop.expressions import fma, splat
+from tensorkiln.kernels.matrix import Matrix
+from tensorkiln.loop import Builder, Expr, Literal
+from tensorkiln.loop.expressions import add_product, splat
 from tensorkiln.symbolic import Condition, Dim, ceil_div, interval, maximum, minimum
 
 UNROLL = 4
@@ -19,11 +20,10 @@ Left: TypeAlias = Callable[[int, Dim], Expr]
 
 
 @dataclass(frozen=True)
-class Panels:
-    """Columns of the right operand, in panels of [depth, width] that begin at `starts`."""
+class Panel:
+    """A piece of the right operand that is as wide as the tile."""
 
-    pointer: Pointer
-    starts: Sequence[Dim]
+    elements: Matrix
     depth: Dim
     width: int
 
@@ -65,42 +65,50 @@ class RowTiles:
 def multiply_tile(
     group: Group,
     left: Left,
-    right: Panels,
+    right: Panel,
     height: Dim,
-    sums: Callable[[int], tuple[Pointer, Dim]],
+    sums: Matrix,
+    *,
+    resumes: bool = False,
     each_trip: Callable[[Dim], None] | None = None,
 ) -> None:
-    """Hold a tile in registers over the whole depth, then store each row where `sums` says."""
+    """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`."""
+    k, dtype, panel = group.k, sums.pointer.dtype, right.elements
+    lanes = group.lanes(dtype)
+    columns = range(0, right.width, lanes)
+
+    def first_value(row: int, column: int) -> Expr:
+        held = k.load(sums.pointer, sums.offset(row, column), lanes)
+        return held if resumes else Literal(dtype, lanes, 0)
+
+    for rows in _heights(k, height):
+        totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
+        for depth in _depths(k, right.depth, each_trip):
+            weights = [
+                k.let(k.load(panel.pointer, panel.offset(depth, at), lanes)) for at in columns
+            ]
+            for row in range(rows):
+                value = k.let(splat(left(row, depth), lanes))
+                for column, weight in zip(columns, weights):
+                    k.assign(totals[row, column], add_product(totals[row, column], value, weight))
+        for at, total in totals.items():
+            k.store(sums.pointer, sums.offset(*at), total)
+
+
+def zero(group: Group, matrix: Matrix, rows: Dim) -> None:
+    """Its rows must be whole vectors with nothing between them."""
+    k, dtype = group.k, matrix.pointer.dtype
+    lanes = group.lanes(dtype)
+    with k.loop(rows * matrix.stride // lanes) as at:
+        k.store(matrix.pointer, matrix.start + at * lanes, Literal(dtype, lanes, 0))
+
+
+def _heights(k: Builder, height: Dim) -> Iterator[int]:
+    """Registers have no index, so each height that can occur gets code of its own."""
     low, high = interval(height)
     for rows in range(int(high), int(low) - 1, -1):
-        with group.k.when(Condition.equal(height, rows)):
-            _multiply(group, left, right, rows, sums, each_trip)
-
-
-def _multiply(
-    group: Group,
-    left: Left,
-    right: Panels,
-    rows: int,
-    destination: Callable[[int], tuple[Pointer, Dim]],
-    each_trip: Callable[[Dim], None] | None,
-) -> None:
-    k, dtype = group.k, right.pointer.dtype
-    lanes = group.lanes(dtype)
-    columns = [start + at for start in right.starts for at in range(0, right.width, lanes)]
-    sums = [[k.variable(Literal(dtype, lanes, 0), "sum") for _ in columns] for _ in range(rows)]
-    for depth in _depths(k, right.depth, each_trip):
-        weights = [k.let(k.load(right.pointer, at + depth * right.width, lanes)) for at in columns]
-        for row, totals in enumerate(sums):
-            value = k.let(splat(left(row, depth), lanes))
-            for total, weight in zip(totals, weights):
-                k.assign(
-                    total, fma(value, weight, total) if is_float(dtype) else value * weight + total
-                )
-    for row, totals in enumerate(sums):
-        pointer, offset = destination(row)
-        for vector, total in enumerate(totals):
-            k.store(pointer, offset + vector * lanes, total)
+        with k.when(Condition.equal(height, rows)):
+            yield rows
 
 
 def _depths(k: Builder, depth: Dim, each_trip: Callable[[Dim], None] | None) -> Iterator[Dim]:
@@ -109,8 +117,8 @@ def _depths(k: Builder, depth: Dim, each_trip: Callable[[Dim], None] | None) -> 
             each_trip(trip)
         for step in range(UNROLL):
             yield trip * UNROLL + step
-    with k.loop(depth % UNROLL, "k") as step:
-        yield depth // UNROLL * UNROLL + step
+    with k.loop(depth % UNROLL, "k") as extra:
+        yield depth // UNROLL * UNROLL + extra
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tensorkiln.dtypes import BOOL, INT64, DType
+from tensorkiln.dtypes import BOOL, INT64, DType, is_float
 from tensorkiln.scalars import SCALARS
 from tensorkiln.symbolic import Dim
 
@@ -79,6 +79,13 @@ def operate(function: str, *operands: Expr | float) -> Expr:
 def fma(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
     """`a * b + c`, rounded once where the target can do that. Nothing else is ever contracted."""
     return operate("fma", a, b, c)
+
+
+def add_product(total: Expr, a: Expr, b: Expr) -> Expr:
+    """Like `fma`, for a running sum that should stay in one register."""
+    if total.lanes > 1:
+        return operate("add_product", a, b, total)
+    return fma(a, b, total) if is_float(total.dtype) else a * b + total
 
 
 def splat(x: Expr, lanes: int) -> Expr:

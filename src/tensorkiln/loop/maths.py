@@ -10,7 +10,7 @@ from tensorkiln.dtypes import FLOAT32, is_float
 from tensorkiln.loop.builder import Builder
 from tensorkiln.loop.expressions import Expr, Literal, fma, operate, power_of_two
 
-_EXP = (1.0, 1.0, 0.49999994, 0.166664302, 0.041668009, 0.00837423652, 0.00138435594)
+_EXP = (1.0, 0.999999702, 0.499991447, 0.166676402, 0.0418983921, 0.00829022937)
 _LN2_HIGH = 0.693145751953125  # few enough bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
@@ -46,7 +46,10 @@ def exp(k: Builder, x: Expr) -> Expr:
     rounded = k.let(fma(x, 1 / math.log(2), rounder))
     n = k.let(rounded - rounder)
     r = k.let(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)))
-    return _polynomial(k, r, [2 * each for each in _EXP]) * power_of_two(rounded)
+    # Pairs of terms, then powers of r^2: half the depth of Horner's rule.
+    low, middle, high = (fma(r, 2 * _EXP[at + 1], 2 * _EXP[at]) for at in (0, 2, 4))
+    square = k.let(r * r)
+    return fma(square, fma(square, high, middle), low) * power_of_two(rounded)
 
 
 def tanh(k: Builder, x: Expr) -> Expr:
@@ -60,9 +63,8 @@ def erf(k: Builder, x: Expr) -> Expr:
 def _saturating_ratio(
     k: Builder, x: Expr, limit: float, above: Sequence[float], below: Sequence[float]
 ) -> Expr:
-    """x P(x^2) / Q(x^2). At the limit it has just passed 1, so the ends are exactly 1 and -1."""
-    x = _clamp(k, x, -limit, limit)
-    square = k.let(x * x)
+    """x P(x^2) / Q(x^2). From the limit on that is past 1, so the ends are exactly 1 and -1."""
+    square = k.let(operate("lesser_of", limit * limit, x * x))
     return _clamp(k, x * _polynomial(k, square, above) / _polynomial(k, square, below), -1, 1)
 
 

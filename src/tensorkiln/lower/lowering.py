@@ -1,12 +1,12 @@
 """Gives each stored value a buffer and each fused node a call."""
 
 from tensorkiln import ops
+from tensorkiln.dtypes import UINT8
 from tensorkiln.graph import Constant, Graph, Input, Node, Value, unvisited
 from tensorkiln.kernels import Fault
 from tensorkiln.loop import Buffer, Call, Place, Program
 from tensorkiln.lower.catalogue import Catalogue
 from tensorkiln.targets import Target
-from tensorkiln.dtypes import UINT8
 
 
 def lower(graph: Graph, target: Target) -> Program:

@@ -45,7 +45,7 @@ def _product_type(left: TensorType, right: TensorType, fits: bool) -> TensorType
 
 @dataclass(frozen=True)
 class Pack(View):
-    """[K, N] as panels of `width` columns, [panels, K, width]. The last column fills the last up."""
+    """[K, N] as panels of `width` columns, [panels, K, width]. The last column pads."""
 
     width: int
 

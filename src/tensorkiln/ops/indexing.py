@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import ModelError, require
@@ -30,8 +33,8 @@ class Gather(Op):
         for index, size in zip(indices, data.shape[self.axis :]):
             if (outside := index[(index < -size) | (index >= size)]).size:
                 raise ModelError(f"index {outside.flat[0]} is outside an axis of size {size}")
-        picked: Array = data[(*[slice(None)] * self.axis, *indices, ...)]
-        return picked
+        where: tuple[Any, ...] = (*[slice(None)] * self.axis, *indices, ...)
+        return np.asarray(data[where])
 
 
 def gather(data: Value, indices: Sequence[Value], axis: int = 0) -> Value:

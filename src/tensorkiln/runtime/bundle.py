@@ -53,7 +53,7 @@ class Bundle:
         """The folder changes all at once or not at all. Other files in it are kept."""
         with storage(f"save to {folder}"):
             folder = Path(os.path.realpath(folder))
-            outdated = replaceable_files(folder)
+            outdated = _replaceable_files(folder)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as work:
                 staged = Path(work, "new")
@@ -76,7 +76,13 @@ class Bundle:
                 os.fsync(file.fileno())
 
 
-def replaceable_files(folder: Path) -> set[str]:
+def check_replaceable(folder: Path) -> None:
+    """For finding out before a long compilation."""
+    with storage(f"save to {folder}"):
+        _replaceable_files(folder)
+
+
+def _replaceable_files(folder: Path) -> set[str]:
     """The files of the model saved here. Raises if something else is in the way."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return set()

@@ -39,7 +39,7 @@ class Library:
         with storage("load the model's library", advice):
             handle, path = tempfile.mkstemp(prefix=f"lib{name}-", suffix=".so")
             weakref.finalize(self, _remove, Path(path), os.getpid())
-            with open(handle, "wb") as file:
+            with os.fdopen(handle, "wb") as file:
                 file.write(bundle.library)
             library = ctypes.CDLL(path)
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False

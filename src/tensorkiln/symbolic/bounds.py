@@ -23,7 +23,7 @@ def interval(dim: Dim) -> Interval:
     if isinstance(dim, int):
         return dim, dim
     terms = [
-        reduce(_multiply, map(_atom_interval, monomial), (factor, factor))
+        reduce(_multiply, [interval(factor), *map(_atom_interval, monomial)])
         for monomial, factor in dim.terms
     ]
     return sum(low for low, _ in terms), sum(high for _, high in terms)

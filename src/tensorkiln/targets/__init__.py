@@ -15,6 +15,8 @@ class Target:
     """`None` where the code is plain C that builds for any."""
     vector_bytes: int = 0
     registers: int = 16
+    tile_vectors: int = 2
+    """The most vectors in a row of the register tile."""
     cache_bytes: int = 256 << 10
     """The second-level cache that one core can count on."""
     line_bytes: int = 64
@@ -33,15 +35,19 @@ class Target:
         return max(self.vector_bytes // dtype.itemsize, 1) if dtype == FLOAT32 else 1
 
     def panel_width(self, dtype: DType, columns: object) -> int:
-        """The columns of a register tile: fewer vectors where fewer are known to be enough."""
-        lanes, vectors = self.lanes(dtype), self.registers // 8
-        if isinstance(columns, int):
-            vectors = max(1, min(vectors, -(-columns // lanes)))
-        return vectors * lanes
+        """The columns of a register tile: as many as fit, unless too many would be padding."""
+        widths = [vectors * self.lanes(dtype) for vectors in range(self.tile_vectors, 0, -1)]
+        if not isinstance(columns, int):
+            return widths[0]
+        wide_enough = widths[:-1] if columns > widths[-1] else widths[-1:]
+        return min(wide_enough, key=lambda width: max(-columns % width, columns // 32))
 
 
 _V3 = ("AVX", "AVX2", "FMA3", "F16C")
 _V3_FLAGS = ("-mavx2", "-mfma", "-mf16c")
+
+# Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
+_FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
 
 _TARGETS = (
     Target(
@@ -49,12 +55,14 @@ _TARGETS = (
         "x86_64",
         vector_bytes=64,
         registers=32,
+        tile_vectors=4,
         cache_bytes=1 << 20,
         has_fma=True,
         features=(*_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
         flags=(*_V3_FLAGS, *(f"-mavx512{part}" for part in ("f", "bw", "cd", "dq", "vl"))),
         gcc_spellings={
             "fma": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
+            "add_product": _FMA_IN_PLACE,
             "greater_of": "__builtin_ia32_maxps512_mask(a, b, a, 0xffff, 4)",
             "lesser_of": "__builtin_ia32_minps512_mask(a, b, a, 0xffff, 4)",
         },
@@ -67,18 +75,20 @@ _TARGETS = (
         "x86-64-v3",
         "x86_64",
         vector_bytes=32,
+        tile_vectors=3,
         cache_bytes=512 << 10,
         has_fma=True,
         features=_V3,
         flags=_V3_FLAGS,
         gcc_spellings={
             "fma": "__builtin_ia32_vfmaddps256(a, b, c)",
+            "add_product": _FMA_IN_PLACE,
             "greater_of": "__builtin_ia32_maxps256(a, b)",
             "lesser_of": "__builtin_ia32_minps256(a, b)",
         },
         spellings={
-            "load_first": "__builtin_ia32_maskloadps256((const f32x8 *)from, TK_LANE_NUMBERS < count)",
-            "store_first": "__builtin_ia32_maskstoreps256((f32x8 *)to, TK_LANE_NUMBERS < count, a)",
+            "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
+            "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
         },
     ),
     Target(
@@ -95,10 +105,11 @@ _TARGETS = (
         "aarch64",
         vector_bytes=16,
         registers=32,
+        tile_vectors=4,
         cache_bytes=512 << 10,
         has_fma=True,
         headers=("arm_neon.h",),
-        spellings={"fma": "vfmaq_f32(c, a, b)"},
+        spellings={"fma": "vfmaq_f32(c, a, b)", "add_product": "vfmaq_f32(c, a, b)"},
     ),
     Target("generic", has_threads=False),
 )

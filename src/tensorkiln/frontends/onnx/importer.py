@@ -35,7 +35,7 @@ def from_onnx(
     if not freeze_params:
         raise UnsupportedError("replaceable parameters are not supported. Use freeze_params=True.")
     path = path_of(source)
-    with located(path and str(path)):
+    with located(str(path) if path else None):
         importer = _Importer(ModelFile(source))
         return importer.run(
             shapes or {}, dims or {}, constants or {}, path.stem if path else "model"
@@ -104,5 +104,5 @@ class _Importer:
 def _attribute_types(operator: str, opset: int) -> dict[str, int]:
     if not onnx.defs.has(operator, opset):
         return {}
-    attributes = onnx.defs.get_schema(operator, opset).attributes
-    return {name: int(attribute.type.value) for name, attribute in attributes.items()}
+    attributes: dict[str, Any] = onnx.defs.get_schema(operator, opset).attributes
+    return {name: int(attribute.type) for name, attribute in attributes.items()}

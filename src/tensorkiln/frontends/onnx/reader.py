@@ -18,7 +18,9 @@ from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.SUPPORTED}
+_DTYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.SUPPORTED
+}
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model",
     b"PK\x03\x04": "a ZIP archive, such as a PyTorch checkpoint. Export the model to ONNX",
@@ -29,7 +31,7 @@ _LOOKALIKES = {
 def dtype_of(code: int) -> DType:
     if code not in _DTYPES:
         known = code in TensorProto.DataType.values()
-        name = TensorProto.DataType.Name(code).lower() if known else code  # type: ignore[arg-type]
+        name = TensorProto.DataType.Name(code).lower() if known else code
         raise UnsupportedError(
             f"element type {name} is not supported. Export the model in float32."
         )
@@ -53,11 +55,9 @@ class ModelFile:
             self.proto = source
         else:
             data = (
-                memoryview(source) if isinstance(source, bytes | bytearray | memoryview) else None
+                _map(Path(source), "the file") if isinstance(source, str | os.PathLike) else source
             )
-            self._files[THIS_FILE] = (
-                _map(Path(self.path or ""), "the file") if data is None else data
-            )
+            self._files[THIS_FILE] = memoryview(data)
             self.proto = _parse(self._files[THIS_FILE])
         if not (self.proto.HasField("graph") and self.proto.graph.output):
             raise ModelError("this is not an ONNX model: it has no graph with outputs.")
@@ -84,7 +84,7 @@ class ModelFile:
         return np.frombuffer(self._files[location], np.uint8, length, int(entries.get("offset", 0)))
 
     def _locate(self, location: str) -> Path:
-        """Caches link both the model and its weights into another folder, so that one counts too."""
+        """Caches link the model and its weights into another folder, so that one counts too."""
         if self.path is None:
             raise ModelError(
                 f"weights are in {location!r}, beside the model. Pass the model's path."
@@ -126,7 +126,7 @@ def _parse(data: memoryview) -> ModelProto:
     for start, what in _LOOKALIKES.items():
         if data[: len(start)] == start:
             raise ModelError(f"this is not an ONNX model but {what}.")
-    if data[4:8] == b"TFL3":
+    if bytes(data[4:8]) == b"TFL3":
         raise UnsupportedError("TFLite models are not supported. Convert the model to ONNX.")
     try:
         return ModelProto.FromString(without_large_tensors(data))

@@ -11,7 +11,7 @@ from tensorkiln.errors import ModelError, UnsupportedError
 from tensorkiln.frontends.onnx.registry import find_converter
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
-OPSETS = range(7, 29)
+OPSETS = range(7, 30)
 
 
 def describe(node: NodeProto) -> str:

@@ -36,10 +36,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(a.rank == b.rank == 2, f"it needs matrices, not {a.type} and {b.type}")
-    left, right = (
-        ops.transpose(x, (1, 0)) if flip else x for x, flip in ((a, transA), (b, transB))
-    )
+    require(a.rank and b.rank == 2, f"cannot multiply {a.type} by {b.type}")
+    left = ops.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    right = ops.move_axis(b, -1, -2) if transB else b
     result = _scaled(matmul(left, right), alpha)
     if c is None or beta == 0:
         return result

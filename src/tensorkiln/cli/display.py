@@ -1,0 +1,54 @@
+"""What the commands show. Results go to standard output, and progress to standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from tensorkiln.runtime import Model
+
+
+def printable(text: str) -> str:
+    """Names from a model must not be able to drive the terminal."""
+    return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
+
+
+def say(label: str, text: object) -> None:
+    print(f"{label:<10}{printable(str(text))}")
+
+
+def describe(model: Model) -> None:
+    report = model.report
+    for label, tensors in (("input", model.inputs), ("output", model.outputs)):
+        for info in tensors:
+            say(label, info)
+    distinct = len({each.name for each in report.kernels})
+    say("kernels", f"{len(report.kernels)} calls of {distinct} kernels")
+    weights, workspace = decimal(report.weight_bytes), decimal(report.workspace_bytes)
+    say("memory", f"{weights} of weights, {workspace} of workspace")
+    slowest = sorted(report.stages.items(), key=lambda stage: -stage[1])[:3]
+    parts = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in slowest)
+    say("compiled", f"in {sum(report.stages.values()):.2f} s ({parts})")
+
+
+@contextmanager
+def stage_progress() -> Iterator[Callable[[str], None]]:
+    with _progress() as progress:
+        task = progress.add_task("", total=None)
+        yield lambda stage: progress.update(task, description=stage.replace("_", " "))
+
+
+@contextmanager
+def timing_progress(seconds: float) -> Iterator[Callable[[float], None]]:
+    with _progress() as progress:
+        task = progress.add_task("timing", total=seconds)
+        yield lambda spent: progress.update(task, completed=spent)
+
+
+def _progress() -> Progress:
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    hidden = not console.is_terminal
+    return Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=hidden)

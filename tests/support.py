@@ -1,0 +1,120 @@
+"""Writing small ONNX models, and holding compiled code against an oracle."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import tensorkiln
+from tensorkiln.pipeline.order import build
+from tensorkiln.pipeline.stages import Stages
+from tensorkiln.runtime import Model
+from tensorkiln.targets import TARGETS, find_target, runs_here
+from tensorkiln.toolchain import find_compiler
+
+SIXTEEN_LANES = replace(
+    TARGETS["x86-64-v4"],
+    name="sixteen-lanes",
+    architecture=None,
+    has_fma=False,
+    features=(),
+    flags=("-Wno-psabi",),
+    spellings={},
+    gcc_spellings={},
+)
+"""The tiles and vectors of AVX-512, in portable spellings that any machine runs."""
+
+RUNNABLE = [target for target in TARGETS.values() if runs_here(target)] + [SIXTEEN_LANES]
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+class Net:
+    """`net.Add(a, b)` adds a node. An operand is a tensor's name, None, or data for an initializer."""
+
+    def __init__(self, opset=18):
+        self.opset = opset
+        self.nodes, self.initializers, self.inputs, self.feeds = [], [], [], {}
+
+    def input(self, data, name=None, shape=None):
+        data, name = np.asarray(data), name or f"x{len(self.inputs)}"
+        code = helper.np_dtype_to_tensor_dtype(data.dtype)
+        self.inputs.append(helper.make_tensor_value_info(name, code, shape or data.shape))
+        self.feeds[name] = data
+        return name
+
+    def constant(self, data):
+        if isinstance(data, float):
+            data = np.float32(data)
+        name = f"c{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(np.asarray(data), name))
+        return name
+
+    def node(self, operator, *operands, results=None, **attributes):
+        inputs = [
+            x if isinstance(x, str) else "" if x is None else self.constant(x) for x in operands
+        ]
+        outputs = [f"t{len(self.nodes)}_{at}" for at in range(results or 1)]
+        self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
+        return outputs if results else outputs[0]
+
+    def __getattr__(self, operator):
+        return lambda *operands, **attributes: self.node(operator, *operands, **attributes)
+
+    def model(self, *outputs):
+        infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, infos, self.initializers)
+        opsets = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def run(self, *outputs, **options):
+        return run(compile_for(self.model(*outputs), **options), self.feeds)
+
+    def check(self, *outputs, tolerance=1e-5, **options):
+        """Compare with ONNX Runtime, and give the compiled model."""
+        proto = self.model(*outputs)
+        model = compile_for(proto, **options)
+        assert_close(run(model, self.feeds), onnx_runtime(proto, self.feeds), tolerance)
+        return model
+
+
+def compile_for(proto, target=None, threads=2, **options):
+    graph = tensorkiln.from_onnx(proto, **options)
+    return Model(build(graph, find_compiler(target or find_target("native")), Stages()), threads)
+
+
+def run(model, feeds):
+    """The workspace starts as NaN, so a read of memory that was never written shows."""
+    context = model._take_context()
+    context.workspace[:] = 0xFF
+    model._idle.append(context)
+    return list(model.run(feeds).values())
+
+
+def onnx_runtime(proto, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Floats are compared relative to the largest finite magnitude, and all else exactly."""
+    for at, (ours, theirs) in enumerate(zip(actual, map(np.asarray, expected), strict=True)):
+        assert ours.shape == theirs.shape, f"output {at}"
+        if theirs.dtype.kind == "f":
+            assert ours.dtype.kind == "f", f"output {at}"
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, err_msg=f"output {at}")
+        else:
+            np.testing.assert_array_equal(ours, theirs, err_msg=f"output {at}", strict=True)
+
+
+def calls(model):
+    """For each kernel call, the operations in it that compute something."""
+    views = {"reshape", "transpose", "broadcast", "slice"}
+    return [[op for op in kernel.ops if op not in views] for kernel in model.report.kernels]
