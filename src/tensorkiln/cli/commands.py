@@ -32,7 +32,13 @@ app = typer.Typer(
 
 
 @app.command()
-def demo(threads: flags.Threads = None, dump: flags.Dump = None) -> None:
+def demo(
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the compiled model.")
+    ] = None,
+    threads: flags.Threads = None,
+    dump: flags.Dump = None,
+) -> None:
     """Build a small transformer, compile it, check it and time it. Needs no network."""
     proto, inputs = demo_model.demo_model(), demo_model.demo_inputs()
     say(
@@ -50,6 +56,9 @@ def demo(threads: flags.Threads = None, dump: flags.Dump = None) -> None:
         raise Error(f"the result is off by {error:.1e}. Try another C compiler, and report this.")
     say("checked", f"within {error:.1e} of the NumPy interpreter")
     _time(model, inputs, 0.5)
+    if save:
+        model.save(save)
+        say("saved", save)
 
 
 @app.command("compile")

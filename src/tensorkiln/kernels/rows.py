@@ -6,7 +6,7 @@ from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.row_program import RowProgram, row_width
 from tensorkiln.kernels.sweep import part_length
-from tensorkiln.symbolic import Dim, ceil_div, maximum, product
+from tensorkiln.symbolic import Dim, ceil_div, maximum, minimum, product
 
 _ELEMENTS_PER_TASK = 4096
 
@@ -26,7 +26,7 @@ def rows_kernel(group: Group) -> None:
         length = part_length(k, width, start, _ELEMENTS_PER_TASK)
         RowProgram(group, result, rows, 1).run(1, lambda _: 0, output, start, length)
         return
-    per_task = maximum(_ELEMENTS_PER_TASK // longest, 1)
+    per_task = maximum(minimum(_ELEMENTS_PER_TASK // longest, rows), 1)
     first = k.task(ceil_div(rows, per_task), work) * per_task
     RowProgram(group, result, rows, per_task).run(
         part_length(k, rows, first, per_task),

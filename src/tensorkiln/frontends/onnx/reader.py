@@ -3,13 +3,14 @@
 import math
 import mmap
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
 from tensorkiln import dtypes
 from tensorkiln.dtypes import Array, DType
@@ -61,6 +62,8 @@ class ModelFile:
             self.proto = _parse(self._files[THIS_FILE])
         if not (self.proto.HasField("graph") and self.proto.graph.output):
             raise ModelError("this is not an ONNX model: it has no graph with outputs.")
+        if not all(isinstance(name, str) for name in _public_names(self.proto.graph)):
+            raise ModelError("a name in it is not valid UTF-8. Download or export it again.")
 
     def array(self, tensor: TensorProto) -> Array:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -72,7 +75,7 @@ class ModelFile:
             return (
                 self._external(tensor, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
             )
-        except (ValueError, KeyError, OverflowError) as error:
+        except (ValueError, KeyError, OverflowError, TypeError) as error:
             raise ModelError(f"{damaged}. Is the file complete?") from error
 
     def _external(self, tensor: TensorProto, nbytes: int) -> Array:
@@ -97,6 +100,13 @@ class ModelFile:
                 f"the weights file {location!r} is outside the model's folder. Copy it there."
             )
         return found
+
+
+def _public_names(graph: GraphProto) -> Iterator[str | bytes]:
+    """Protobuf hands over bytes where a string does not decode."""
+    for info in (*graph.input, *graph.output):
+        yield info.name
+        yield from (dim.dim_param for dim in info.type.tensor_type.shape.dim)
 
 
 def _inline(tensor: TensorProto) -> TensorProto:

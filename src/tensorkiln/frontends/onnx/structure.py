@@ -40,7 +40,7 @@ def opset_of(model: ModelProto) -> int:
 
 def require_supported(nodes: Sequence[NodeProto], opset: int) -> None:
     missing = Counter(
-        node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        str(node.op_type) if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         for node in nodes
         if node.domain not in DEFAULT_DOMAINS or not find_converter(node.op_type, opset)
     )

@@ -1,0 +1,126 @@
+"""Import time, compile time and memory: `python -m bench.compile_time`.
+
+Every measurement has a fresh process and an empty build cache. The model's file is in the page
+cache for both sides, and neither side's time includes importing its Python package.
+"""
+
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from bench import machine, models
+
+SHAPES = {"input_ids": (1, 128)}
+TURNS = 5
+
+
+def open_session(path: Path) -> float:
+    from bench import rival
+
+    start = time.perf_counter()
+    session = rival.session(path, 1)
+    seconds = time.perf_counter() - start
+    del session
+    return seconds
+
+
+def import_model(path: Path, options: dict) -> float:
+    from tensorkiln import from_onnx
+
+    start = time.perf_counter()
+    if not from_onnx(path, **options).is_static:
+        raise AssertionError("the graph is not static")
+    return time.perf_counter() - start
+
+
+def compile_cold(path: Path) -> tuple[float, float]:
+    """Seconds, and the peak of resident memory over the weights, saving the model included."""
+    from tensorkiln import compile
+
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TENSORKILN_CACHE"] = folder
+        start = time.perf_counter()
+        model = compile(path, shapes=SHAPES)
+        model.save(Path(folder, "saved"))
+        seconds = time.perf_counter() - start
+    kinds = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    peak = max(resource.getrusage(kind).ru_maxrss for kind in kinds) * 1024
+    return seconds, peak / model.report.weight_bytes
+
+
+def shape_heavy_model(node_count: int) -> onnx.ModelProto:
+    """One long chain, in which every reshape computes its shape from the tensor before it."""
+    block = [
+        ("Shape", ["x"], "shape", {}),
+        ("Gather", ["shape", "zero"], "rows", {}),
+        ("Gather", ["shape", "one"], "columns", {}),
+        ("Unsqueeze", ["rows", "first"], "row_list", {}),
+        ("Unsqueeze", ["columns", "first"], "column_list", {}),
+        ("Concat", ["column_list", "row_list"], "swapped", {"axis": 0}),
+        ("Reshape", ["x", "swapped"], "reshaped", {}),
+        ("Transpose", ["reshaped"], "transposed", {}),
+        ("Add", ["transposed", "x"], "sum", {}),
+        ("Tanh", ["sum"], "x", {}),
+    ]
+    constants = {"zero": 0, "one": 1, "first": [0]}
+    names, nodes = {name: name for name in ("x", *constants)}, []
+    for number in range(node_count):
+        operator, inputs, output, attributes = block[number % len(block)]
+        operands, names[output] = [names[name] for name in inputs], f"{output}{number}"
+        nodes.append(helper.make_node(operator, operands, [names[output]], **attributes))
+    x, y = (helper.make_tensor_value_info(name, 1, ["n", "m"]) for name in ("x", names["x"]))
+    tensors = [numpy_helper.from_array(np.int64(data), name) for name, data in constants.items()]
+    graph = helper.make_graph(nodes, "chain", [x], [y], tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> int:
+    path, turns = models.path_of("bert-large"), []
+    with tempfile.TemporaryDirectory() as folder:
+        chains = {count: Path(folder, f"{count}.onnx") for count in (5_000, 50_000)}
+        for count, chain in chains.items():
+            onnx.save(shape_heavy_model(count), chain)
+        for _ in range(TURNS):
+            turn = [in_fresh_process(open_session, path)]
+            turn += [in_fresh_process(import_model, path, {"shapes": SHAPES})]
+            turn += in_fresh_process(compile_cold, path)
+            sizes = {"dims": {"n": 4, "m": 6}}
+            turns.append(turn + [in_fresh_process(import_model, x, sizes) for x in chains.values()])
+    session, imported, compiled, memory, small, large = map(statistics.median, zip(*turns))
+    rows = [
+        (
+            f"BERT-large: import, {imported:.2f} s, over the session's {session:.2f} s",
+            imported / session,
+            1,
+        ),
+        (
+            f"BERT-large: cold compile and save, {compiled:.1f} s, over the same",
+            compiled / session,
+            8,
+        ),
+        ("BERT-large: peak memory over the weights", memory, 2.5),
+        (f"import of 50,000 nodes, {large:.2f} s, over 5,000, {small:.2f} s", large / small, 12),
+    ]
+    print(f"{machine.cpu_name()}\n\n| measure | ratio | at most |\n|---|---|---|")
+    for label, ratio, limit in rows:
+        print(f"| {label} | {ratio:.2f} | {limit}{' missed' * (ratio > limit)} |")
+    return int(any(ratio > limit for _, ratio, limit in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

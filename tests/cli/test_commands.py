@@ -1,0 +1,92 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tensorkiln.cli import main
+from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tests.support import Net, assert_close, onnx_runtime
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds a model and its inputs. Gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(demo_model(), "net.onnx")
+    np.savez("inputs.npz", **demo_inputs())
+    for name, array in demo_inputs().items():
+        np.save(name, array)
+
+    def call(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["tensorkiln", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return call
+
+
+def test_demo_checks_and_times_a_model(cli):
+    printed = cli("demo")
+    assert "of the NumPy interpreter" in printed and "median" in printed
+
+
+def test_compile_then_run_then_bench(cli):
+    assert "hidden: float32[1, 64, 128]" in cli("compile net.onnx --dim batch=1")
+    cli("run net.kiln inputs.npz -o a.npz")
+    cli("run net.kiln attention_mask=attention_mask.npy input_ids.npy -o b.npy --threads 1")
+    cli("run net.onnx inputs.npz --shape input_ids=1,64 -o c.npy")
+    cli("run net.onnx input_ids.npy --constant attention_mask=attention_mask.npy -o d.npy")
+    results = [np.load("a.npz")["hidden"], *map(np.load, ["b.npy", "c.npy", "d.npy"])]
+    assert_close(results, onnx_runtime(demo_model(), demo_inputs()) * 4)
+    assert "(made up)" in cli("bench net.kiln --seconds 0.01")
+    assert "median" in cli("bench net.kiln inputs.npz --seconds 0.01")
+
+
+def test_dump_writes_every_stage_and_the_c(cli):
+    cli("compile net.onnx --shape input_ids=1x64 --dump ir --name tiny")
+    files = {path.name.split("-")[-1]: path.read_text() for path in Path("ir").iterdir()}
+    assert "batch_matmul(" in files["import.txt"] and "fused(" in files["fuse.txt"]
+    assert "kernel attention" in files["plan_memory.txt"] and "int tiny_run(" in files["tiny.c"]
+
+
+def test_a_failed_compile_leaves_the_earlier_output_intact(cli, monkeypatch):
+    cli("compile net.onnx --dim batch=1 -o out")
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    monkeypatch.setenv("CC", "false")
+    assert "failed" in cli("compile net.onnx --dim batch=2 -o out", 1)
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("compile absent.onnx", 1, "error: absent.onnx: cannot read the file"),
+        ("compile inputs.npz", 1, "not an ONNX model"),
+        ("compile net.onnx --dim seq=4", 1, "It has: 'batch'"),
+        ("compile net.onnx --dim batch", 2, "should look like seq=128"),
+        ("compile net.onnx --dim batch=1 --dim batch=2", 2, "given twice"),
+        ("compile net.onnx --dim batch=1 -o inputs.npz", 1, "not a saved model"),
+        ("run . --dim batch=1", 1, "compiled already"),
+        ("run net.onnx --dim batch=1", 1, "'input_ids' is missing"),
+        ("run net.onnx --dim batch=1 net.onnx", 1, "not a complete .npy or .npz"),
+        ("run net.onnx --dim batch=1 absent.npz", 1, "cannot read absent.npz"),
+        ("run net.onnx --dim batch=1 ids=input_ids.npy", 1, "there is no input 'ids'"),
+        ("run net.onnx --dim batch=1 inputs.npz input_ids.npy", 1, "given twice"),
+        ("run net.onnx --dim batch=1 inputs.npz -o out.csv", 1, "must end in .npz"),
+        ("run net.onnx --dim batch=1 inputs.npz -o absent/out.npz", 1, "cannot write"),
+        ("bench net.onnx --threads 0", 2, "--threads"),
+    ],
+)
+def test_mistakes_are_explained(cli, line, status, message):
+    assert message in cli(line, status)
+
+
+def test_names_cannot_drive_the_terminal(cli):
+    net = Net()
+    onnx.save(net.model(net.Neg(net.input([1], "\x1b[2J[bold]"))), "odd.onnx")
+    assert "\\x1b[2J[bold]" in cli("compile odd.onnx")

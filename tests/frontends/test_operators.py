@@ -1,0 +1,175 @@
+"""Each case runs twice: through generated code with its data as inputs, and through the folder."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import tensorkiln
+from tensorkiln import ops
+from tensorkiln.frontends.onnx.registry import CONVERTERS
+from tests.support import Net, assert_close, normal, onnx_runtime
+
+INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
+X, Y, MATRIX = normal(2, 3, 11), normal(3, 1, seed=1), normal(3, 3)
+POSITIVE, TRUTH, TIES = np.abs(X) + 0.1, X > 0, np.float32([[0, 5, 5, 1], [2, 2, -1, -1]])
+INTS, DIVISORS = np.int64([-7, 7, -7, 7, 0, 2**53 + 1]), np.int64([2, 2, -2, -2, 3, 1])
+RAMP, EMPTY = np.arange(5, dtype=np.float32), normal(2, 0)
+
+
+def case(operator, *operands, opset=18, results=None, expect=None, **attributes):
+    """Arrays are data. Lists and numbers are constants in both runs."""
+    return operator, operands, opset, results, expect, attributes
+
+
+UNARY = ["Neg", "Abs", "Sign", "Floor", "Ceil", "Exp", "Tanh", "Erf", "Sin", "Cos", "Relu", "Elu"]
+UNARY += ["LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softplus", "Identity", "Dropout"]
+REDUCTIONS = ["Sum", "Prod", "Max", "Min", "Mean", "SumSquare", "L1", "L2", "LogSum", "LogSumExp"]
+COMPARISONS = ["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
+
+CASES = {
+    "unary": [
+        *(case(name, X * 3) for name in UNARY),
+        *(case(name, POSITIVE) for name in ("Sqrt", "Log", "Reciprocal")),
+        *(case(name, INTS) for name in ("Neg", "Abs", "Sign")),
+        *(case(name, np.float32([1, np.nan, np.inf, -np.inf])) for name in ("IsNaN", "IsInf")),
+        case("Round", np.float32([0.5, 1.5, 2.5, -0.5, -2.5]), expect=[0.0, 2, 2, 0, -2]),
+        case("Not", TRUTH),
+    ],
+    "recent": [
+        case("Gelu", X * 3, opset=24),
+        case("Gelu", X * 3, opset=24, approximate="tanh"),
+        case("Swish", X, opset=24, expect=X / (1 + np.exp(-2 * X)), alpha=2.0),
+        case("RMSNormalization", X, normal(3, 11), opset=24, axis=1),
+    ],
+    "binary": [
+        *(case(name, X, Y) for name in ("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean")),
+        *(case(name, TIES, TIES[::-1, ::-1].copy()) for name in COMPARISONS),
+        *(case(name, TRUTH, Y > 0) for name in ("And", "Or", "Xor")),
+        case("Where", TRUTH, Y, X),
+        case("Pow", POSITIVE, Y),
+        case("Pow", X, 3),
+        case("Pow", np.int64([2, -3, 5]), np.int64([62, 3, 0]), expect=[2**62, -27, 1]),
+        case("Div", INTS, DIVISORS, expect=[-3, 3, 3, -3, 0, 2**53 + 1]),
+        case("Div", np.int64([INT64_MIN]), np.int64([-1]), expect=[INT64_MIN]),
+        case("Mod", INTS, DIVISORS, expect=[1, 1, -1, -1, 0, 0]),
+        case("Mod", INTS, DIVISORS, fmod=1, expect=[-1, 1, -1, 1, 0, 0]),
+        case("Mod", X, Y, fmod=1),
+        case("Add", np.int8([127, -128]), np.int8([1, -1]), expect=np.int8([-128, 127])),
+        case("PRelu", -np.ones((1, 2, 2, 2), "f"), np.float32([0.25, 4])),
+        case("Clip", X, None, np.float32(0.5)),
+    ],
+    "casts": [
+        *(case("Cast", X * 50, to=to) for to in (3, 6, 7, 9, 11)),
+        *(case("Cast", INTS, to=to) for to in (1, 2, 4, 9, 13)),
+        case("Cast", np.float32([np.nan, 1e30, -1e30]), to=7, expect=[0, INT64_MAX, INT64_MIN]),
+        case("CastLike", TRUTH, X),
+    ],
+    "shapes": [
+        case("Reshape", X, [0, -1]),
+        case("Reshape", normal(0, 4, 2), [0, 0, 5], allowzero=1),
+        case("Flatten", X, axis=-1),
+        case("Squeeze", Y),
+        case("Squeeze", Y, [-1]),
+        case("Unsqueeze", X, [-1, 0]),
+        case("Transpose", X),
+        case("Expand", Y, [2, 1, 4]),
+        case("Tile", MATRIX, [2, 3]),
+        case("Concat", X, X[..., :5].copy(), X, axis=-1),
+        case("Concat", EMPTY, normal(2, 2), axis=1),
+        case("Shape", X, start=1),
+        case("Size", X),
+        case("ConstantOfShape", [2, 3], value=numpy_helper.from_array(np.int32([7]))),
+        case("Constant", value_floats=[1.5, 2.5]),
+        case("Range", 10, 3, -3),
+        case("Range", 0.5, 2.0, 0.25),
+        case("Trilu", X, np.int64(1)),
+        case("Trilu", X, upper=0),
+    ],
+    "indexing": [
+        case("Slice", X, [1, -4], [INT64_MAX, -1], [0, -1], [1, 2]),
+        case("Slice", RAMP, [-1], [INT64_MIN], [0], [-1], expect=RAMP[::-1]),
+        case("Slice", RAMP, [-1], [INT64_MAX], [0], [-1], expect=RAMP[:0]),
+        case("Slice", RAMP, [0], [5], [0], [10**9], expect=RAMP[:1]),
+        case("Split", X, [4, 0, 7], axis=2, results=3),
+        case("Split", X, axis=2, num_outputs=3, results=3),
+        case("Gather", X, np.int32([[-1, 0], [-3, 2]]), axis=1),
+        case("Gather", X, np.int64(-2), axis=2),
+        case("GatherElements", MATRIX, np.int64([[-1, 0], [1, -3]]), axis=1),
+        case("GatherND", X, np.int64([[-1, 2], [0, -3]])),
+        case("GatherND", X, np.int64([[[2]], [[-3]]]), batch_dims=1),
+    ],
+    "reductions": [
+        *(case(f"Reduce{name}", POSITIVE, [0, -1], keepdims=0) for name in REDUCTIONS),
+        case("ReduceSum", INTS, expect=[2**53 + 1]),
+        case("ReduceSum", EMPTY, [1], expect=np.zeros((2, 1))),
+        case("ReduceSumSquare", np.float32([-2, 3]), noop_with_empty_axes=1, expect=[4.0, 9]),
+        *(case(name, TIES, axis=1) for name in ("ArgMax", "ArgMin")),
+        *(case(name, TIES, axis=1, select_last_index=1) for name in ("ArgMax", "ArgMin")),
+        case("CumSum", X, 1),
+        case("CumSum", INTS, 0, exclusive=1, reverse=1),
+        case("Softmax", X, axis=1),
+        case("LogSoftmax", X),
+        case("LayerNormalization", X, normal(3, 11), normal(3, 11, seed=1), axis=1, results=3),
+    ],
+    "products": [
+        *(case("Gemm", MATRIX, MATRIX + 1, normal(*shape)) for shape in [(3,), (3, 1), (1, 3), ()]),
+        case(
+            "Gemm", normal(4, 3), normal(5, 4), normal(5), transA=1, transB=1, alpha=0.5, beta=2.0
+        ),
+        case("MatMul", normal(11), normal(2, 11, 3)),
+        case("MatMul", X, normal(11)),
+        case("MatMul", normal(2, 1, 3, 4), normal(5, 4, 2)),
+        case("MatMul", EMPTY, normal(0, 3), expect=np.zeros((2, 3))),
+        case("Einsum", X, normal(2, 5, 11), equation="bqd,bkd->bkq"),
+        case("Einsum", X, normal(11, 4), normal(4, 5), equation="...d, de, ef -> ..."),
+        case("Einsum", MATRIX, equation="ji"),
+    ],
+    "opset 9": [
+        case("Softmax", np.zeros((2, 3, 4), "f"), opset=9, expect=np.full((2, 3, 4), 1 / 12)),
+        case("LogSoftmax", X, opset=9),
+        case("Slice", X, opset=9, starts=[1], ends=[1000], axes=[2]),
+        case("Split", X, opset=9, split=[1, 2], axis=1, results=2),
+        case("Squeeze", Y, opset=9, axes=[1]),
+        case("Unsqueeze", Y, opset=9, axes=[0, 3]),
+        case("Clip", X, opset=9, min=-0.5),
+        case("ReduceMean", X, opset=9, axes=[1, 2]),
+        case("Dropout", X, opset=9, ratio=0.3),
+    ],
+}
+
+
+def add_case(net, given, as_inputs):
+    operator, operands, _, results, _, attributes = given
+    is_data = lambda x: as_inputs and isinstance(x, np.ndarray | np.generic)  # noqa: E731
+    operands = [net.input(x) if is_data(x) else x for x in operands]
+    return net.node(operator, *operands, results=results or 1, **attributes)
+
+
+def expected_results(given):
+    if given[4] is not None:
+        return [given[4]]
+    net = Net(given[2])
+    return onnx_runtime(net.model(*add_case(net, given, True)), net.feeds)
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_in_generated_code(family):
+    net = Net(CASES[family][0][2])
+    outputs = [add_case(net, given, True) for given in CASES[family]]
+    results = iter(net.run(*(name for names in outputs for name in names)))
+    for given, names in zip(CASES[family], outputs):
+        print(given[0], given[5])
+        assert_close([next(results) for _ in names], expected_results(given))
+
+
+@pytest.mark.parametrize(
+    "given", [x for family in CASES.values() for x in family], ids=lambda x: x[0]
+)
+def test_in_the_constant_folder(given):
+    net = Net(given[2])
+    graph = tensorkiln.from_onnx(net.model(*add_case(net, given, False)))
+    assert_close([ops.contents(output) for output in graph.outputs], expected_results(given))
+
+
+def test_every_operator_has_a_case():
+    assert {given[0] for family in CASES.values() for given in family} == set(CONVERTERS)

@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pytest
+
+from tests.support import RUNNABLE, Net, assert_close, normal
+
+on_every_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+
+FUNCTIONS = {
+    "Exp": np.exp,
+    "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
+}
+EXTREMES = np.float32([0, 1e-30, 1, 20, 88.7, 89, 1000, 1e30, np.inf])
+EXTREMES = np.concatenate([EXTREMES, -EXTREMES, [np.float32(np.nan)]])
+
+
+def compare(x, target):
+    net = Net()
+    net.input(x)
+    results = net.run(*(net.node(name, "x0") for name in FUNCTIONS), target=target)
+    with np.errstate(all="ignore"):
+        for ours, (name, function) in zip(results, FUNCTIONS.items()):
+            expected = function(x.astype(np.float64)).astype(np.float32)
+            np.testing.assert_allclose(ours, expected, 6e-7, 2e-38, err_msg=name)
+    return dict(zip(FUNCTIONS, results))
+
+
+@on_every_target
+def test_functions_are_within_a_few_units_in_the_last_place(target):
+    tiny = np.geomspace(1e-20, 1, 2000)
+    compare(np.float32([*np.linspace(-90, 90, 20001), *np.linspace(-11, 11, 50001), *tiny]), target)
+
+
+@on_every_target
+def test_extremes_are_right_in_every_lane_and_in_the_tail(target):
+    x = np.concatenate([np.roll(EXTREMES, shift) for shift in range(len(EXTREMES))])
+    results = compare(x, target)
+    for name in ("Tanh", "Erf"):
+        assert np.array_equal(results[name][np.abs(x) >= 20], np.sign(x[np.abs(x) >= 20]))
+
+
+@on_every_target
+def test_nan_spreads_from_every_position(target):
+    x = np.where(np.eye(17), np.nan, normal(17, 17)).astype(np.float32)
+    net = Net()
+    a, b = net.input(x), net.input(np.ones_like(x))
+    outputs = [net.Relu(a), net.Max(a, b), net.Max(b, a), net.Min(b, a), net.Clip(a, -1.0, 1.0)]
+    outputs += [net.ReduceMax(a, [1]), net.ReduceMin(a, [0]), net.Softmax(a), net.ArgMax(a, axis=1)]
+    expected = [
+        np.maximum(x, 0),
+        np.maximum(x, 1),
+        np.maximum(x, 1),
+        np.minimum(x, 1),
+        x.clip(-1, 1),
+    ]
+    expected += [
+        x.max(1, keepdims=True),
+        x.min(0, keepdims=True),
+        x * np.nan,
+        np.arange(17)[:, None],
+    ]
+    assert_close(net.run(*outputs, target=target), expected)
+
+
+@on_every_target
+def test_rows_of_every_length_around_a_vector(target):
+    net, lengths = Net(), [1, 2, 7, 8, 9, 15, 16, 17, 33, 63, 64, 65, 4099]
+    rows = [net.input(normal(3, length) - 5) for length in lengths]
+    outputs = [net.LogSoftmax(x) for x in rows] + [
+        net.ReduceProd(net.Cos(x), [1]) for x in rows[:5]
+    ]
+    net.check(*outputs, target=target)
+
+
+def test_variance_does_not_cancel():
+    net = Net()
+    ramp = net.LayerNormalization(
+        net.input(np.float32([50000, 50001, 50002, 50003])), np.ones(4, "f")
+    )
+    flat = net.LayerNormalization(
+        net.input(np.full(256, 40960, "f")), np.ones(256, "f"), normal(256)
+    )
+    assert_close(net.run(ramp, flat), [np.array([-3, -1, 1, 3]) / np.sqrt(5), normal(256)])
+
+
+@on_every_target
+def test_long_sums_keep_their_precision(target):
+    net = Net()
+    x = net.input(np.full((1 << 20, 2), 0.1, np.float32))
+    results = net.run(
+        net.ReduceMean(x, keepdims=0), net.ReduceMean(x, [0], keepdims=0), target=target
+    )
+    assert_close(results, [0.1, [0.1, 0.1]], 5e-5)
+
+
+def test_multiplication_and_addition_round_separately():
+    net, (a, b) = Net(), (normal(100), normal(100, seed=1))
+    (result,) = net.run(net.Sub(net.Mul(net.input(a), net.input(b)), net.input(a * b)))
+    assert not result.any()

@@ -1,0 +1,81 @@
+"""The pool in someone's process. Each case has a process of its own, and a time limit."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import tensorkiln
+from tests.support import Net, normal
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
+
+PRELUDE = """
+import gc, os, sys, time, numpy as np, tensorkiln
+x = np.random.default_rng(0).standard_normal((128, 256)).astype("f")
+load = lambda threads=2: tensorkiln.load(sys.argv[1], threads=threads)
+result = lambda model: model(x)["t0_0"].tobytes()
+thread_count = lambda: len(os.listdir("/proc/self/task"))
+"""
+
+
+@pytest.fixture(scope="module")
+def script(tmp_path_factory):
+    net, folder = Net(), tmp_path_factory.mktemp("threads") / "m"
+    tensorkiln.compile(net.model(net.MatMul(net.input(normal(128, 256)), normal(256, 256)))).save(
+        folder
+    )
+    command = [sys.executable, "-W", "ignore", "-c"]
+    return lambda text: subprocess.run(
+        [*command, PRELUDE + textwrap.dedent(text), folder], check=True, timeout=60
+    )
+
+
+def test_a_forked_child_gets_threads_of_its_own(script):
+    script("""
+        model = load()
+        expected = result(model)
+        for uses_it in (True, False):
+            if not (child := os.fork()):
+                assert not uses_it or (result(model) == expected and thread_count() == 2)
+                del model
+                gc.collect()
+                sys.exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        assert result(model) == expected
+    """)
+
+
+def test_unloading_ends_the_threads_and_frees_the_library(script):
+    script("""
+        before = thread_count()
+        for _ in range(200):
+            model = load(3)
+            result(model)
+            assert thread_count() >= before + 2
+            del model
+        time.sleep(0.1)
+        assert thread_count() == before
+        assert "libmodel" not in open("/proc/self/maps").read()
+    """)
+
+
+def test_idle_workers_sleep_and_wake(script):
+    script("""
+        model = load()
+        expected = result(model)
+        time.sleep(0.5)
+        start = time.process_time()
+        time.sleep(0.5)
+        assert time.process_time() - start < 0.1
+        assert result(model) == expected
+    """)
+
+
+def test_the_default_count_follows_the_affinity_mask(script):
+    script("""
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        assert load(None).threads == 1
+        assert result(load(16)) == result(load(None))
+    """)

@@ -1,0 +1,111 @@
+"""Other C compilers, and instruction sets that this machine may only emulate or build for."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorkiln
+from tensorkiln.targets import TARGETS
+from tensorkiln.toolchain import compiler, find_compiler
+from tests.kernels.test_products import attention_sweep, dense_sweep
+from tests.random_graphs import RandomGraph
+from tests.support import RUNNABLE, assert_close, compile_for
+
+pytestmark = pytest.mark.toolchains
+
+HARNESS = Path(__file__).with_name("harness.c")
+
+
+def cases(target):
+    yield *dense_sweep(target), 1e-5
+    yield *attention_sweep(), 1e-5
+    for case in map(RandomGraph, range(100, 106)):
+        yield case.net, case.outputs, case.expected, 1e-3
+
+
+@pytest.fixture(params=["clang", "ziglang"])
+def other_compiler(request, monkeypatch):
+    if request.param == "clang":
+        monkeypatch.setenv("CC", "clang")
+    else:
+        monkeypatch.delenv("CC", raising=False)
+        monkeypatch.setattr(compiler, "_from_system", lambda target: [])
+    assert request.param in " ".join(find_compiler(TARGETS["generic"]).command)
+    return request.param
+
+
+@pytest.mark.parametrize("target", RUNNABLE[:-1], ids=lambda target: target.name)
+def test_other_compilers_give_the_same_results(other_compiler, target):
+    for net, outputs, expected, tolerance in cases(target):
+        assert_close(net.run(*outputs, target=target), expected, tolerance)
+
+
+def through_harness(folder, model, feeds, compile_command, run_prefix=()):
+    model.save(folder)
+    (folder / "inputs").write_bytes(b"".join(x.tobytes() for x in feeds.values()))
+    sizes = {
+        side: ",".join(f"{np.empty(x.shape, x.dtype).nbytes},{len(x.shape)}" for x in tensors)
+        for side, tensors in (("INPUTS", model.inputs), ("OUTPUTS", model.outputs))
+    }
+    defines = [f"-D{side}={text}" for side, text in sizes.items()]
+    sources = [HARNESS, "model.c", "-I.", "-o", "harness", "-lm"]
+    subprocess.run([*compile_command, *defines, *sources], cwd=folder, check=True)
+    subprocess.run([*run_prefix, "./harness"], cwd=folder, check=True)
+    with (folder / "outputs").open("rb") as file:
+        return [
+            np.fromfile(file, x.dtype, np.prod(x.shape, dtype=int)).reshape(x.shape)
+            for x in model.outputs
+        ]
+
+
+def test_aarch64_under_qemu(tmp_path):
+    target = TARGETS["aarch64"]
+    cross = find_compiler(target)
+    for net, outputs, expected, tolerance in cases(target):
+        model = compile_for(net.model(*outputs), target)
+        command = [*cross.command, *cross.flags, "-static"]
+        results = through_harness(tmp_path, model, net.feeds, command, ["qemu-aarch64"])
+        assert_close(results, expected, tolerance)
+
+
+@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
+def test_sanitizers_find_nothing(tmp_path, sanitizers):
+    target = RUNNABLE[0]
+    command = [
+        "gcc",
+        *find_compiler(target).flags,
+        "-O1",
+        f"-fsanitize={sanitizers}",
+        "-fno-sanitize-recover=all",
+    ]
+    fixed_addresses = ["setarch", "-R"]
+    for net, outputs, expected, tolerance in cases(target):
+        model = compile_for(net.model(*outputs), target)
+        assert_close(
+            through_harness(tmp_path, model, net.feeds, command, fixed_addresses),
+            expected,
+            tolerance,
+        )
+
+
+@pytest.mark.parametrize(
+    "cc", ["gcc", "clang", f"{sys.executable} -m ziglang cc -target x86_64-linux-gnu"]
+)
+def test_avx512_builds_to_full_width_instructions(tmp_path, monkeypatch, cc):
+    monkeypatch.setenv("CC", cc)
+    net, outputs, _ = attention_sweep()
+    tensorkiln.compile(net.model(*outputs), target="x86-64-v4").save(tmp_path)
+    assembly = subprocess.check_output(["objdump", "-d", tmp_path / "libmodel.so"], text=True)
+    assert any("vfmadd" in line and "zmm" in line for line in assembly.splitlines())
+
+
+def test_ziglang_cross_compiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "_from_system", lambda target: [])
+    net, outputs, _ = attention_sweep()
+    tensorkiln.compile(net.model(*outputs), target="aarch64").save(tmp_path)
+    assert "AArch64" in subprocess.check_output(
+        ["readelf", "-h", tmp_path / "libmodel.so"], text=True
+    )
