@@ -16,7 +16,7 @@ from tensorkiln.loop.expressions import add_product
 from tensorkiln.targets import find_target
 from tensorkiln.toolchain import find_compiler
 
-_TRIPS = 2_000_000
+_TRIPS = 10_000_000
 _CHAINS = 12
 
 
@@ -38,7 +38,8 @@ def fma_gflops(threads: int) -> float:
         return 2 * lanes * _CHAINS * _TRIPS / (time.perf_counter() - start) / 1e9
 
     with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(spin, range(threads)))
+        others = pool.map(spin, range(1, threads))
+        return spin(0) + sum(others)
 
 
 @cache

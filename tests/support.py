@@ -33,7 +33,7 @@ def normal(*shape, seed=0, dtype=np.float32):
 
 
 class Net:
-    """`net.Add(a, b)` adds a node. An operand is a tensor's name, None, or data for an initializer."""
+    """`net.Add(a, b)` adds a node. An operand is a name, None, or data for an initializer."""
 
     def __init__(self, opset=18):
         self.opset = opset

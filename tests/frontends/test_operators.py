@@ -1,5 +1,8 @@
 """Each case runs twice: through generated code with its data as inputs, and through the folder."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
@@ -173,3 +176,8 @@ def test_in_the_constant_folder(given):
 
 def test_every_operator_has_a_case():
     assert {given[0] for family in CASES.values() for given in family} == set(CONVERTERS)
+
+
+def test_the_manual_lists_exactly_the_operators():
+    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    assert re.findall(r"\w+", manual.split("\n\n")[3]) == sorted(CONVERTERS)

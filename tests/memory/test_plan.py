@@ -15,7 +15,7 @@ KERNEL = Builder().finish([], [])
 
 
 def program_of(steps):
-    """Each step is a size in cache lines, the earlier steps it reads, and whether it may overwrite."""
+    """A step is a size in cache lines, the steps that it reads, and whether it may overwrite."""
     buffers, made = [], []
     for lines, reads, in_place in steps:
         inputs = tuple(buffers[at % len(buffers)] for at in reads if buffers)
@@ -88,7 +88,7 @@ def test_reshapes_cost_no_call_and_no_memory_even_first_and_last():
     y = net.MatMul(net.Reshape(net.input(normal(48)), [6, 8]), normal(8, 4))
     model = net.check(net.Reshape(y, [2, 12]), net.Softmax(y))
     assert len(calls(model)) == 2 and all(calls(model))
-    assert model.report.workspace_bytes == model.report.live_peak_bytes < 2000
+    assert model.report.workspace_bytes == model.report.live_peak_bytes < 512
 
 
 def test_an_input_or_a_constant_as_an_output_is_copied():

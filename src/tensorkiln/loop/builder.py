@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from tensorkiln.dtypes import INT64, DType
 from tensorkiln.loop.expressions import Expr, Literal, Load, Pointer, Var, index_value, operate
+from tensorkiln.loop.liveness import without_dead_variables
 from tensorkiln.loop.program import aligned
 from tensorkiln.loop.statements import (
     Assign,
@@ -42,7 +43,7 @@ class Builder:
             self._scratch_bytes,
             self._tasks,
             self._work,
-            tuple(self._block),
+            without_dead_variables(tuple(self._block), set()),
         )
 
     def task(self, count: Dim, work: Dim) -> Dim:

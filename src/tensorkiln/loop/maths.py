@@ -46,10 +46,7 @@ def exp(k: Builder, x: Expr) -> Expr:
     rounded = k.let(fma(x, 1 / math.log(2), rounder))
     n = k.let(rounded - rounder)
     r = k.let(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)))
-    # Pairs of terms, then powers of r^2: half the depth of Horner's rule.
-    low, middle, high = (fma(r, 2 * _EXP[at + 1], 2 * _EXP[at]) for at in (0, 2, 4))
-    square = k.let(r * r)
-    return fma(square, fma(square, high, middle), low) * power_of_two(rounded)
+    return _polynomial(k, r, [2 * each for each in _EXP]) * power_of_two(rounded)
 
 
 def tanh(k: Builder, x: Expr) -> Expr:
@@ -73,9 +70,15 @@ def _clamp(k: Builder, x: Expr, low: float, high: float) -> Expr:
 
 
 def _polynomial(k: Builder, x: Expr, coefficients: Sequence[float]) -> Expr:
-    total: Expr = Literal(x.dtype, x.lanes, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = k.let(fma(x, total, coefficient))
+    """Pairs of terms, then Horner's rule in x^2: latency is what limits these functions."""
+    square = k.remember(("square", x), lambda: x * x)
+    pairs = [
+        fma(x, pair[1], pair[0]) if len(pair) == 2 else Literal(x.dtype, x.lanes, pair[0])
+        for pair in (coefficients[at : at + 2] for at in range(0, len(coefficients), 2))
+    ]
+    total = pairs.pop()
+    while pairs:
+        total = k.let(fma(square, total, pairs.pop()))
     return total
 
 

@@ -152,6 +152,16 @@ def multiply_by_exact_reciprocal(value: Value) -> Value | None:
     return None
 
 
+@rule(Map)
+def multiply_before_saturating(value: Value) -> Value | None:
+    """Changes the argument by one rounding, which is less than the function's own error."""
+    match value:
+        case Value(Map("erf" | "tanh" as function), [Value(Map("div"), [x, y])]):
+            if (divisor := ops.literal(y)) and 1e-30 < abs(divisor) < 1e30:
+                return ops.compute(function, ops.compute("mul", x, 1 / divisor))
+    return None
+
+
 RULES = (
     drop_unchanged,
     merge_reshapes,
@@ -167,5 +177,6 @@ RULES = (
     drop_neutral_operand,
     expand_small_power,
     multiply_by_exact_reciprocal,
+    multiply_before_saturating,
     fold_constant,
 )
