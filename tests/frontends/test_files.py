@@ -193,7 +193,9 @@ def test_unsorted_nodes_a_new_ir_and_stale_declarations_do_not_matter():
 def test_local_functions_are_inlined():
     proto = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17, "local" : 1]>
-        g (float[2] x) => (float[2] y) { t = local.shift <p = 1.0> (x) y = local.shift <p = 5.0> (t) }
+        g (float[2] x) => (float[2] y) {
+            t = local.shift <p = 1.0> (x) y = local.shift <p = 5.0> (t)
+        }
         <domain: "local", opset_import: ["" : 17]>
         shift <p> (a) => (b) { t = Constant <value_float: float = @p> () b = Add(a, t) }
     """)
