@@ -56,7 +56,7 @@ def _fma_kernel():
     helpers = Helpers(target)
     chains = KernelWriter(helpers).function("chains", k.finish([], [data]))
     includes = "".join(f"#include <{name}>\n" for name in ("stdint.h", *target.headers))
-    entry = "void spin(void *const *buffers) { chains(buffers, 0, 0); }"
+    entry = "void spin(void *const *buffers) { chains(buffers, 0, 0, 0); }"
     source = {"peak.c": includes + helpers.text() + chains + entry}
     with tempfile.NamedTemporaryFile(suffix=".so") as file:
         file.write(find_compiler(target).shared_library("peak", source))

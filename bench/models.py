@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,21 @@ def export_text_model(repository: str, exporter: str, attention: str, path: Path
     export.text_model(export.pretrained(repository, attention), exporter, path)
 
 
+def unpack_silero(path: Path) -> None:
+    """The model is inside its makers' wheel, which is not installed."""
+    with tempfile.TemporaryDirectory() as wheels:
+        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", wheels]
+        subprocess.run([*pip, "silero-vad"], check=True)
+        with zipfile.ZipFile(next(Path(wheels).iterdir())) as wheel:
+            path.write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+
+
+def export_cached_decoder(repository: str, path: Path) -> None:
+    from bench import export
+
+    export.cached_decoder(export.pretrained(repository, "eager"), path)
+
+
 def export_bert_large(path: Path) -> None:
     from bench import export
 
@@ -55,6 +71,11 @@ def export_bert_large(path: Path) -> None:
 CATALOGUE: dict[str, Fetcher] = {
     "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "bert-large": export_bert_large,
+    "distilgpt2-cache": partial(export_cached_decoder, TEXT_MODELS["distilgpt2"]),
+    "silero": unpack_silero,
+    "piper": partial(
+        download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ),
     **{
         name + suffix: partial(export_text_model, repository, *style)
         for name, repository in TEXT_MODELS.items()

@@ -1,10 +1,18 @@
+import ctypes
 import os
+import sys
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+if sys.platform == "linux":
+    # Fresh memory from malloc is all ones, so that a read of what was never written gives NaN.
+    M_PERTURB = -6
+    ctypes.CDLL(None).mallopt(M_PERTURB, 0x100)
 
 
 @pytest.fixture(scope="session", autouse=True)

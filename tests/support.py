@@ -64,6 +64,13 @@ class Net:
     def __getattr__(self, operator):
         return lambda *operands, **attributes: self.node(operator, *operands, **attributes)
 
+    def make_symbolic(self, shared=True):
+        """Equal sizes get one name. Unshared, each axis has its own, and a 1 broadcasts at run time."""
+        for info in self.inputs:
+            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+                if not shared or dim.dim_value != 1:
+                    dim.dim_param = f"n{dim.dim_value}" if shared else f"{info.name}_{axis}"
+
     def model(self, *outputs):
         infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, infos, self.initializers)
@@ -81,16 +88,18 @@ class Net:
         return model
 
 
-def compile_for(proto, target=None, threads=2, **options):
+def compile_for(proto, target=None, threads=2, executor="aot", **options):
     graph = tensorkiln.from_onnx(proto, **options)
-    return Model(build(graph, find_compiler(target or find_target("native")), Stages()), threads)
+    return Model(
+        build(graph, find_compiler(target or find_target("native")), executor, Stages()), threads
+    )
 
 
 def run(model, feeds):
     """The workspace starts as NaN, so a read of memory that was never written shows."""
-    context = model._take_context()
-    context.workspace[:] = 0xFF
-    model._idle.append(context)
+    caller = model._instance.take()
+    caller.context.workspace[:] = 0xFF
+    model._instance.idle.append(caller)
     return list(model.run(feeds).values())
 
 

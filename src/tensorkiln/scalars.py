@@ -101,6 +101,8 @@ SCALARS: dict[str, Scalar] = {
     "or": Scalar(2, LOGIC, np.logical_or),
     "xor": Scalar(2, LOGIC, np.logical_xor),
     "not": Scalar(1, LOGIC, np.logical_not),
+    "bit_xor": Scalar(2, "iu", np.bitwise_xor),
+    "shift_right": Scalar(2, "u", np.right_shift),
     "select": Scalar(3, ANY, np.where),
 }
 

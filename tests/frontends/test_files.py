@@ -213,7 +213,10 @@ def test_unnamed_sizes_are_independent_and_fixed_ones_can_be_overridden():
     net = Net()
     a, b = net.input(normal(2, 4), "a", [-1, 4]), net.input(normal(5, 3), "b", ["None", 9])
     proto = net.model(net.Neg(a), net.Neg(b))
-    assert "a_0, b_0" in refusal(proto)
+    assert_close(
+        run(tensorkiln.compile(proto, shapes={"b": ("m", 3)}), net.feeds),
+        [-normal(2, 4), -normal(5, 3)],
+    )
     model = tensorkiln.compile(proto, dims={"a_0": 2}, shapes={"b": (5, 3)})
     assert_close(run(model, net.feeds), [-normal(2, 4), -normal(5, 3)])
 
@@ -226,11 +229,13 @@ def test_sizes_that_the_model_cannot_take_are_refused_either_way():
         assert "Add node 't2_0': cannot broadcast" in refusal(source, dims={"n": 9})
 
 
-def test_an_input_that_decides_a_shape_can_be_made_constant():
+def test_an_input_that_decides_a_rank_has_to_be_made_constant():
     net = Net()
-    proto = net.model(net.Reshape(net.input(X, "x"), net.input([4, -1], "shape")))
-    assert "input 'shape'" in refusal(proto) and "`constants`" in refusal(proto)
+    proto = net.model(net.Reshape(net.input(X, "x"), net.input([4, -1], "shape", ["rank"])))
+    assert "decides a rank" in refusal(proto) and "`constants`" in refusal(proto)
     assert tensorkiln.compile(proto, constants={"shape": [4, -1]})(X)["t0_0"].shape == (4, 30)
+    proto = net.model(net.ReduceSum("x", "shape"))
+    assert "depends on input 'shape'" in refusal(proto) and "`constants`" in refusal(proto)
 
 
 def test_freezing_an_input_of_a_graph_lets_it_fold():

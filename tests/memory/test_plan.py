@@ -28,7 +28,7 @@ def program_of(steps):
 def planned_lines(steps):
     program = memory.plan_memory(program_of(steps))
     memory.check_plan(program)
-    return memory.footprint(program).shared_bytes // 64
+    return memory.footprint(program).workspace_bytes // 64
 
 
 @given(
@@ -65,7 +65,7 @@ def test_the_checker_finds_planted_faults(steps, offsets, message):
     program = program_of(steps)
     offsets = {call.outputs[0]: offset for call, offset in zip(program.calls, offsets)}
     with pytest.raises(PlanFault, match=message):
-        memory.check_plan(replace(program, offsets=offsets))
+        memory.check_plan(replace(program, offsets=offsets, shared_bytes=256))
 
 
 def test_a_view_keeps_its_storage_alive():

@@ -1,7 +1,7 @@
 import pytest
 
 import tensorkiln
-from bench import models, rival
+from bench import inputs, models, rival
 from tests.support import calls
 
 pytestmark = pytest.mark.models
@@ -15,7 +15,7 @@ def test_a_real_transformer_matches_onnx_runtime(name):
     symbolic, session = tensorkiln.from_onnx(path), rival.session(path, 2)
     for source, shape in ((path, (2, 77)), (symbolic, (1, 1))):
         model = tensorkiln.compile(source, shapes={"input_ids": shape})
-        feeds = rival.padded_text([info.name for info in model.inputs], shape)
+        feeds = inputs.padded_text([info.name for info in model.inputs], shape)
         assert rival.checked_error(model.run(feeds), session.run(None, feeds)) < 1e-4
         if shape != (1, 1):
             products = [ops.count("batch_matmul") for ops in calls(model)]

@@ -74,13 +74,18 @@ def compile_command(
     shape: flags.Shapes = None,
     constant: flags.Constants = None,
     target: flags.Target = "native",
-    executor: Annotated[str, typer.Option(help="How the kernels are called.")] = "aot",
+    executor: Annotated[str, typer.Option(help="aot, graph or vm.")] = "aot",
+    freeze_params: Annotated[bool, typer.Option(help="Whether the weights are constants.")] = True,
     name: Annotated[str | None, typer.Option(help="The prefix of files and C symbols.")] = None,
     dump: flags.Dump = None,
 ) -> None:
     """Compile a model into a folder: library, header, C source, weights and manifest."""
     options = replace(
-        flags.size_options(dim, shape, constant), target=target, executor=executor, name=name
+        flags.size_options(dim, shape, constant),
+        target=target,
+        executor=executor,
+        freeze_params=freeze_params,
+        name=name,
     )
     output = output or Path(f"{source.stem}.kiln")
     check_replaceable(output)
@@ -130,11 +135,18 @@ def bench(
     constant: flags.Constants = None,
     dump: flags.Dump = None,
 ) -> None:
-    """Time a model, on the given inputs or on made-up ones."""
-    model = _open(source, replace(flags.size_options(dim, shape, constant), threads=threads), dump)
-    for info in model.inputs:
-        say("input", f"{info}{'' if inputs else ' (made up)'}")
-    _time(model, _read_inputs(model, inputs) if inputs else made_up_inputs(model), seconds)
+    """Time a model, on the given inputs or on made-up ones, whose sizes --dim can give."""
+    options = replace(flags.size_options(dim, shape, constant), threads=threads)
+    sizes_inputs = source.is_dir() and not inputs
+    model = _open(source, replace(options, dims=None) if sizes_inputs else options, dump)
+    arrays = (
+        _read_inputs(model, inputs)
+        if inputs
+        else made_up_inputs(model, (sizes_inputs and options.dims) or {})
+    )
+    for name, array in arrays.items():
+        say("input", f"{name}: {array.dtype}{list(array.shape)}{'' if inputs else ' (made up)'}")
+    _time(model, arrays, seconds)
 
 
 def _compile(source: Source, options: Options, dump: Path | None) -> Model:

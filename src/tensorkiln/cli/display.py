@@ -26,8 +26,13 @@ def describe(model: Model) -> None:
             say(label, info)
     distinct = len({each.name for each in report.kernels})
     say("kernels", f"{len(report.kernels)} calls of {distinct} kernels")
-    weights, workspace = decimal(report.weight_bytes), decimal(report.workspace_bytes)
-    say("memory", f"{weights} of weights, {workspace} of workspace")
+    bound = report.workspace_bytes
+    workspace = (
+        "a workspace that depends on the inputs"
+        if bound is None
+        else f"{decimal(bound)} of workspace"
+    )
+    say("memory", f"{decimal(report.weight_bytes)} of weights, {workspace}")
     slowest = sorted(report.stages.items(), key=lambda stage: -stage[1])[:3]
     parts = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in slowest)
     say("compiled", f"in {sum(report.stages.values()):.2f} s ({parts})")

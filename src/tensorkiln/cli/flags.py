@@ -14,7 +14,11 @@ Parsed = TypeVar("Parsed")
 
 Dims = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=SIZE", help="Fix a named dimension. Repeatable."),
+    typer.Option(
+        "--dim",
+        metavar="NAME=SIZE",
+        help="Fix a named dimension, or bound it as LOW..HIGH. Repeatable.",
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,

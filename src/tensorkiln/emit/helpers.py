@@ -12,6 +12,8 @@ from tensorkiln.targets import Target
 _ON_INDICES = {
     "div": "b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0))",
     "mod": "b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
+    "quotient": "b == 0 ? 0 : a / b",
+    "remainder": "b == 0 ? 0 : a % b",
     "min": "a < b ? a : b",
     "max": "a > b ? a : b",
     "broadcast": "a == 1 ? b : a",

@@ -1,17 +1,19 @@
 """A model as C programs see it: its names, and its header."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from tensorkiln.emit.text import (
+    comment,
     distinct_identifiers,
     identifier,
     indent,
     scalar_type,
-    string,
     template,
 )
 from tensorkiln.loop import Buffer, Place, Program
-from tensorkiln.memory import footprint
+from tensorkiln.memory import footprint, is_allocated
+from tensorkiln.symbolic import symbols_in
 from tensorkiln.targets import Target
 
 _MOST_THREADS = 64
@@ -23,6 +25,7 @@ class Interface:
         self.program, self.target = program, target
         self.name = identifier(program.name, "model").rstrip("_")
         self.footprint = footprint(program)
+        self.workspace_varies = bool(symbols_in(program.shared_bytes, program.scratch_bytes))
 
     @cached_property
     def fields(self) -> dict[Buffer, str]:
@@ -41,22 +44,38 @@ class Interface:
         return template("emit", file, **names, **fields)
 
     def header(self) -> str:
+        dims = distinct_identifiers((each.name for each in self.program.dims), "size")
         return self.fill(
             "model.h.in",
             weight_bytes=self.footprint.weight_bytes,
-            shared_bytes=self.footprint.shared_bytes,
-            scratch_bytes=self.footprint.scratch_bytes,
             max_threads=_MOST_THREADS if self.target.has_threads else 1,
             pool_words=_POOL_WORDS if self.target.has_threads else 1,
-            inputs=self._members(self.program.inputs),
-            outputs=self._members(self.program.outputs),
+            macros="\n".join(self._macros()),
+            dims=_members([f"int64_t {name};" for name in dims]),
+            inputs=_members(list(map(self._member, self.program.inputs))),
+            outputs=_members(list(map(self._member, self.program.outputs))),
         )
 
-    def _members(self, buffers: tuple[Buffer, ...]) -> str:
-        return "\n".join(indent([self._member(buffer) for buffer in buffers] or ["int64_t none;"]))
+    def _macros(self) -> Iterator[str]:
+        program, prefix = self.program, self.name.upper()
+        if not self.workspace_varies:
+            further = "(size_t)((threads) > 1 ? (threads) - 1 : 0)"
+            yield f"#define {prefix}_WORKSPACE_BYTES(threads) \\"
+            yield f"    ((size_t){program.shared_bytes} + (size_t){program.scratch_bytes} * {further})"
+        names = distinct_identifiers((buffer.name for buffer in program.parameters), "parameter")
+        for buffer, name in zip(program.parameters, names):
+            yield f"#define {prefix}_OFFSET_OF_{name.upper()} {program.offsets[buffer]} {_comment(buffer)}"
 
     def _member(self, buffer: Buffer) -> str:
         element = "const " * (buffer.place is Place.INPUT) + scalar_type(buffer.dtype)
         shape = f" int64_t shape[{len(buffer.shape)}];" if buffer.shape else ""
-        comment = string(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}")[1:-1]
-        return f"struct {{ {element} *data;{shape} }} {self.fields[buffer]}; /* {comment} */"
+        remark = _comment(buffer, ", allocated" * is_allocated(self.program, buffer))
+        return f"struct {{ {element} *data;{shape} }} {self.fields[buffer]}; {remark}"
+
+
+def _members(lines: list[str]) -> str:
+    return "\n".join(indent(lines or ["int64_t none;"]))
+
+
+def _comment(buffer: Buffer, remark: str = "") -> str:
+    return comment(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}{remark}")

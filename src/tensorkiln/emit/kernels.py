@@ -1,49 +1,49 @@
 """Loop IR as C functions."""
 
-from functools import reduce
-
 from tensorkiln.dtypes import is_float
 from tensorkiln.emit.helpers import Helpers, c_type
+from tensorkiln.emit.indices import IndexWriter
 from tensorkiln.emit.text import indent, number, scalar_type
 from tensorkiln.loop import statements as s
 from tensorkiln.loop.expressions import Expr, IndexValue, Literal, Load, Operation, Pointer, Var
-from tensorkiln.symbolic import Atom, Dim, Symbol, provably_le, render
+from tensorkiln.symbolic import Dim, provably_le
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
+_WORK_WORTH_THREADS = 50_000
 
 
 class KernelWriter:
     def __init__(self, helpers: Helpers) -> None:
         self._helpers = helpers
+        self.index = IndexWriter(helpers, lambda symbol: symbol.name)
 
     def function(self, name: str, kernel: s.Kernel) -> str:
+        """Does one task."""
         lines = []
         for at, pointer in enumerate((*kernel.inputs, *kernel.outputs)):
             element = "const " * (at < len(kernel.inputs)) + scalar_type(pointer.dtype)
             lines.append(f"{element} *{pointer.name} = buffers[{at}];")
+        lines += _sizes(kernel)
         for pointer, offset in kernel.scratch:
             element = scalar_type(pointer.dtype)
-            lines.append(
-                f"{element} *{pointer.name} = ({element} *)(scratch + {self.index(offset)});"
-            )
-        lines += ["(void)task, (void)scratch;", *self._block(kernel.body), "return 0;"]
-        head = f"static int {name}(void *const *buffers, int64_t task, char *scratch) {{"
+            lines.append(f"{element} *{pointer.name} = (void *)(scratch + {self.index(offset)});")
+        lines += [_may_be_unused(kernel, "task", "scratch"), *self._block(kernel.body), "return 0;"]
+        head = f"static int {name}(void *const *buffers, const int64_t *sizes, int64_t task, char *scratch) {{"
         return "\n".join([head, *indent(lines), "}\n"])
 
-    def index(self, dim: Dim) -> str:
-        return render(dim, self._atom)
-
-    def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            return atom.name
-        parts = [self.index(argument) for argument in atom.arguments]
-        operator = {"div": "/", "mod": "%"}.get(atom.function)
-        if operator and provably_le(0, atom.arguments[0]) and provably_le(1, atom.arguments[1]):
-            a, b = (f"({part})" if " " in part else part for part in parts)
-            return f"({a} {operator} {b})"
-        helper = self._helpers.on_indices(atom.function)
-        return reduce(lambda a, b: f"{helper}({a}, {b})", parts)
+    def launcher(self, name: str, kernel: s.Kernel) -> str:
+        """Does all tasks, on threads if that pays. Every kernel's has the same signature."""
+        is_small = kernel.tasks == 1 or provably_le(kernel.work, _WORK_WORTH_THREADS)
+        is_large = "0" if is_small else f"{self.index(kernel.work)} > {_WORK_WORTH_THREADS}"
+        tasks, stride = self.index(kernel.tasks), self.index(kernel.scratch_bytes)
+        lines = [
+            *_sizes(kernel),
+            f"const tk_call call = {{{name}, buffers, sizes, {tasks}, scratch, spare, {stride}}};",
+            _may_be_unused(kernel),
+            f"return tk_launch(model, &call, {is_large});",
+        ]
+        return "\n".join([f"TK_LAUNCHER(run_{name}) {{", *indent(lines), "}\n"])
 
     def _block(self, block: s.Block) -> list[str]:
         return [line for statement in block for line in self._statement(statement)]
@@ -112,6 +112,14 @@ class KernelWriter:
             )
         arguments = ", ".join(map(self._expression, operation.operands))
         return f"{self._helpers.for_operation(operation)}({arguments})"
+
+
+def _sizes(kernel: s.Kernel) -> list[str]:
+    return [f"const int64_t {size} = sizes[{at}];" for at, size in enumerate(kernel.sizes)]
+
+
+def _may_be_unused(kernel: s.Kernel, *others: str) -> str:
+    return ", ".join(f"(void){name}" for name in (*others, "sizes", *kernel.sizes)) + ";"
 
 
 def _infix(operation: Operation) -> str | None:

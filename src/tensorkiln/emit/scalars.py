@@ -40,6 +40,8 @@ _UNSIGNED = {
     "neg": "({T})(0 - (uint64_t)a)",
     "abs": "a",
     "sign": "a != 0",
+    "bit_xor": "a ^ b",
+    "shift_right": "b < 8 * sizeof a ? a >> b : 0",
     "div": "a / b",
     "rem": "a % b",
     "mod": "a % b",

@@ -1,87 +1,72 @@
-"""A planned Program as one C file: the `aot` executor."""
+"""A planned Program as a header and one C file."""
 
+from typing import Any
+
+from tensorkiln.emit import tensors
 from tensorkiln.emit.helpers import Helpers
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.kernels import KernelWriter
-from tensorkiln.emit.text import indent, string, template
+from tensorkiln.emit.steps import StepWriter
+from tensorkiln.emit.table import StepTable
+from tensorkiln.emit.text import comment, indent, string, template
 from tensorkiln.emit.weights import weights_header
-from tensorkiln.loop import Buffer, Call, Place
-from tensorkiln.symbolic import provably_le
-
-_WORK_WORTH_THREADS = 50_000
 
 
-def c_files(interface: Interface) -> dict[str, str]:
-    return {f"{interface.name}.h": interface.header(), f"{interface.name}.c": _source(interface)}
+class Sources:
+    """`files` by name. For an executor that steps from Python, `table` is what it follows."""
 
+    def __init__(self, interface: Interface, is_stepped: bool) -> None:
+        self._interface, self._helpers = interface, Helpers(interface.target)
+        self._writer = StepWriter(interface, self._helpers)
+        parts = self._kernels() | self._bodies()
+        table = StepTable(self._writer) if is_stepped else None
+        self.table: dict[str, Any] | None = table.data if table else None
+        parts["stepping"] = table.functions() if table else ""
+        source = interface.fill("model.c.in", **parts, **self._surroundings())
+        self.files = {f"{interface.name}.h": interface.header(), f"{interface.name}.c": source}
 
-def _source(interface: Interface) -> str:
-    program, target = interface.program, interface.target
-    helpers = Helpers(target)
-    writer = KernelWriter(helpers)
-    kernels = [writer.function(name, kernel) for name, kernel in program.kernels().items()]
-    steps, header = _Steps(interface).lines(), weights_header(program)
-    return interface.fill(
-        "model.c.in",
-        includes="\n".join(
-            f"#include <{name}>" for name in ("math.h", "string.h", *target.headers)
-        ),
-        threads=template("runtime", "threads.c" if target.has_threads else "serial.c"),
-        helpers=helpers.text(),
-        kernels="\n".join(kernels),
-        weights_header=string(header.decode()),
-        weights_header_bytes=len(header),
-        steps="\n".join(indent(steps)),
-    )
+    def _kernels(self) -> dict[str, object]:
+        writer, kernels = KernelWriter(self._helpers), self._interface.program.kernels().items()
+        functions = (writer.function(*each) + "\n" + writer.launcher(*each) for each in kernels)
+        return {"kernels": "\n".join(functions)}
 
+    def _bodies(self) -> dict[str, object]:
+        writer, program = self._writer, self._interface.program
+        steps = tensors.check_pointers(writer) + writer.lines(program.steps)
+        bodies = {
+            "entry": tensors.check_bounds(writer) + writer.lines(program.entry, "BAD_INPUT"),
+            "read_shapes": tensors.read_shapes(writer),
+            "steps": steps
+            + tensors.report_shapes(writer, True)
+            + tensors.hand_over_outputs(writer),
+            "prepare": writer.lines(program.prepare),
+            "predicted_shapes": tensors.report_shapes(writer, False),
+            "free_outputs": tensors.free_outputs(writer),
+        }
+        sizes = {"shared_bytes": program.shared_bytes, "scratch_bytes": program.scratch_bytes}
+        return {
+            **{name: "\n".join(indent(lines)) for name, lines in bodies.items()},
+            **{name: writer.index(size) for name, size in sizes.items()},
+        }
 
-class _Steps:
-    """The body of the function that runs the model."""
-
-    def __init__(self, interface: Interface) -> None:
-        self.interface, self.program = interface, interface.program
-
-    def lines(self) -> list[str]:
-        lines = [line for buffer in self.program.inputs for line in self._check_input(buffer)]
-        for buffer in self.program.outputs:
-            lines += self._check_pointer(buffer)
-            lines += [
-                f"{self._tensor(buffer)}.shape[{at}] = {n};" for at, n in enumerate(buffer.shape)
-            ]
-        return lines + [line for call in self.program.calls for line in self._call(call)]
-
-    def _check_input(self, buffer: Buffer) -> list[str]:
-        given = [f"{self._tensor(buffer)}.shape[{axis}]" for axis in range(len(buffer.shape))]
-        wrong = " || ".join(f"({x} && {x} != {size})" for x, size in zip(given, buffer.shape))
-        problem = f"input {buffer.name!r} must have shape {list(buffer.shape)}"
-        return self._check_pointer(buffer) + (self._fail(wrong, "INPUT", problem) if wrong else [])
-
-    def _check_pointer(self, buffer: Buffer) -> list[str]:
-        problem = f"the data of {buffer.place.value} {buffer.name!r} is a null pointer"
-        return (
-            self._fail(f"!{self._tensor(buffer)}.data", "INPUT", problem) if buffer.nbytes else []
+    def _surroundings(self) -> dict[str, object]:
+        """These come last, since they depend on what the rest turned out to use."""
+        interface, writer, target = self._interface, self._writer, self._interface.target
+        header, uses_heap = (
+            weights_header(interface.program),
+            writer.blocks or interface.workspace_varies,
         )
-
-    def _fail(self, condition: str, kind: str, problem: str) -> list[str]:
-        status = f"{self.interface.name.upper()}_STATUS_BAD_{kind}"
-        return [f"if ({condition})", f"    return tk_fail(context, {status}, {string(problem)});"]
-
-    def _call(self, call: Call) -> list[str]:
-        kernel = call.kernel
-        buffers = ", ".join(map(self._address, (*call.inputs, *call.outputs)))
-        scratch = self._address(call.scratch) if call.scratch else "NULL"
-        is_small = kernel.tasks == 1 or provably_le(kernel.work, _WORK_WORTH_THREADS)
-        launch = "tk_serially(" if is_small else "tk_in_parallel(context, "
-        text = f"{launch}{call.name}, (void *[]){{{buffers}}}, {kernel.tasks}, {scratch});"
-        lines = [f"{{ {'fault = ' * bool(call.faults)}{text} }}"]
-        for number, problem in enumerate(call.faults, 1):
-            lines += self._fail(f"fault == {number}", "DATA", problem)
-        return lines
-
-    def _tensor(self, buffer: Buffer) -> str:
-        return f"{buffer.place.value}s->{self.interface.fields[buffer]}"
-
-    def _address(self, buffer: Buffer) -> str:
-        if buffer.place in (Place.INPUT, Place.OUTPUT):
-            return "(void *)" * (buffer.place is Place.INPUT) + f"{self._tensor(buffer)}.data"
-        return f"{buffer.place.value} + {self.program.offsets[buffer]}"
+        return {
+            "includes": "\n".join(
+                f"#include <{x}>" for x in ("math.h", "string.h", *target.headers)
+            ),
+            "threads": template("runtime", "threads.c" if target.has_threads else "serial.c"),
+            "heap": template("runtime", "heap.c" if uses_heap else "no_heap.c"),
+            "helpers": self._helpers.text(),
+            "legend": comment(f"The sizes in `s` begin with: {list(interface.program.dims)}"),
+            "size_count": len(writer.slots) + 1,
+            "block_count": len(writer.blocks) + 1,
+            "workspace_varies": int(interface.workspace_varies),
+            "weights_header": string(header.decode()),
+            "weights_header_bytes": len(header),
+        }

@@ -47,6 +47,10 @@ def string(text: str) -> str:
     return '"' + "".join(map(_character, text.encode(errors="replace")[:1000])) + '"'
 
 
+def comment(text: str) -> str:
+    return "/* " + string(text.replace("*", "x"))[1:-1] + " */"
+
+
 def _character(code: int) -> str:
     return chr(code) if 32 <= code < 127 and code not in b'"\\?*' else f"\\{code:03o}"
 

@@ -25,7 +25,9 @@ def weight_chunks(program: Program, total: int) -> Iterator[bytes | memoryview]:
     for buffer in program.buffers(Place.WEIGHTS):
         assert buffer.load is not None
         array = np.ascontiguousarray(buffer.load())
-        yield bytes(program.offsets[buffer] - written)
+        offset = program.offsets[buffer]
+        assert isinstance(offset, int)
+        yield bytes(offset - written)
         yield array.reshape(-1).view(np.uint8).data
-        written = program.offsets[buffer] + array.nbytes
+        written = offset + array.nbytes
     yield bytes(total - written)

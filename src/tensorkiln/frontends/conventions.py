@@ -6,8 +6,10 @@ from typing import Any
 from tensorkiln import ops
 from tensorkiln.dtypes import Array, is_integer
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.graph import Input, Value, unvisited
+from tensorkiln.graph import Input, Parameter, Value, unvisited
 from tensorkiln.symbolic import Condition, Dim, Shape, broadcast_size
+
+_LONGEST_LIST = 4096
 
 
 def wrap_axis(axis: int, rank: int) -> int:
@@ -42,39 +44,58 @@ def elementwise(function: str, *operands: Value) -> Value:
     return ops.compute(function, *(broadcast_to(operand, shape) for operand in operands))
 
 
+def reversed_along(x: Value, axis: int) -> Value:
+    return ops.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
 def conform(x: Value, axis: int, size: Dim, problem: str) -> Value:
     """`x`, with an axis that has to be `size` long now spelt that way."""
     x = ops.assume(x, Condition.equal(x.shape[axis], size), problem)
     return ops.reshape(x, x.type.with_axis(axis % x.rank, size).shape)
 
 
-def known_sizes(value: Value, role: str) -> list[Dim]:
-    """The elements of an integer tensor, which may be symbolic."""
-    require(is_integer(value.dtype), f"{role} must be integers, not {value.dtype}")
-    sizes: list[Dim] = _contents(value, role).reshape(-1).tolist()
-    return sizes
+class NeedsParameters(UnsupportedError):
+    """A rank or an axis depends on these, so they cannot stay replaceable."""
+
+    def __init__(self, role: str, labels: set[str]) -> None:
+        super().__init__(f"{role} depends on the parameters {sorted(labels)}.")
+        self.labels = labels
 
 
 def known_ints(value: Value, role: str) -> list[int]:
-    sizes = known_sizes(value, role)
-    numbers = [size for size in sizes if isinstance(size, int)]
-    if len(numbers) != len(sizes):
-        raise UnsupportedError(f"{role} depends on input sizes: {sizes}. Fix those with `dims`.")
+    """For what decides a rank or an axis, which cannot wait until the model runs."""
+    require(is_integer(value.dtype), f"{role} must be integers, not {value.dtype}")
+    numbers: list[int] = _contents(value, role).reshape(-1).tolist()
     return numbers
 
 
 def known_number(value: Value, role: str) -> Any:
     require(value.type.size == 1, f"{role} must be one number, not {value.type}")
-    return known_ints(value, role)[0] if is_integer(value.dtype) else _contents(value, role).item()
+    return _contents(value, role).item()
+
+
+def known_length(value: Value, role: str) -> int:
+    if not isinstance(length := value.type.size, int):
+        raise UnsupportedError(
+            f"the length of {role} decides a rank, but is {length}. "
+            "Fix it with `dims`, or give the inputs that it depends on as `constants`."
+        )
+    require(length <= _LONGEST_LIST, f"{role} has {length} entries")
+    return length
 
 
 def _contents(value: Value, role: str) -> Array:
-    if ops.is_known(value):
-        return ops.contents(value)
-    inputs = [repr(node.op.label) for node in unvisited([value]) if isinstance(node.op, Input)]
-    if not inputs:
-        raise UnsupportedError(f"{role} is computed from input sizes. Fix those with `dims`.")
+    if ops.is_known(value) and (array := ops.contents(value)).dtype != object:
+        return array
+    sources = [node.op for node in unvisited([value])]
+    if inputs := [repr(op.label) for op in sources if isinstance(op, Input)]:
+        raise UnsupportedError(
+            f"{role} must be known when compiling, but depends on input {', '.join(inputs)}. "
+            "Give that a value with `constants` (--constant NAME=FILE.npy)."
+        )
+    if parameters := {op.label for op in sources if isinstance(op, Parameter)}:
+        raise NeedsParameters(role, parameters)
     raise UnsupportedError(
-        f"{role} must be known when compiling, but depends on input {', '.join(inputs)}. "
-        "Give that a value with `constants` (--constant NAME=FILE.npy)."
+        f"{role} must be known when compiling, but is computed from sizes. "
+        "Fix those with `dims` or `constants`."
     )

@@ -5,7 +5,7 @@ from tensorkiln.graph.interpreter import interpret
 from tensorkiln.graph.node import Node, Op, TensorType, Value, apply, unvisited
 from tensorkiln.graph.printer import format_graph
 from tensorkiln.graph.rewrite import Rewriter, Rule, rewrite, rule
-from tensorkiln.graph.sources import Constant, Input
+from tensorkiln.graph.sources import Constant, Input, Parameter
 from tensorkiln.graph.verifier import verify
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Input",
     "Node",
     "Op",
+    "Parameter",
     "Rewriter",
     "Rule",
     "TensorType",

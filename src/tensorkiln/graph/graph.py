@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from numpy.typing import ArrayLike
 
-from tensorkiln.errors import ModelError, located
+from tensorkiln.errors import ModelError, OptionError, located
 from tensorkiln.graph.node import Node, Op, Value, unvisited
 from tensorkiln.graph.printer import format_graph
 from tensorkiln.graph.signature import Dims, Shapes, constant_for, symbol_values
-from tensorkiln.graph.sources import Constant, Input
+from tensorkiln.graph.sources import Constant, Input, Parameter
 from tensorkiln.symbolic import Condition, Dim, Symbol
 
 
@@ -21,13 +21,27 @@ class Graph:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     output_names: tuple[str, ...] = ()
+    """A region has none."""
     conditions: tuple[Condition, ...] = ()
     name: str = "model"
+    bindings: tuple[Value, ...] = ()
+    """A result of each node that binds symbols. None uses a symbol that a later one binds."""
+
+    @property
+    def roots(self) -> tuple[Value, ...]:
+        return self.inputs + self.bindings + self.outputs
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """Inputs first, and every node after its operands. Dead nodes are simply not reached."""
-        return list(unvisited(self.inputs + self.outputs))
+        """Each after its operands and the binders of its symbols. Dead nodes are not reached."""
+        return list(unvisited(self.roots))
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of the regions too."""
+        for node in self.nodes:
+            yield node
+            for region in node.op.regions:
+                yield from region.all_nodes()
 
     @cached_property
     def named_inputs(self) -> dict[str, Value]:
@@ -35,11 +49,14 @@ class Graph:
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        return frozenset().union(*(node.op.symbols() for node in self.nodes))
+        """Those whose values come from outside."""
+        used = frozenset[Symbol]().union(*(node.op.symbols() for node in self.nodes))
+        return used.difference(*(node.op.binds for node in self.nodes))
 
     @property
     def is_static(self) -> bool:
-        return not self.symbols
+        """Whether every size and every step is known without looking at the inputs."""
+        return not any(node.is_dynamic for node in self.all_nodes())
 
     def specialize(self, shapes: Shapes | None = None, dims: Dims | None = None) -> Graph:
         """Give the inputs' symbolic sizes values, bounds or other names."""
@@ -47,45 +64,64 @@ class Graph:
         return self.substitute(symbol_values(types, shapes or {}, dims or {}))
 
     def freeze(self, constants: Mapping[str, ArrayLike]) -> Graph:
-        """Turn inputs into constants. `passes.dynamic_to_static` then folds what follows."""
+        """Make inputs or parameters constant. `passes.dynamic_to_static` then folds what follows."""
         types = {name: value.type for name, value in self.named_inputs.items()}
-        arrays = {name: constant_for(name, data, types) for name, data in constants.items()}
-        graph = self.specialize({name: array.shape for name, array in arrays.items()})
-        frozen = {graph.named_inputs[name].node: Constant.of(arrays[name]) for name in arrays}
-        return graph._with_ops(frozen)
+        known = types | {op.label: op.infer() for op in self.parameters()}
+        arrays = {name: constant_for(name, data, known) for name, data in constants.items()}
+        graph = self.specialize({name: arrays[name].shape for name in arrays.keys() & types})
+        frozen = {name: Constant.of(array) for name, array in arrays.items()}
+        return graph.with_ops(lambda op: _frozen(op, frozen, is_model=True))
+
+    def parameters(self) -> list[Parameter]:
+        ops = (node.op for node in self.all_nodes())
+        return list(dict.fromkeys(op for op in ops if isinstance(op, Parameter)))
 
     def substitute(self, values: Mapping[Symbol, Dim]) -> Graph:
         if not values:
             return self
-        conditions = undecided(condition.substitute(values) for condition in self.conditions)
-        graph = self._with_ops({node: node.op.substitute(values) for node in self.nodes})
-        return replace(graph, conditions=conditions)
+        checked = self.with_conditions(each.substitute(values) for each in self.conditions)
+        return checked.with_ops(lambda op: op.substitute(values))
+
+    def with_conditions(self, conditions: Iterable[Condition]) -> Graph:
+        """Those that hold are dropped. One that cannot is an error, unless this may never run."""
+        verdicts = {condition: condition.decide() for condition in conditions}
+        for condition, verdict in verdicts.items():
+            if verdict is False and self.output_names:
+                raise ModelError(f"{condition.reason} (needs {condition}). Choose other sizes.")
+        return replace(self, conditions=tuple(x for x, verdict in verdicts.items() if not verdict))
 
     def with_values(self, new: Mapping[Value, Value]) -> Graph:
         """The same interface over other values."""
-        inputs = (new[value] for value in self.inputs)
+        inputs, bindings = ((new[x] for x in values) for values in (self.inputs, self.bindings))
         return replace(
             self,
             inputs=tuple(value for value in inputs if isinstance(value.op, Input)),
             outputs=tuple(new[value] for value in self.outputs),
+            bindings=tuple(value for value in bindings if value.op.binds),
         )
 
-    def _with_ops(self, ops: Mapping[Node, Op]) -> Graph:
-        new: dict[Value, Value] = {}
-        for node in self.nodes:
+    def with_ops(self, change: Callable[[Op], Op]) -> Graph:
+        return self.with_values(self.copy(change))
+
+    def copy(
+        self, change: Callable[[Op], Op], given: Mapping[Value, Value] | None = None
+    ) -> dict[Value, Value]:
+        """What each value becomes when ops are changed, and `given` values are put in."""
+        new = dict(given or {})
+        for node in unvisited(self.roots, {value.node for value in new}):
             with located(node.origin):
-                rebuilt = node.rebuilt(ops.get(node, node.op), [new[x] for x in node.operands])
+                rebuilt = node.rebuilt(change(node.op), [new[x] for x in node.operands])
             new.update(zip(node.results, rebuilt.results))
-        return self.with_values(new)
+        return new
 
     def __repr__(self) -> str:
         return format_graph(self)
 
 
-def undecided(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-    """Drop conditions that hold, and raise for one that cannot."""
-    verdicts = {condition: condition.decide() for condition in conditions}
-    for condition, verdict in verdicts.items():
-        if verdict is False:
-            raise ModelError(f"{condition.reason} (needs {condition}). Choose other input sizes.")
-    return tuple(condition for condition, verdict in verdicts.items() if verdict is None)
+def _frozen(op: Op, constants: Mapping[str, Constant], is_model: bool) -> Op:
+    if isinstance(op, Parameter) or (is_model and isinstance(op, Input)):
+        frozen = constants.get(op.label, op)
+        if frozen.infer() != op.infer():
+            raise OptionError(f"{op.label!r} is {op.infer()}, not {frozen.infer()}.")
+        return frozen
+    return op.with_regions(lambda graph: graph.with_ops(lambda op: _frozen(op, constants, False)))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensorkiln.dtypes import DType, short_name
 from tensorkiln.symbolic import Dim, Polynomial, Shape, Symbol, product, substitute
+
+if TYPE_CHECKING:
+    from tensorkiln.graph.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class TensorType:
 
     def with_shape(self, shape: Iterable[Dim]) -> TensorType:
         return TensorType(self.dtype, tuple(shape))
+
+    def substitute(self, values: Mapping[Symbol, Dim]) -> TensorType:
+        return self.with_shape(substitute(dim, values) for dim in self.shape)
 
     def with_axis(self, axis: int, size: Dim) -> TensorType:
         return self.with_shape((*self.shape[:axis], size, *self.shape[axis + 1 :]))
@@ -63,6 +69,28 @@ class Op:
         """From operand arrays to an array for each result. Attributes hold no symbols by now."""
         raise NotImplementedError
 
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        """The symbols that get their values when this runs."""
+        return ()
+
+    def bound_values(self, *args: Any, **kwargs: Any) -> dict[Symbol, Dim]:
+        """From operand arrays, the values of bound symbols that no result's shape shows."""
+        return {}
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        """The graphs that this runs. They take what they capture as inputs."""
+        return ()
+
+    @property
+    def decides_at_run_time(self) -> bool:
+        """Whether data chooses a size or a path here."""
+        return False
+
+    def with_regions(self, transform: Callable[[Graph], Graph]) -> Op:
+        return self
+
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
 
@@ -86,8 +114,6 @@ def _symbols(attribute: Any) -> frozenset[Symbol]:
 def _substitute(attribute: Any, values: Mapping[Symbol, Dim]) -> Any:
     if isinstance(attribute, Polynomial):
         return substitute(attribute, values)
-    if isinstance(attribute, TensorType):
-        return attribute.with_shape(_substitute(attribute.shape, values))
     if isinstance(attribute, tuple):
         return tuple(_substitute(part, values) for part in attribute)
     return attribute.substitute(values) if hasattr(attribute, "substitute") else attribute
@@ -110,6 +136,10 @@ class Node:
             inferred = op.infer(*(operand.type for operand in operands))
             types = inferred if isinstance(inferred, tuple) else (inferred,)
         self.results = tuple(Value(self, type_) for type_ in types)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.op.decides_at_run_time or not all(x.type.is_static for x in self.results)
 
     def rebuilt(self, op: Op, operands: Sequence[Value]) -> Node:
         """Types are inferred again only if something that they depend on has changed."""

@@ -41,7 +41,9 @@ def _node_lines(
     for key, attribute in node.op.attributes().items():
         if isinstance(attribute, region):
             regions += [f"  {line}" for line in _lines(attribute, key, contents)]
-        elif key != "function" and not (key in ("type", "shape") and attribute in implied):
+        elif key not in ("function", "types") and not (
+            key in ("type", "shape") and attribute in implied
+        ):
             arguments.append(f"{key}={attribute}")
     if (
         contents

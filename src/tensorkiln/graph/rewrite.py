@@ -1,10 +1,11 @@
 """The rewrite driver: one sweep, operands first, that also visits whatever the rules build."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from tensorkiln.errors import located
 from tensorkiln.graph.graph import Graph
 from tensorkiln.graph.node import Node, Op, Value, unvisited
 
@@ -29,11 +30,14 @@ class Rewriter:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = tuple(rules)
         self.fired: Counter[str] = Counter()
-        self._settled: dict[Node, tuple[Value, ...]] = {}
+        self._settled: MutableMapping[Node, tuple[Value, ...]] = {}
 
     def run(self, graph: Graph) -> Graph:
-        roots = graph.inputs + graph.outputs
-        return graph.with_values(dict(zip(roots, self.settle(roots))))
+        return graph.with_values(dict(zip(graph.roots, self.settle(graph.roots))))
+
+    def update(self, op: Op) -> Op:
+        """What an op becomes before any rule sees it."""
+        return op.with_regions(self.run)
 
     def settle(self, values: Sequence[Value], origin: str | None = None) -> tuple[Value, ...]:
         """What the values become once no rule applies. New nodes are marked with `origin`."""
@@ -51,7 +55,8 @@ class Rewriter:
         """Yields each replacement to be swept in its turn, where recursion could run out."""
         for old in unvisited(values, self._settled):
             old.origin = old.origin or origin
-            node = old.rebuilt(old.op, [self._current(operand) for operand in old.operands])
+            with located(old.origin):
+                node = old.rebuilt(self.update(old.op), [self._current(x) for x in old.operands])
             results = node.results
             if (replacement := self._first_replacement(node)) is not None:
                 yield replacement, node.origin
@@ -66,7 +71,9 @@ class Rewriter:
             if isinstance(node.op, each.kinds) and (found := each.replace(node.results[0])):
                 values = found if isinstance(found, tuple) else (found,)
                 before, after = [x.type for x in node.results], [x.type for x in values]
-                assert before == after, f"rule {each.name} turned {before} into {after}"
+                assert before == after or node.op.binds, (
+                    f"rule {each.name} turned {before} into {after}"
+                )
                 self.fired[each.name] += 1
                 return values
         return None

@@ -9,20 +9,29 @@ from numpy.typing import ArrayLike
 from tensorkiln.dtypes import Array, is_float
 from tensorkiln.errors import OptionError
 from tensorkiln.graph.node import TensorType
-from tensorkiln.symbolic import Dim, Polynomial, Shape, Symbol, substitute, symbol, symbols_in
+from tensorkiln.symbolic import (
+    LARGEST_SIZE,
+    Dim,
+    Shape,
+    Symbol,
+    as_symbol,
+    substitute,
+    symbol,
+    symbols_in,
+)
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
 Types: TypeAlias = Mapping[str, TensorType]
-
-LARGEST_SIZE = 2**48
 
 
 def parse_shape(name: str, entries: Sequence[int | str]) -> Shape:
     if isinstance(entries, str) or not isinstance(entries, Iterable):
         raise OptionError(f"the shape of {name!r} must be a sequence of sizes, not {entries!r}.")
     what = f"each size in the shape of {name!r}"
-    return tuple(symbol(size) if isinstance(size, str) else _size(what, size) for size in entries)
+    return tuple(
+        symbol(size) if isinstance(size, str) else checked_size(what, size) for size in entries
+    )
 
 
 def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
@@ -64,8 +73,8 @@ def constant_for(name: str, data: ArrayLike, types: Types) -> Array:
 
 def _match(name: str, declared: Shape, given: Shape, values: dict[Symbol, Dim]) -> None:
     for old, new in zip(declared, given):
-        if isinstance(old, Polynomial) and isinstance(old.atom, Symbol):
-            values.setdefault(old.atom, new)
+        if each := as_symbol(old):
+            values.setdefault(each, new)
     expected = [substitute(dim, values) for dim in declared]
     if expected != list(given):
         raise OptionError(
@@ -77,14 +86,14 @@ def _match(name: str, declared: Shape, given: Shape, values: dict[Symbol, Dim]) 
 def _named_size(old: Symbol, size: int | tuple[int, int]) -> Dim:
     what = f"dimension {old.name!r}"
     if not (isinstance(size, tuple | list) and len(size) == 2):
-        return _size(what, size)
-    low, high = (_size(what, bound) for bound in size)
+        return checked_size(what, size)
+    low, high = (checked_size(what, bound) for bound in size)
     if low > high:
         raise OptionError(f"the bounds of {what} are {low}..{high}. Put the lower one first.")
     return low if low == high else symbol(old.name, low, high)
 
 
-def _size(what: str, size: object) -> int:
+def checked_size(what: str, size: object) -> int:
     if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 0:
         raise OptionError(f"{what} must be a whole number, 0 or more, not {size!r}.")
     if size > LARGEST_SIZE:

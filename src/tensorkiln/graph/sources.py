@@ -1,4 +1,4 @@
-"""The two operations that a graph starts from."""
+"""The operations that a graph starts from."""
 
 from __future__ import annotations
 
@@ -39,3 +39,17 @@ class Constant(Op):
 
     def evaluate(self) -> Array:
         return self.load()
+
+
+@dataclass(frozen=True)
+class Parameter(Op):
+    """A weight that can be replaced after compiling, so that nothing may be folded into it."""
+
+    label: str
+    default: Constant = field(repr=False)
+
+    def infer(self) -> TensorType:
+        return self.default.type
+
+    def evaluate(self) -> Array:
+        return self.default.load()

@@ -1,13 +1,16 @@
 """A fused group to loop IR."""
 
+from collections.abc import Sequence
+
 from tensorkiln import ops
 from tensorkiln.graph import Graph
 from tensorkiln.kernels.batch_matmul import batch_matmul_kernel
 from tensorkiln.kernels.dense import dense_kernel
 from tensorkiln.kernels.group import Fault, Group
 from tensorkiln.kernels.rows import rows_kernel
-from tensorkiln.kernels.scan import scan_kernel
+from tensorkiln.kernels.serial import compact_kernel, scan_kernel, scatter_kernel, sort_kernel
 from tensorkiln.loop import Kernel
+from tensorkiln.symbolic import Symbol
 from tensorkiln.targets import Target
 
 __all__ = ["Fault", "generate"]
@@ -16,10 +19,13 @@ _GENERATORS = {
     ops.PackedDense: dense_kernel,
     ops.BatchMatmul: batch_matmul_kernel,
     ops.Cumulate: scan_kernel,
+    ops.Scatter: scatter_kernel,
+    ops.Compact: compact_kernel,
+    ops.Sort: sort_kernel,
 }
 
 
-def generate(body: Graph, target: Target) -> tuple[Kernel, list[Fault]]:
+def generate(body: Graph, sizes: Sequence[Symbol], target: Target) -> tuple[Kernel, list[Fault]]:
     """The last node that has loops of its own decides the kernel's structure."""
     group = Group(body, target)
     anchors = [node for node in body.nodes if type(node.op) in _GENERATORS]
@@ -27,4 +33,4 @@ def generate(body: Graph, target: Target) -> tuple[Kernel, list[Fault]]:
         _GENERATORS[type(anchors[-1].op)](group, anchors[-1].results[0])
     else:
         rows_kernel(group)
-    return group.k.finish(list(group.inputs.values()), [group.output]), group.faults
+    return group.k.finish(list(group.inputs.values()), [group.output], sizes), group.faults

@@ -14,10 +14,20 @@ from tensorkiln.kernels.reader import Reader
 from tensorkiln.kernels.row_program import RowProgram
 from tensorkiln.kernels.sweep import chunks, sweep, write
 from tensorkiln.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, zero
-from tensorkiln.symbolic import Condition, Dim, Index, ceil_div, flatten, product, unflatten
+from tensorkiln.symbolic import (
+    Condition,
+    Dim,
+    Index,
+    ceil_div,
+    flatten,
+    maximum,
+    product,
+    unflatten,
+)
 
 _TILES_PER_BLOCK = 44
 _PACKED_DEPTH = 16
+_USUAL_LENGTH = 64
 
 
 def batch_matmul_kernel(group: Group, result: Value) -> None:
@@ -29,7 +39,9 @@ def batch_matmul_kernel(group: Group, result: Value) -> None:
     blocks = ceil_div(tiles.count, _TILES_PER_BLOCK)
     work = sum(each.type.size * each.operands[0].shape[-1] for each in products) // 2
     task = k.task(product(matrices) * blocks, work)
-    batch = unflatten(k.index("matrix", task // blocks, product(matrices) - 1), matrices)
+    batch = unflatten(
+        k.index("matrix", task // maximum(blocks, 1), product(matrices) - 1), matrices
+    )
 
     *earlier, last = [_Product(group, each, batch, tiles.tallest) for each in products]
     with TileRange.share(k, tiles.count, blocks, task % blocks).each(k, tiles) as (_, rows):
@@ -37,7 +49,10 @@ def batch_matmul_kernel(group: Group, result: Value) -> None:
 
 
 def _panel_width(group: Group, value: Value) -> int:
-    return group.target.panel_width(value.dtype, value.shape[-1])
+    columns = value.shape[-1]
+    return group.target.panel_width(
+        value.dtype, columns if isinstance(columns, int) else _USUAL_LENGTH
+    )
 
 
 class _Product:
@@ -101,7 +116,7 @@ class _Product:
         multiply_tile(
             self.group,
             lambda row, depth: self.k.load(self.left.pointer, self.left.offset(row, depth)),
-            Panel(self.right.from_(panel * self.depth, 0), self.depth, self.width),
+            Panel([self.right.from_(panel * self.depth, 0)], self.depth, self.width, self.depth),
             rows.height,
             sums,
         )

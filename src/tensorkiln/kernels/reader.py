@@ -1,6 +1,7 @@
 """The value of a tensor at an index, as code. Pointwise and movement ops fuse by calling this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import TypeAlias
 
 from tensorkiln import ops
@@ -44,14 +45,19 @@ class Reader:
                 return Literal(value.dtype, 1, constant.load().item())
             case Value(ops.Iota(_, axis)):
                 return index_value(at[axis])
+            case Value(ops.Dims(elements)):
+                return cast(_element_of(elements, flatten(at, value.shape)), value.dtype)
             case Value(ops.View() as view, [x]):
                 return self.read(x, view.source_index(at, x.shape), span)
             case Value(ops.Cast(to), [x]):
                 return cast(self.read(x, at, span), to)
             case Value(ops.Map(function)):
                 return self._map(value, function, at, span)
-            case Value(ops.Concat(axis)):
-                return self._concat(value, axis, at, span)
+            case Value(ops.Concat(axis), parts):
+                starts: Iterable[Dim] = accumulate((part.shape[axis] for part in parts), initial=0)
+                return self._choose(value, axis, list(zip(parts, starts)), at, span)
+            case Value(ops.Pad(axis, before), [x, fill]):
+                return self._choose(value, axis, [(fill, 0), (x, before)], at, span)
             case Value(ops.Gather(axis)):
                 return self._gather(value, axis, at, span)
             case Value(ops.Reduce() as op, [x]):
@@ -90,17 +96,18 @@ class Reader:
             self.group.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
         return maths.compute(self.k, function, *operands)
 
-    def _concat(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
-        choices, inside = [], at[axis]
-        for part in (part for part in value.operands if part.shape[axis] != 0):
-            size = part.shape[axis]
-            if (which := _agreed(inside // size, span)) is None:
+    def _choose(
+        self, value: Value, axis: int, parts: list[tuple[Value, Dim]], at: Index, span: Span | None
+    ) -> Expr:
+        """Each part lies along `axis` from its start. Where several do, the last counts."""
+        choices = []
+        for part, start in (each for each in parts if each[0].shape[axis] != 0):
+            if (tests := _within(at[axis] - start, part.shape[axis], span)) is None:
                 return self._by_lane(value, at, span)
-            choices.append((part, size, which, _moved(at, axis, inside)))
-            inside -= size
+            choices.append((part, tests, _moved(at, axis, at[axis] - start)))
         chosen = self.k.variable(Literal(value.dtype, span.lanes if span else 1, 0))
-        for part, size, which, position in choices:
-            with self.k.when(Condition.at_most(1, size)), self.k.when(Condition.equal(which, 0)):
+        for part, (first, second), position in choices:
+            with self.k.when(first), self.k.when(second):
                 self.k.assign(chosen, splat(self.read(part, position, span), chosen.lanes))
         return chosen
 
@@ -110,21 +117,20 @@ class Reader:
         if (place := _all_agreed(at[axis:end], span)) is None:
             return self._by_lane(value, at, span)
         sizes = enumerate(data.shape[axis : axis + len(indices)], 1)
-        found = [self._position(value, operand, place, size) for operand, size in sizes]
+        found = [self.position(value, operand, place, size) for operand, size in sizes]
         return self.read(data, (*at[:axis], *found, *at[end:]), span)
 
-    def _position(self, gather: Value, operand: int, at: Index, size: Dim) -> Dim:
+    def position(self, user: Value, operand: int, at: Index, size: Dim) -> Dim:
         """An index from data, checked."""
-        indices = gather.operands[operand]
+        indices = user.operands[operand]
         if isinstance(indices.op, ops.Iota) and provably_le(at[indices.op.axis], size - 1):
             return at[indices.op.axis]
         given, limit = self.k.let(cast(self.read(indices, at), INT64)), index_value(size)
         outside = operate(
             "or", operate("less", given, index_value(-size)), operate("less_equal", limit, given)
         )
-        self.group.fail_when(
-            outside, gather, operand, f"an index is outside an axis of size {size}"
-        )
+        axis = f"an axis of size {size}" if isinstance(size, int) else "its axis"
+        self.group.fail_when(outside, user, operand, f"an index is outside {axis}")
         wrapped = operate("select", operate("less", given, 0), given + limit, given)
         return self.k.index("found", wrapped, size - 1)
 
@@ -155,6 +161,25 @@ class Reader:
                 k.assign(best, element)
                 k.assign(found, index_value(position))
         return found
+
+
+def _element_of(elements: tuple[Dim, ...], position: Dim) -> Expr:
+    chosen = index_value(elements[position if isinstance(position, int) else 0])
+    for at, element in enumerate(() if isinstance(position, int) else elements):
+        is_meant = operate("equal", index_value(position), index_value(at))
+        chosen = operate("select", is_meant, index_value(element), chosen)
+    return chosen
+
+
+def _within(position: Dim, size: Dim, span: Span | None) -> tuple[Condition, Condition] | None:
+    """Two conditions for `0 <= position < size`, if all lanes agree on that."""
+    if (agreed := _agreed(position, span)) is not None:
+        return Condition.at_most(0, agreed), Condition.at_most(agreed, size - 1)
+    if provably_le(0, position) and provably_le(position, size - 1):
+        return Condition.equal(0, 0), Condition.equal(0, 0)
+    if (quotient := _agreed(position // size, span)) is not None:
+        return Condition.at_most(1, size), Condition.equal(quotient, 0)
+    return None
 
 
 def _agreed(dim: Dim, span: Span | None) -> Dim | None:

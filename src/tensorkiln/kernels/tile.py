@@ -1,8 +1,9 @@
 """The register tile, on which every matrix product runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import TypeAlias
 
@@ -21,11 +22,13 @@ Left: TypeAlias = Callable[[int, Dim], Expr]
 
 @dataclass(frozen=True)
 class Panel:
-    """A piece of the right operand that is as wide as the tile."""
+    """A piece of the right operand that is as wide as the tile, in parts of `width` side by side."""
 
-    elements: Matrix
+    parts: Sequence[Matrix]
     depth: Dim
     width: int
+    run: Dim
+    """The depth is made of runs of this length, in each of which the left operand is regular."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class RowTiles:
 
     rows: Dim
     tallest: int
+    lowest: int = 1
+    """What the caller knows of the heights."""
 
     @staticmethod
     def fitting(group: Group, rows: Dim, vectors: int) -> "RowTiles":
@@ -58,7 +63,7 @@ class RowTiles:
         count = maximum(self.count, 1)
         height = self.rows // count + minimum(maximum(self.rows % count - tile, 0), 1)
         low, high = interval(height)
-        height = k.index("height", height, int(min(high, self.tallest)), int(max(low, 1)))
+        height = k.index("height", height, int(min(high, self.tallest)), int(max(low, self.lowest)))
         return Rows(k.index("top", self.start(tile), self.rows - 1), height)
 
 
@@ -73,24 +78,30 @@ def multiply_tile(
     each_trip: Callable[[Dim], None] | None = None,
 ) -> None:
     """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`."""
-    k, dtype, panel = group.k, sums.pointer.dtype, right.elements
+    k, dtype = group.k, sums.pointer.dtype
     lanes = group.lanes(dtype)
-    columns = range(0, right.width, lanes)
+    columns = range(0, len(right.parts) * right.width, lanes)
 
     def first_value(row: int, column: int) -> Expr:
         held = k.load(sums.pointer, sums.offset(row, column), lanes)
         return held if resumes else Literal(dtype, lanes, 0)
 
+    def spread(row: int, depth: Dim) -> Expr:
+        return splat(left(row, depth), lanes)
+
+    def weight(depth: Dim, column: int) -> Expr:
+        part = right.parts[column // right.width]
+        return k.load(part.pointer, part.offset(depth, column % right.width), lanes)
+
     for rows in _heights(k, height):
         totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
-        for depth in _depths(k, right.depth, each_trip):
-            weights = [
-                k.let(k.load(panel.pointer, panel.offset(depth, at), lanes)) for at in columns
-            ]
-            for row in range(rows):
-                value = k.let(splat(left(row, depth), lanes))
-                for column, weight in zip(columns, weights):
-                    k.assign(totals[row, column], add_product(totals[row, column], value, weight))
+        # Going along the shorter side first keeps only that side's operands in registers.
+        order = sorted(totals, key=lambda at: at[::-1] if rows < len(columns) else at)
+        for depth in _depths(k, right, each_trip):
+            for row, column in order:
+                a = k.remember((spread, row, depth), partial(spread, row, depth))
+                b = k.remember((weight, column, depth), partial(weight, depth, column))
+                k.assign(totals[row, column], add_product(totals[row, column], a, b))
         for at, total in totals.items():
             k.store(sums.pointer, sums.offset(*at), total)
 
@@ -111,14 +122,16 @@ def _heights(k: Builder, height: Dim) -> Iterator[int]:
             yield rows
 
 
-def _depths(k: Builder, depth: Dim, each_trip: Callable[[Dim], None] | None) -> Iterator[Dim]:
-    with k.loop(depth // UNROLL, "k") as trip:
-        if each_trip:
-            each_trip(trip)
-        for step in range(UNROLL):
-            yield trip * UNROLL + step
-    with k.loop(depth % UNROLL, "k") as extra:
-        yield depth // UNROLL * UNROLL + extra
+def _depths(k: Builder, panel: Panel, each_trip: Callable[[Dim], None] | None) -> Iterator[Dim]:
+    run, trips = panel.run, panel.run // UNROLL
+    with k.loop(1 if run == panel.depth else panel.depth // run, "run") as number:
+        with k.loop(trips, "k") as trip:
+            if each_trip:
+                each_trip(number * trips + trip)
+            for step in range(UNROLL):
+                yield number * run + trip * UNROLL + step
+        with k.loop(run % UNROLL, "k") as extra:
+            yield number * run + trips * UNROLL + extra
 
 
 @dataclass(frozen=True)

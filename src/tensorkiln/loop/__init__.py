@@ -3,8 +3,9 @@
 from tensorkiln.loop.builder import Builder
 from tensorkiln.loop.expressions import Expr, Literal, Pointer, Var, index_value
 from tensorkiln.loop.printer import format_kernel, format_program
-from tensorkiln.loop.program import Buffer, Call, Place, Program
+from tensorkiln.loop.program import Program
 from tensorkiln.loop.statements import Kernel
+from tensorkiln.loop.steps import Buffer, Call, Place
 
 __all__ = [
     "Buffer",

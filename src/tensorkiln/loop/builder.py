@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from tensorkiln.dtypes import INT64, DType
 from tensorkiln.loop.expressions import Expr, Literal, Load, Pointer, Var, index_value, operate
+from tensorkiln.loop.hoisting import with_hoisted_indices
 from tensorkiln.loop.liveness import without_dead_variables
-from tensorkiln.loop.program import aligned
 from tensorkiln.loop.statements import (
     Assign,
     Fail,
@@ -19,8 +19,9 @@ from tensorkiln.loop.statements import (
     Prefetch,
     Statement,
     Store,
+    aligned,
 )
-from tensorkiln.symbolic import Condition, Dim, Polynomial, provably_le, symbol
+from tensorkiln.symbolic import Condition, Dim, Polynomial, Symbol, provably_le, symbol
 
 
 class Builder:
@@ -35,15 +36,19 @@ class Builder:
         self._tasks: Dim = 1
         self._work: Dim = 0
 
-    def finish(self, inputs: Sequence[Pointer], outputs: Sequence[Pointer]) -> Kernel:
+    def finish(
+        self, inputs: Sequence[Pointer], outputs: Sequence[Pointer], sizes: Sequence[Symbol] = ()
+    ) -> Kernel:
+        body = without_dead_variables(tuple(self._block), set())
         return Kernel(
             tuple(inputs),
             tuple(outputs),
+            tuple(sizes),
             tuple(self._scratch),
             self._scratch_bytes,
             self._tasks,
             self._work,
-            without_dead_variables(tuple(self._block), set()),
+            with_hoisted_indices(body) if sizes else body,
         )
 
     def task(self, count: Dim, work: Dim) -> Dim:

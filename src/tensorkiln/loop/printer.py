@@ -1,31 +1,44 @@
 """Kernels and programs as text that reads like Python."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 
 from tensorkiln.dtypes import short_name
 from tensorkiln.loop import statements as s
 from tensorkiln.loop.expressions import Expr, IndexValue, Literal, Load, Operation, Pointer, Var
-from tensorkiln.loop.program import Buffer, Program
+from tensorkiln.loop.program import Program
+from tensorkiln.loop.steps import Buffer, Call, Steps
 from tensorkiln.symbolic import Dim
 
 
 def format_program(program: Program) -> str:
     def spell(buffer: Buffer) -> str:
-        offset = f"+{program.offsets[buffer]}" if buffer in program.offsets else ""
+        offset = f" at {program.offsets[buffer]}" if buffer in program.offsets else ""
         return f"{buffer.name}: {short_name(buffer.dtype)}{list(buffer.shape)}{offset}"
 
-    lines = [f"program {program.name}({', '.join(map(spell, program.inputs))}):"]
-    for call in program.calls:
-        operands = ", ".join(buffer.name for buffer in call.inputs)
-        lines.append(f"    {', '.join(map(spell, call.written))} = {call.name}({operands})")
-    lines.append(f"    return {', '.join(buffer.name for buffer in program.outputs)}")
+    def lines(block: Steps) -> Iterator[str]:
+        for step in block:
+            if isinstance(step, Call):
+                operands = ", ".join([*(x.name for x in step.inputs), *map(str, step.sizes)])
+                yield f"    {', '.join(map(spell, step.writes))} = {step.name}({operands})"
+                continue
+            parts = (getattr(step, x.name) for x in fields(step) if x.repr)
+            yield f"    {type(step).__name__.lower()}({', '.join(map(str, parts))})"
+            for number, inner in enumerate(step.blocks):
+                yield from ["    else"] * number + [f"    {line}" for line in lines(inner)]
+
+    head = f"program {program.name}({', '.join(map(spell, program.inputs))}):"
+    body = [head, *lines(program.entry + program.steps)]
+    body.append(f"    return {', '.join(buffer.name for buffer in program.outputs)}")
+    body += ["prepare:", *lines(program.prepare)] if program.prepare else []
     kernels = (format_kernel(name, kernel) for name, kernel in program.kernels().items())
-    return "\n\n".join(["\n".join(lines), *kernels])
+    return "\n\n".join(["\n".join(body), *kernels])
 
 
 def format_kernel(name: str, kernel: s.Kernel) -> str:
     pointers = (*kernel.inputs, *kernel.outputs, *(pointer for pointer, _ in kernel.scratch))
     parameters = ", ".join(f"{each.name}: {short_name(each.dtype)}[]" for each in pointers)
+    parameters += "".join(f", {size}" for size in kernel.sizes)
     head = f"kernel {name}({parameters}) for task in range({kernel.tasks}):"
     return "\n".join([head, *_block(kernel.body)])
 

@@ -1,63 +1,12 @@
-"""A whole model after lowering: buffers, and the calls that fill them."""
+"""A whole model after lowering."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from functools import cached_property
 
-from tensorkiln.dtypes import Array, DType
 from tensorkiln.loop.statements import Kernel
-from tensorkiln.symbolic import Dim, Shape, ceil_div, product
-
-ALIGNMENT = 64
-
-
-def aligned(nbytes: Dim) -> Dim:
-    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
-
-
-class Place(Enum):
-    INPUT = "input"
-    OUTPUT = "output"
-    WEIGHTS = "weights"
-    WORKSPACE = "workspace"
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    name: str
-    dtype: DType
-    shape: Shape
-    place: Place = Place.WORKSPACE
-    load: Callable[[], Array] | None = None
-    """The contents of a weight."""
-
-    @property
-    def nbytes(self) -> Dim:
-        return product(self.shape) * self.dtype.itemsize
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    name: str
-    """Calls of equal kernels have equal names."""
-    kernel: Kernel
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-    scratch: Buffer | None = None
-    """That of the calling thread, which is planned like any tensor."""
-    overwritable: frozenset[int] = frozenset()
-    """Positions of the inputs on top of which the first output may be placed."""
-    is_reshape: bool = False
-    faults: tuple[str, ...] = ()
-    """What to tell the user for each `Fail` of the kernel."""
-    key: str = ""
-    ops: tuple[str, ...] = ()
-
-    @property
-    def written(self) -> tuple[Buffer, ...]:
-        return (*self.outputs, *filter(None, [self.scratch]))
+from tensorkiln.loop.steps import Buffer, Call, Place, Steps, walk
+from tensorkiln.symbolic import Dim, Symbol, as_symbol, symbols_in
 
 
 @dataclass(frozen=True)
@@ -65,14 +14,38 @@ class Program:
     name: str
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
-    calls: tuple[Call, ...]
-    offsets: Mapping[Buffer, int] = field(default_factory=dict)
-    """Where each buffer lies in the workspace or the weights, once memory is planned."""
+    steps: Steps
+    entry: Steps = ()
+    """Checks and definitions that need only the inputs' shapes, and so come before all else."""
+    limits: Mapping[Symbol, Dim] = field(default_factory=dict)
+    """For sizes that depend on data, what they are known not to exceed."""
+    parameters: tuple[Buffer, ...] = ()
+    prepare: Steps = ()
+    """Makes the weights that follow from the parameters. It runs when those are replaced."""
+    offsets: Mapping[Buffer, Dim] = field(default_factory=dict)
+    """Where buffers lie in the workspace or the weights, once memory is planned."""
+    shared_bytes: Dim = 0
+    """The workspace of one thread."""
+    scratch_bytes: Dim = 0
+    """What each further thread adds to it."""
+
+    @cached_property
+    def dims(self) -> tuple[Symbol, ...]:
+        """The symbols in the inputs' shapes, in their order."""
+        found = (as_symbol(dim) for buffer in self.inputs for dim in buffer.shape)
+        return tuple(dict.fromkeys(filter(None, found)))
+
+    def is_known_on_entry(self, *dims: Dim) -> bool:
+        return symbols_in(*dims).issubset(self.dims)
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [step for step in walk(self.steps) if isinstance(step, Call)]
 
     def buffers(self, place: Place) -> list[Buffer]:
         """In the order of their first use."""
-        used = (buffer for call in self.calls for buffer in (*call.inputs, *call.written))
-        return [buffer for buffer in dict.fromkeys(used) if buffer.place is place]
+        used = (x for step in walk(self.steps + self.prepare) for x in (*step.reads, *step.writes))
+        return [x for x in dict.fromkeys((*used, *self.parameters)) if x.place is place]
 
     def kernels(self) -> dict[str, Kernel]:
-        return {call.name: call.kernel for call in self.calls}
+        return {x.name: x.kernel for x in walk(self.steps + self.prepare) if isinstance(x, Call)}

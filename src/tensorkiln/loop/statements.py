@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorkiln.loop.expressions import Expr, Pointer, Var
-from tensorkiln.symbolic import Dim
+from tensorkiln.symbolic import Dim, Symbol, ceil_div
+
+_ALIGNMENT = 64
+
+
+def aligned(nbytes: Dim) -> Dim:
+    return ceil_div(nbytes, _ALIGNMENT) * _ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,8 @@ class Kernel:
 
     inputs: tuple[Pointer, ...]
     outputs: tuple[Pointer, ...]
+    sizes: tuple[Symbol, ...]
+    """The symbols whose values each call gives."""
     scratch: tuple[tuple[Pointer, Dim], ...]
     """Arrays private to a task, each with its offset in bytes."""
     scratch_bytes: Dim

@@ -1,11 +1,12 @@
 """Generates each distinct kernel once, and names it for what it does."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorkiln import kernels, ops
 from tensorkiln.graph import Graph, format_graph
 from tensorkiln.loop import Kernel, format_kernel
+from tensorkiln.symbolic import Dim, Symbol, from_atom, symbols_in
 from tensorkiln.targets import Target
 
 _OPS_IN_A_NAME = 4
@@ -27,16 +28,27 @@ class Catalogue:
         self._by_group: dict[str, Entry] = {}
         self._names_by_code: dict[str, str] = {}
 
-    def entry(self, body: Graph) -> Entry:
-        text = format_graph(body)
+    def entry(self, body: Graph) -> tuple[Entry, tuple[Dim, ...]]:
+        """The kernel, and the values for its sizes. Groups that differ only in names share one."""
+        sizes = _symbols_in_order(body)
+        plain = [replace(each, name=f"n{at}") for at, each in enumerate(sizes)]
+        body = body.substitute({each: from_atom(new) for each, new in zip(sizes, plain)})
+        bounds = repr([(each.low, each.high) for each in sizes])
+        text = format_graph(body) + bounds
         if text not in self._by_group:
-            kernel, faults = kernels.generate(body, self._target)
+            kernel, faults = kernels.generate(body, plain, self._target)
             fresh = f"{_describe(body)}_{len(self._names_by_code)}"
-            name = self._names_by_code.setdefault(format_kernel("", kernel), fresh)
+            name = self._names_by_code.setdefault(format_kernel("", kernel) + bounds, fresh)
             key = hashlib.sha256(format_graph(body, contents=False).encode()).hexdigest()[:16]
             names = tuple(node.op.name for node in body.nodes if node.operands)
             self._by_group[text] = Entry(name, kernel, faults, key, names)
-        return self._by_group[text]
+        return self._by_group[text], tuple(map(from_atom, sizes))
+
+
+def _symbols_in_order(body: Graph) -> list[Symbol]:
+    dims = (dim for node in body.nodes for dim in node.results[0].shape)
+    found = [each for dim in dims for each in sorted(symbols_in(dim), key=str)]
+    return list(dict.fromkeys([*found, *sorted(body.symbols, key=str)]))
 
 
 def _describe(body: Graph) -> str:

@@ -1,59 +1,216 @@
-"""Gives each stored value a buffer and each fused node a call."""
+"""Gives each stored value a buffer and each node its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 
 from tensorkiln import ops
-from tensorkiln.dtypes import UINT8
-from tensorkiln.graph import Constant, Graph, Input, Node, Value, unvisited
-from tensorkiln.kernels import Fault
-from tensorkiln.loop import Buffer, Call, Place, Program
+from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
+from tensorkiln.loop import Buffer, Place, Program
+from tensorkiln.loop import steps as s
+from tensorkiln.loop.guards import guards
+from tensorkiln.lower.calls import call_for, in_prepare
 from tensorkiln.lower.catalogue import Catalogue
+from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, symbols_in
 from tensorkiln.targets import Target
 
 
 def lower(graph: Graph, target: Target) -> Program:
-    buffers = {
+    model = _Model(target, graph)
+    inputs = {
         x: Buffer(name, x.dtype, x.shape, Place.INPUT) for name, x in graph.named_inputs.items()
     }
-    for name, value in zip(graph.output_names, graph.outputs):
-        buffers[value] = Buffer(name, value.dtype, value.shape, Place.OUTPUT)
-    catalogue, calls = Catalogue(target), []
-    for node in graph.nodes:
-        (value,) = node.results
-        if value not in buffers:
-            buffers[value] = _buffer(value, len(buffers))
-        if isinstance(node.op, ops.Fused) and value.type.size != 0:
-            calls.append(_call(node, node.op, buffers, catalogue))
-    inputs, outputs = (tuple(buffers[x] for x in each) for each in (graph.inputs, graph.outputs))
-    return Program(graph.name, inputs, outputs, tuple(calls))
-
-
-def _buffer(value: Value, number: int) -> Buffer:
-    if isinstance(value.op, Constant):
-        return Buffer(f"w{number}", value.dtype, value.shape, Place.WEIGHTS, value.op.load)
-    return Buffer(f"t{number}", value.dtype, value.shape)
-
-
-def _call(node: Node, fused: ops.Fused, buffers: dict[Value, Buffer], catalogue: Catalogue) -> Call:
-    entry, result = catalogue.entry(fused.body), buffers[node.results[0]]
-    scratch = Buffer("scratch", UINT8, (entry.kernel.scratch_bytes,))
-    return Call(
-        entry.name,
-        entry.kernel,
-        tuple(buffers[operand] for operand in node.operands),
-        (result,),
-        scratch if entry.kernel.scratch else None,
-        frozenset(fused.overwritable),
-        is_reshape=all(isinstance(each.op, Input | ops.Reshape) for each in fused.body.nodes),
-        faults=tuple(_explain(fault, node, fused.body) for fault in entry.faults),
-        key=entry.key,
-        ops=entry.ops,
+    named = zip(graph.output_names, graph.outputs)
+    outputs = {x: Buffer(name, x.dtype, x.shape, Place.OUTPUT) for name, x in named}
+    block = _Block(model, inputs | outputs, None)
+    block.lower(graph)
+    parameters = (buffer for op, buffer in model.weights.items() if isinstance(op, Parameter))
+    return Program(
+        graph.name,
+        tuple(inputs.values()),
+        tuple(outputs.values()),
+        tuple(block.steps),
+        tuple(model.entry),
+        model.limits,
+        tuple(parameters),
+        tuple(model.prepare),
     )
 
 
-def _explain(fault: Fault, node: Node, body: Graph) -> str:
-    """Names the node, and the model's inputs that the offending operand comes from."""
-    culprit = body.nodes[fault.node]
-    reached = set(unvisited([culprit.operands[fault.operand]]))
-    operands = [outer for outer, inner in zip(node.operands, body.inputs) if inner.node in reached]
-    inputs = [repr(each.op.label) for each in unvisited(operands) if isinstance(each.op, Input)]
-    advice = f" Check the values of input {', '.join(inputs)}." if inputs else ""
-    return f"{culprit.origin}: {fault.problem}.{advice}"
+class _Model:
+    """What the blocks of one program share."""
+
+    def __init__(self, target: Target, graph: Graph) -> None:
+        self.catalogue, self.numbers = Catalogue(target), count()
+        self.dims = symbols_in(*(dim for value in graph.inputs for dim in value.shape))
+        self.entry: list[s.Step] = []
+        self.guarded: set[tuple[Dim, ...]] = set()
+        self.limits: dict[Symbol, Dim] = {}
+        self.weights: dict[Op, Buffer] = {}
+        self.replaceable: set[Buffer] = set()
+        self.prepare: list[s.Step] = []
+
+    def weight(self, op: Constant | Parameter) -> Buffer:
+        if op not in self.weights:
+            name, type_ = (
+                op.label if isinstance(op, Parameter) else f"w{next(self.numbers)}",
+                op.infer(),
+            )
+            self.weights[op] = Buffer(name, type_.dtype, type_.shape, Place.WEIGHTS, op.evaluate)
+        if isinstance(op, Parameter):
+            self.replaceable.add(self.weights[op])
+        return self.weights[op]
+
+
+class _Block:
+    def __init__(
+        self, model: _Model, buffers: Mapping[Value, Buffer], outer: _Block | None
+    ) -> None:
+        self.model, self.buffers, self.is_model = model, dict(buffers), outer is None
+        self.steps: list[s.Step] = []
+        self.guarded: set[tuple[Dim, ...]] = set(outer.guarded) if outer else set()
+        self.carried: Sequence[Buffer] = ()
+        """Buffers that change at the end of this block, so that nothing may be an alias of them."""
+
+    def lower(self, graph: Graph) -> list[Buffer]:
+        """Each condition is checked as soon as its symbols have their values."""
+        unbound = {each for value in graph.bindings for each in value.op.binds}
+        waiting = self._check(graph.conditions, unbound)
+        for node in graph.nodes:
+            self._node(node)
+            if node.op.binds:
+                unbound.difference_update(node.op.binds)
+                waiting = self._check(waiting, unbound)
+        return [self.buffers[output] for output in graph.outputs]
+
+    def _check(self, conditions: Iterable[Condition], unbound: set[Symbol]) -> list[Condition]:
+        waiting = []
+        for condition in conditions:
+            if condition.symbols & unbound:
+                waiting.append(condition)
+                continue
+            self._guard(*(side for equation in condition.equations for side in equation))
+            on_entry = self.is_model and condition.symbols <= self.model.dims
+            (self.model.entry if on_entry else self.steps).append(s.Check(condition))
+        return waiting
+
+    def _guard(self, *dims: Dim) -> None:
+        for dim in dims:
+            if symbols_in(dim) <= self.model.dims:
+                self.model.entry += guards(dim, self.model.guarded)
+            else:
+                self.steps += guards(dim, self.guarded)
+
+    def _node(self, node: Node) -> None:
+        operands = [self.buffers[operand] for operand in node.operands]
+        match node.op:
+            case Constant() | Parameter() as op:
+                self.buffers[node.results[0]] = self.model.weight(op)
+            case ops.Fused() as op:
+                self._call(node, op, operands)
+            case ops.Bind(targets, at_most):
+                self.steps.append(
+                    s.ReadSizes(
+                        targets, operands[0], f"{node.origin}: a size is negative or too large"
+                    )
+                )
+                self.model.limits |= {} if at_most is None else dict.fromkeys(targets, at_most)
+            case ops.Draw(target):
+                self.steps.append(s.Draw(target))
+            case ops.Cond() as op:
+                self._branch(op, operands, self._results(node))
+            case ops.Loop() as op:
+                self._repeat(node, op, operands, self._results(node))
+            case op:
+                assert isinstance(op, Input), f"{op.name} was not fused"
+
+    def _results(self, node: Node) -> list[Buffer]:
+        for value in node.results:
+            if value not in self.buffers:
+                self.buffers[value] = Buffer(
+                    f"t{next(self.model.numbers)}", value.dtype, value.shape
+                )
+            if not symbols_in(value.type.size) & set(node.op.binds):
+                self._guard(value.type.nbytes)
+        return [self.buffers[value] for value in node.results]
+
+    def _call(self, node: Node, fused: ops.Fused, operands: list[Buffer]) -> None:
+        model, (result,) = self.model, self._results(node)
+        if result.nbytes == 0:
+            return
+        call = call_for(node, model.catalogue, operands, result, self.is_model, self.carried)
+        is_fixed = not (call.sizes or call.scratch) and all(
+            operand.place is Place.WEIGHTS for operand in operands
+        )
+        if (
+            is_fixed
+            and result.place is Place.WORKSPACE
+            and model.replaceable.intersection(operands)
+        ):
+            call = in_prepare(call, fused)
+            self.buffers[node.results[0]] = call.outputs[0]
+            model.replaceable.update(call.outputs)
+            model.prepare.append(call)
+        else:
+            self._guard(*(inner.results[0].type.size for inner in fused.body.nodes))
+            self._guard(call.scratch.nbytes if call.scratch else 0)
+            self.steps.append(call)
+
+    def _branch(self, op: ops.Cond, operands: list[Buffer], results: list[Buffer]) -> None:
+        blocks = [_Block(self.model, dict(zip(x.inputs, operands[1:])), self) for x in op.regions]
+        for block, region in zip(blocks, op.regions):
+            block._hand_on(block.lower(region), region.outputs, results, op.sizes)
+        self.steps.append(s.Branch(operands[0], *(tuple(block.steps) for block in blocks)))
+
+    def _repeat(
+        self, node: Node, op: ops.Loop, operands: list[Buffer], results: list[Buffer]
+    ) -> None:
+        state, trip = results[: op.carried], from_atom(op.counter)
+        self._define(dict.fromkeys(op.sizes, 0))
+        self._hand_on(operands, node.operands, state, op.sizes)
+        body = _Block(self.model, dict(zip(op.body.inputs, state + operands[op.carried :])), self)
+        body.carried = state
+        outputs = body.lower(op.body)
+        for value, item, stack in list(zip(op.body.outputs, outputs, results))[op.carried :]:
+            sizes = _own_sizes(stack.shape[1:], value.shape, op.sizes)
+            for each, size in sizes.items():
+                is_steady = Condition.equal(trip, 0) | Condition.equal(from_atom(each), size)
+                body.steps.append(
+                    s.Check(
+                        is_steady.otherwise(f"{node.origin}: a stacked result changes its shape")
+                    )
+                )
+            body._define(sizes)
+            body.steps.append(s.Copy(item, stack, trip * value.type.nbytes, value.type.nbytes))
+        body._hand_on(outputs, op.body.outputs, state, op.sizes)
+        self.steps.append(
+            s.Repeat(op.counter, op.trips, state[0] if op.exits_early else None, tuple(body.steps))
+        )
+
+    def _hand_on(
+        self,
+        sources: list[Buffer],
+        values: Sequence[Value],
+        results: list[Buffer],
+        own: tuple[Symbol, ...],
+    ) -> None:
+        pairs = (
+            _own_sizes(result.shape, value.shape, own).items()
+            for result, value in zip(results, values)
+        )
+        self._define(dict(pair for items in pairs for pair in items))
+        self.steps += [
+            s.Copy(source, result, 0, result.nbytes) for source, result in zip(sources, results)
+        ]
+
+    def _define(self, sizes: Mapping[Symbol, Dim]) -> None:
+        if sizes:
+            self.steps.append(s.Define(tuple(sizes), tuple(sizes.values())))
+
+
+def _own_sizes(
+    declared: Sequence[Dim], actual: Sequence[Dim], own: tuple[Symbol, ...]
+) -> dict[Symbol, Dim]:
+    pairs = ((as_symbol(dim), size) for dim, size in zip(declared, actual))
+    return {each: size for each, size in pairs if each and each in own}

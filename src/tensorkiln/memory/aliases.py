@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from tensorkiln.loop import Buffer, Place, Program
+from tensorkiln.loop import Buffer, Call, Place, Program
+from tensorkiln.loop.steps import Step, Steps
 
 
 def remove_reshapes(program: Program) -> Program:
-    """A copy stays only where both buffers have their places outside the workspace."""
+    """A copy stays only where both buffers have places of their own."""
     merged: dict[Buffer, Buffer] = {}
 
     def final(buffer: Buffer) -> Buffer:
@@ -14,21 +15,20 @@ def remove_reshapes(program: Program) -> Program:
             buffer = merged[buffer]
         return buffer
 
-    kept = []
-    for call in program.calls:
-        if call.is_reshape:
-            source, result = final(call.inputs[0]), call.outputs[0]
-            if result.place is Place.WORKSPACE:
-                merged[result] = source
-                continue
-            if source.place is Place.WORKSPACE:
-                merged[source] = result
-                continue
-        kept.append(call)
-    calls = (
-        replace(
-            call, inputs=tuple(map(final, call.inputs)), outputs=tuple(map(final, call.outputs))
-        )
-        for call in kept
-    )
-    return replace(program, calls=tuple(calls))
+    def merges(step: Step) -> bool:
+        if not (isinstance(step, Call) and step.is_reshape):
+            return False
+        source, result = final(step.inputs[0]), step.outputs[0]
+        if result.place is Place.WORKSPACE:
+            merged[result] = source
+        elif source.place is Place.WORKSPACE and program.is_known_on_entry(
+            *source.shape, *result.shape
+        ):
+            merged[source] = result
+        return final(source) is final(result)
+
+    def without_reshapes(steps: Steps) -> Steps:
+        return tuple(step.with_blocks(without_reshapes) for step in steps if not merges(step))
+
+    steps = without_reshapes(program.steps)
+    return replace(program, steps=tuple(step.with_buffers(final) for step in steps))

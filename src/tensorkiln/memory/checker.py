@@ -1,6 +1,17 @@
-"""Replays a plan, sharing nothing with the planner, to see that every read finds its data."""
+"""Replays a plan, sharing nothing with the planner, to see that every read finds its data.
+
+A plan with symbolic sizes is replayed at several. Loops are gone through twice, and both branches.
+"""
+
+from collections.abc import Iterator
+from itertools import cycle
 
 from tensorkiln.loop import Buffer, Call, Place, Program
+from tensorkiln.loop.steps import Branch, Check, Copy, Define, Repeat, Step, Steps
+from tensorkiln.symbolic import Dim, Symbol, clamp, substitute
+
+_SAMPLES = ([1], [2, 67, 3], [130, 1, 9])
+Intact = dict[Buffer, range]
 
 
 class PlanFault(AssertionError):
@@ -8,40 +19,80 @@ class PlanFault(AssertionError):
 
 
 def check_plan(program: Program) -> None:
-    intact: dict[Buffer, range] = {}
-    for call in program.calls:
-        for buffer in _in_workspace(call.inputs):
-            if buffer not in intact:
-                raise PlanFault(f"{call.name} reads {buffer.name}, which is not there any more")
-        written: dict[Buffer, range] = {}
-        for buffer in _in_workspace(call.written):
-            extent = _extent(program, buffer)
+    for sizes in _sizes_to_try(program):
+        _Replay(program, sizes).run(program.steps, {})
+
+
+def _sizes_to_try(program: Program) -> Iterator[dict[Symbol, Dim]]:
+    for sample in _SAMPLES[: None if program.dims else 1]:
+        pairs = zip(program.dims, cycle(sample))
+        sizes = {
+            x: clamp(n, x.low or 0, n + (x.low or 0) if x.high is None else x.high)
+            for x, n in pairs
+        }
+        checks = (step.condition for step in program.entry if isinstance(step, Check))
+        if not all(condition.substitute(sizes).decide() for condition in checks):
+            continue
+        for step in (step for step in program.entry if isinstance(step, Define)):
+            sizes.update(zip(step.targets, [substitute(value, sizes) for value in step.values]))
+        for each, limit in program.limits.items():
+            sizes[each] = substitute(limit, sizes)
+        yield sizes
+
+
+class _Replay:
+    def __init__(self, program: Program, sizes: dict[Symbol, Dim]) -> None:
+        self.extents: Intact = {}
+        end = substitute(program.shared_bytes, sizes)
+        for buffer in (buffer for buffer in program.offsets if buffer.place is Place.WORKSPACE):
+            offset, size = (substitute(x, sizes) for x in (program.offsets[buffer], buffer.nbytes))
+            assert isinstance(offset, int) and isinstance(size, int) and isinstance(end, int)
+            if offset < 0 or offset + size > end or offset % buffer.dtype.itemsize:
+                raise PlanFault(f"{buffer.name} cannot lie at offset {offset}")
+            if size > 0:
+                self.extents[buffer] = range(offset, offset + size)
+
+    def run(self, steps: Steps, intact: Intact) -> Intact:
+        for step in steps:
+            self._read(step.reads, intact)
+            if isinstance(step, Branch):
+                then, otherwise = (self.run(block, intact) for block in step.blocks)
+                intact = {buffer: then[buffer] for buffer in then.keys() & otherwise}
+            elif isinstance(step, Repeat):
+                intact = self.run(step.body, intact)
+                collected = tuple(x.destination for x in step.body if isinstance(x, Copy))
+                for inner in step.body:
+                    self._read(collected, intact := self.run((inner,), intact))
+            elif step.writes:
+                intact = self._write(step, intact)
+        return intact
+
+    def _read(self, buffers: tuple[Buffer, ...], intact: Intact) -> None:
+        for buffer in buffers:
+            if buffer in self.extents and buffer not in intact:
+                raise PlanFault(f"{buffer.name} is read, but is not there any more")
+
+    def _write(self, step: Step, intact: Intact) -> Intact:
+        written: Intact = {}
+        for buffer in (buffer for buffer in step.writes if buffer in self.extents):
+            extent = self.extents[buffer]
             if any(_overlap(extent, other) for other in written.values()):
-                raise PlanFault(f"{call.name} writes {buffer.name} over another of its results")
-            for at, operand in enumerate(call.inputs):
-                if _overlap(extent, intact.get(operand, range(0))):
-                    _check_in_place(call, at, buffer, extent == intact[operand])
+                raise PlanFault(f"{buffer.name} is written over another result of its step")
+            for at, operand in enumerate(step.reads):
+                held = self.extents.get(operand, range(0))
+                if _overlap(extent, held) and not (
+                    extent == held and _may_overwrite(step, at, buffer)
+                ):
+                    raise PlanFault(f"{buffer.name} is written over its input {operand.name}")
             written[buffer] = extent
-        for extent in written.values():
-            intact = {buffer: held for buffer, held in intact.items() if not _overlap(extent, held)}
-        intact |= written
+        spared = (
+            x for x in intact.items() if not any(_overlap(x[1], new) for new in written.values())
+        )
+        return dict(spared) | written
 
 
-def _check_in_place(call: Call, position: int, result: Buffer, coincide: bool) -> None:
-    if not (coincide and position in call.overwritable and result is call.outputs[0]):
-        raise PlanFault(f"{call.name} writes {result.name} over its input {position}")
-
-
-def _in_workspace(buffers: tuple[Buffer, ...]) -> list[Buffer]:
-    return [buffer for buffer in buffers if buffer.place is Place.WORKSPACE and buffer.nbytes != 0]
-
-
-def _extent(program: Program, buffer: Buffer) -> range:
-    offset, size = program.offsets[buffer], buffer.nbytes
-    assert isinstance(size, int)
-    if offset < 0 or offset % buffer.dtype.itemsize:
-        raise PlanFault(f"{buffer.name} cannot lie at offset {offset}")
-    return range(offset, offset + size)
+def _may_overwrite(step: Step, position: int, result: Buffer) -> bool:
+    return isinstance(step, Call) and position in step.overwritable and result is step.outputs[0]
 
 
 def _overlap(a: range, b: range) -> bool:

@@ -1,10 +1,43 @@
-"""When each piece of the workspace is in use, counted in calls."""
+"""When each buffer is in use. Time counts steps as they are written, and the ends of loops."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tensorkiln.loop import Buffer, Call, Place, Program
-from tensorkiln.loop.program import aligned
+from tensorkiln.loop import Buffer, Call
+from tensorkiln.loop.steps import Copy, Repeat, Step, Steps
+
+
+class Timeline:
+    def __init__(self, steps: Steps) -> None:
+        self.steps: list[Step] = []
+        self.first: dict[Buffer, int] = {}
+        self.last: dict[Buffer, int] = {}
+        self._follow(steps)
+
+    def _follow(self, steps: Steps) -> None:
+        for step in steps:
+            start = self._visit(step, (*step.reads, *step.writes))
+            for block in step.blocks:
+                self._follow(block)
+            if isinstance(step, Repeat):
+                self._visit(step, self._carried_through(step, start))
+
+    def _visit(self, step: Step, buffers: tuple[Buffer, ...]) -> int:
+        time = len(self.steps)
+        self.steps.append(step)
+        for buffer in buffers:
+            self.first.setdefault(buffer, time)
+            self.last[buffer] = time
+        return time
+
+    def _carried_through(self, loop: Repeat, start: int) -> tuple[Buffer, ...]:
+        """What comes from before a loop, or is collected by it, has to outlast every trip."""
+        for step in loop.body:
+            if isinstance(step, Copy):
+                self.first[step.destination] = min(self.first[step.destination], start)
+        used = (x for step in self.steps[start:] for x in (*step.reads, *step.writes))
+        return tuple(buffer for buffer in used if self.first[buffer] <= start)
 
 
 @dataclass(eq=False)
@@ -16,39 +49,34 @@ class Lifetime:
     last: int
 
 
-def size_of(buffer: Buffer) -> int:
-    size = aligned(buffer.nbytes)
-    assert isinstance(size, int)
-    return size
-
-
-def lifetimes(program: Program, in_place: bool) -> list[Lifetime]:
-    last_read = {x: time for time, call in enumerate(program.calls) for x in call.inputs}
+def lifetimes(timeline: Timeline, sizes: Mapping[Buffer, int], in_place: bool) -> list[Lifetime]:
+    """Those of the buffers that have a size."""
     held: dict[Buffer, Lifetime] = {}
-    for time, call in enumerate(program.calls):
-        for buffer in call.written:
-            if buffer.place is not Place.WORKSPACE:
-                continue
-            dying = [x for x in _overwritable(call) if x in held and last_read[x] == time]
-            if in_place and dying and buffer is call.outputs[0]:
-                held[buffer] = held[dying[0]]
-            else:
-                held[buffer] = Lifetime([], size_of(buffer), time, time)
-            held[buffer].buffers.append(buffer)
-            held[buffer].last = last_read.get(buffer, time)
+    for buffer in (buffer for buffer in timeline.first if buffer in sizes):
+        time = timeline.first[buffer]
+        dying = [
+            x
+            for x in _overwritable(timeline.steps[time], buffer)
+            if x in held and timeline.last[x] == time
+        ]
+        lifetime = held[dying[0]] if in_place and dying else Lifetime([], sizes[buffer], time, time)
+        lifetime.buffers.append(buffer)
+        lifetime.last, held[buffer] = timeline.last[buffer], lifetime
     return list(dict.fromkeys(held.values()))
 
 
-def _overwritable(call: Call) -> list[Buffer]:
+def _overwritable(step: Step, result: Buffer) -> list[Buffer]:
     """Once reshapes are gone, one buffer can be two inputs, and both have to allow it."""
-    needed = {buffer for at, buffer in enumerate(call.inputs) if at not in call.overwritable}
-    return [buffer for buffer in call.inputs if buffer not in needed]
+    if not (isinstance(step, Call) and result is step.outputs[0]):
+        return []
+    needed = {buffer for at, buffer in enumerate(step.inputs) if at not in step.overwritable}
+    return [x for x in step.inputs if x not in needed and x.nbytes == result.nbytes]
 
 
-def live_peak(program: Program) -> int:
+def live_peak(timeline: Timeline, sizes: Mapping[Buffer, int]) -> int:
     """No plan can need less than this unless it works in place."""
-    change = [0] * (len(program.calls) + 1)
-    for lifetime in lifetimes(program, in_place=False):
+    change = [0] * (len(timeline.steps) + 1)
+    for lifetime in lifetimes(timeline, sizes, in_place=False):
         change[lifetime.first] += lifetime.size
         change[lifetime.last + 1] -= lifetime.size
     return max(accumulate(change))

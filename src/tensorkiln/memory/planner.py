@@ -1,68 +1,140 @@
-"""Offsets in the workspace and in the weights."""
+"""Decides where each buffer lies: in the weights, in the workspace, or in allocated memory."""
 
-from collections import defaultdict
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from tensorkiln.errors import OptionError
 from tensorkiln.loop import Buffer, Place, Program
-from tensorkiln.memory.liveness import Lifetime, lifetimes, live_peak, size_of
+from tensorkiln.loop.guards import LARGEST_PRODUCT, guards
+from tensorkiln.loop.statements import aligned
+from tensorkiln.loop.steps import Define, Guard, Step
+from tensorkiln.memory.allocations import with_allocations
+from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, live_peak
+from tensorkiln.memory.placement import fill_gaps, stack_like
+from tensorkiln.symbolic import (
+    Call,
+    Dim,
+    Symbol,
+    clamp,
+    from_atom,
+    interval,
+    maximum,
+    provably_le,
+    substitute,
+    symbols_in,
+)
 
 WEIGHTS_HEADER_BYTES = 64
-_CALLS_PER_BUCKET = 32
+_EXAMPLE_SIZE = 50
 
 
 @dataclass(frozen=True)
 class Footprint:
-    shared_bytes: int
-    """All that one thread needs."""
-    scratch_bytes: int
-    """What each further thread adds."""
-    live_peak_bytes: int
+    workspace_bytes: int | None
+    """For one thread. `None` if it depends on the inputs."""
+    live_peak_bytes: int | None
     weight_bytes: int
 
 
-def plan_memory(program: Program) -> Program:
-    """Working in place lengthens lifetimes, which now and then costs more than it saves."""
-    plans = (_fill_gaps(lifetimes(program, in_place)) for in_place in (True, False))
-    offsets = dict.fromkeys(program.buffers(Place.WORKSPACE), 0) | min(plans, key=_extent)
-    weights = program.buffers(Place.WEIGHTS)
-    offsets.update(zip(weights, accumulate(map(size_of, weights), initial=WEIGHTS_HEADER_BYTES)))
-    return replace(program, offsets=offsets)
+def plan_memory(program: Program, has_workspace: bool = True) -> Program:
+    """Without a workspace, every buffer is allocated when it is first written."""
+    timeline, sizes = Timeline(program.steps), _planned_sizes(program) if has_workspace else {}
+    example = {
+        each: clamp(_EXAMPLE_SIZE, each.low or 0, _EXAMPLE_SIZE if each.high is None else each.high)
+        for each in program.dims
+    }
+    numbers = {buffer: _largest(substitute(size, example)) for buffer, size in sizes.items()}
+    # Working in place lengthens lifetimes, which now and then costs more than it saves.
+    plan = min((fill_gaps(lifetimes(timeline, numbers, x)) for x in (True, False)), key=_extent)
+    entry = _Entry(program, sizes)
+    places: Mapping[Lifetime, Dim] = plan
+    if symbols_in(*sizes.values()):
+        places = stack_like(plan, lambda piece: sizes[piece.buffers[0]], entry.highest)
+    offsets = {buffer: offset for piece, offset in places.items() for buffer in piece.buffers}
+    shared = entry.highest([offset + sizes[buffer] for buffer, offset in offsets.items()])
+    scratch = entry.highest([sizes.get(call.scratch, 0) for call in program.calls if call.scratch])
+    offsets |= _weight_offsets(program)
+    planned = replace(
+        program,
+        entry=tuple(entry.steps),
+        offsets=offsets,
+        shared_bytes=shared,
+        scratch_bytes=scratch,
+    )
+    return with_allocations(planned, timeline)
 
 
 def footprint(program: Program) -> Footprint:
-    return Footprint(
-        _extent({buffer: program.offsets[buffer] for buffer in program.buffers(Place.WORKSPACE)}),
-        max((size_of(call.scratch) for call in program.calls if call.scratch), default=0),
-        live_peak(program),
-        WEIGHTS_HEADER_BYTES + sum(map(size_of, program.buffers(Place.WEIGHTS))),
+    weight_bytes = WEIGHTS_HEADER_BYTES + sum(
+        _largest(aligned(x.nbytes)) for x in program.buffers(Place.WEIGHTS)
     )
+    if not all(
+        buffer in program.offsets for buffer in program.buffers(Place.WORKSPACE)
+    ) or not isinstance(program.shared_bytes, int):
+        return Footprint(None, None, weight_bytes)
+    sizes = {buffer: _largest(size) for buffer, size in _planned_sizes(program).items()}
+    return Footprint(program.shared_bytes, live_peak(Timeline(program.steps), sizes), weight_bytes)
 
 
-def _extent(offsets: dict[Buffer, int]) -> int:
-    return max((offset + size_of(buffer) for buffer, offset in offsets.items()), default=0)
+def _planned_sizes(program: Program) -> dict[Buffer, Dim]:
+    """The room for each buffer that can be sized on entry. Bounds make it a number."""
+    sizes = {x: _on_entry(program, aligned(x.nbytes)) for x in program.buffers(Place.WORKSPACE)}
+    # A formula may go negative for inputs that its branch would refuse.
+    known = {buffer: maximum(size, 0) for buffer, size in sizes.items() if size is not None}
+    if any(math.isinf(interval(size)[1]) for size in known.values()):
+        return known
+    return {buffer: _largest(size) for buffer, size in known.items()}
 
 
-def _fill_gaps(pieces: list[Lifetime]) -> dict[Buffer, int]:
-    """Largest first, each into the tightest gap among those that are alive at the same time."""
-    placed: dict[Lifetime, int] = {}
-    by_time: defaultdict[int, list[Lifetime]] = defaultdict(list)
-    for piece in sorted(pieces, key=lambda piece: -piece.size):
-        buckets = range(piece.first // _CALLS_PER_BUCKET, piece.last // _CALLS_PER_BUCKET + 1)
-        near = (other for bucket in buckets for other in by_time[bucket])
-        taken = {
-            (placed[x], x.size) for x in near if x.first <= piece.last and piece.first <= x.last
-        }
-        placed[piece] = _tightest_gap(sorted(taken), piece.size)
-        for bucket in buckets:
-            by_time[bucket].append(piece)
-    return {buffer: offset for piece, offset in placed.items() for buffer in piece.buffers}
+def _on_entry(program: Program, size: Dim) -> Dim | None:
+    """Data can be planned for by its limit, unless the limit would be multiplied by another."""
+    while not program.is_known_on_entry(size):
+        late = symbols_in(size).difference(program.dims)
+        if len(late) > 1 or not late <= program.limits.keys():
+            return None
+        (each,) = late
+        bounded = substitute(size, {each: from_atom(replace(each, high=program.limits[each]))})
+        size = substitute(size, {each: program.limits[each]})
+        if not provably_le(bounded, size + 64):
+            return None
+        size += 64
+    return size
 
 
-def _tightest_gap(taken: list[tuple[int, int]], size: int) -> int:
-    gaps, end = [], 0
-    for offset, length in taken:
-        if offset - end >= size:
-            gaps.append((offset - end, end))
-        end = max(end, offset + length)
-    return min(gaps)[1] if gaps else end
+def _largest(size: Dim) -> int:
+    if (high := interval(size)[1]) > LARGEST_PRODUCT:
+        raise OptionError("the sizes allow a tensor that no machine can hold. Lower their bounds.")
+    return max(int(high), 0)
+
+
+def _extent(plan: dict[Lifetime, int]) -> int:
+    return max((offset + piece.size for piece, offset in plan.items()), default=0)
+
+
+def _weight_offsets(program: Program) -> dict[Buffer, Dim]:
+    weights = program.buffers(Place.WEIGHTS)
+    sizes = (aligned(buffer.nbytes) for buffer in weights)
+    return dict(zip(weights, accumulate(sizes, initial=WEIGHTS_HEADER_BYTES)))
+
+
+class _Entry:
+    """The steps that compute the offsets when a run begins."""
+
+    def __init__(self, program: Program, sizes: Mapping[Buffer, Dim]) -> None:
+        self.steps: list[Step] = list(program.entry)
+        done = {step.factors for step in self.steps if isinstance(step, Guard)}
+        self.steps += [guard for size in sizes.values() for guard in guards(size, done)]
+        self._named: dict[frozenset[Dim], Dim] = {}
+
+    def highest(self, ends: list[Dim]) -> Dim:
+        """A maximum that stays symbolic gets a name, which keeps later formulas short."""
+        distinct = dict.fromkeys(ends)
+        if len(distinct) < 2 or not symbols_in(*distinct):
+            return maximum(*distinct) if distinct else 0
+        if (key := frozenset(distinct)) not in self._named:
+            name = Symbol(f"offset#{len(self._named)}")
+            self.steps.append(Define((name,), (from_atom(Call("max", tuple(distinct))),)))
+            self._named[key] = from_atom(name)
+        return self._named[key]

@@ -9,8 +9,10 @@ from tensorkiln.ops.contractions import (
     batch_matmul,
     dense,
 )
+from tensorkiln.ops.control import Cond, Loop
+from tensorkiln.ops.convolution import convolution, transposed_convolution
 from tensorkiln.ops.fused import Fused
-from tensorkiln.ops.indexing import Gather, gather
+from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
 from tensorkiln.ops.movement import (
     Broadcast,
     Concat,
@@ -26,6 +28,7 @@ from tensorkiln.ops.movement import (
     transpose,
 )
 from tensorkiln.ops.pointwise import Cast, Map, cast, compute, full
+from tensorkiln.ops.random import normal, uniform
 from tensorkiln.ops.reductions import (
     ArgReduce,
     Cumulate,
@@ -35,30 +38,41 @@ from tensorkiln.ops.reductions import (
     reduce,
     reduces_rows,
 )
-from tensorkiln.ops.sizes import Assume, Dims, Iota, assume, dims, iota
+from tensorkiln.ops.sizes import Assume, Bind, Dims, Draw, Iota, assume, dims, iota, size
 from tensorkiln.ops.values import constant, contents, is_known, literal
+from tensorkiln.ops.windows import Extend, Pad, Window, pad, window
 
 __all__ = [
     "ArgReduce",
     "Assume",
     "BatchMatmul",
+    "Bind",
     "Broadcast",
     "Cast",
+    "Compact",
     "Concat",
+    "Cond",
     "Cumulate",
     "Dense",
     "Dims",
+    "Draw",
+    "Extend",
     "Fused",
     "Gather",
     "Iota",
+    "Loop",
     "Map",
     "Pack",
     "PackedDense",
+    "Pad",
     "Reduce",
     "Reshape",
+    "Scatter",
     "Slice",
+    "Sort",
     "Transpose",
     "View",
+    "Window",
     "arg_reduce",
     "assume",
     "batch_matmul",
@@ -68,6 +82,7 @@ __all__ = [
     "concat",
     "constant",
     "contents",
+    "convolution",
     "cumulate",
     "dense",
     "dims",
@@ -80,10 +95,17 @@ __all__ = [
     "log_softmax",
     "mean",
     "move_axis",
+    "normal",
+    "pad",
     "reduce",
     "reduces_rows",
     "reshape",
+    "scatter",
+    "size",
     "slice_axis",
     "softmax",
     "transpose",
+    "transposed_convolution",
+    "uniform",
+    "window",
 ]

@@ -110,15 +110,15 @@ class Slice(View):
     axis: int
     start: Dim
     count: Dim
-    step: int = 1
+    step: Dim = 1
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_axis(self.axis, self.count)
 
     def evaluate(self, x: Array) -> Array:
-        start, count = concrete((self.start, self.count))
+        start, count, step = concrete((self.start, self.count, self.step))
         before = (slice(None),) * self.axis
-        return x[(*before, slice(start, None, self.step))][(*before, slice(count))]
+        return x[(*before, slice(start, None, step))][(*before, slice(count))]
 
     def source_index(self, at: Index, source: Shape) -> Index:
         return (*at[: self.axis], self.start + at[self.axis] * self.step, *at[self.axis + 1 :])
@@ -158,7 +158,7 @@ def broadcast(x: Value, shape: Iterable[Dim]) -> Value:
     return x if shape == x.shape else apply(Broadcast(shape), x)
 
 
-def slice_axis(x: Value, axis: int, start: Dim, count: Dim, step: int = 1) -> Value:
+def slice_axis(x: Value, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Value:
     whole = start == 0 and count == x.shape[axis] and step == 1
     return x if whole else apply(Slice(axis, start, count, step), x)
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from tensorkiln import scalars
-from tensorkiln.dtypes import INT64, Array, DType
+from tensorkiln.dtypes import Array, DType
 from tensorkiln.errors import ModelError
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import broadcast
-from tensorkiln.ops.sizes import dims
+from tensorkiln.ops.sizes import size
 from tensorkiln.ops.values import constant
 from tensorkiln.symbolic import Dim, Polynomial, Shape
 
@@ -55,5 +55,5 @@ def cast(x: Value, to: DType) -> Value:
 
 def full(shape: Shape, fill: float | Dim, dtype: DType) -> Value:
     if isinstance(fill, Polynomial):
-        return broadcast(cast(dims([fill], TensorType(INT64, ())), dtype), shape)
+        return broadcast(cast(size(fill), dtype), shape)
     return broadcast(constant(fill, dtype), shape)

@@ -1,9 +1,14 @@
 """Compute once what is written twice."""
 
-from tensorkiln.graph import Graph, Node, Op, Value, rewrite, rule
+from tensorkiln.graph import Graph, Node, Op, Rule, Value, rewrite, rule
 
 
 def merge_common_subexpressions(graph: Graph) -> Graph:
+    return rewrite(graph, [reusing_equal_nodes()])
+
+
+def reusing_equal_nodes() -> Rule:
+    """The rule remembers the nodes that it has seen, so each sweep needs a new one."""
     seen: dict[tuple[Op, tuple[Value, ...]], Node] = {}
 
     @rule(Op)
@@ -11,4 +16,4 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
         first = seen.setdefault((value.op, value.operands), value.node)
         return None if first is value.node else first.results
 
-    return rewrite(graph, [reuse_equal_node])
+    return reuse_equal_node

@@ -16,7 +16,7 @@ def fold_constants(graph: Graph) -> Graph:
 @rule(Op)
 def fold_constant(value: Value) -> tuple[Value, ...] | None:
     node = value.node
-    if not node.operands or _is_compact_form(value):
+    if not node.operands or node.op.binds or node.op.regions or _is_compact_form(value):
         return None
     if not all(map(ops.is_known, node.operands)) or node.op.symbols() or _grows(value):
         return None

@@ -53,7 +53,7 @@ def fold_numeric_dims(value: Value) -> Value | None:
     return None if value.op.symbols() else ops.constant(value.op.evaluate())
 
 
-@rule(ops.View, ops.Concat, ops.Gather, ops.Map, ops.Cast, ops.Reduce)
+@rule(ops.View, ops.Concat, ops.Pad, ops.Gather, ops.Map, ops.Cast, ops.Reduce)
 def fold_dims(value: Value) -> Value | None:
     if not all(map(_is_small_and_known, value.operands)):
         return None
@@ -86,6 +86,8 @@ def _evaluate(value: Value, arrays: list[Array]) -> Array | None:
             return np.asarray(reduce(pairwise, parts), object)
         case ops.Gather() if any(index.dtype == object for index in arrays[1:]):
             return None
+        case ops.Pad():
+            return evaluate(value.node, [array.astype(object) for array in arrays])[0]
         case ops.View() | ops.Concat() | ops.Gather():
             return evaluate(value.node, arrays)[0]
     return None

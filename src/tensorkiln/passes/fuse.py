@@ -3,24 +3,19 @@
 from dataclasses import replace
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Input, Node, Value, apply, unvisited
-from tensorkiln.passes.fusion_plan import FusionPlan
+from tensorkiln.graph import Constant, Graph, Input, Parameter, Value, apply, unvisited
+from tensorkiln.passes.fusion_plan import FusionPlan, is_computed
 
 
 def fuse(graph: Graph) -> Graph:
     graph = _with_computed_outputs(graph)
     plan = FusionPlan(graph)
     new: dict[Value, Value] = {}
-    for node in graph.nodes:
-        (value,) = node.results
-        if isinstance(node.op, Input | Constant):
-            new[value] = value
-        elif node in plan.stored:
-            body, operands = _extract(value, plan)
-            spare = tuple(at for at, x in enumerate(operands) if plan.may_overwrite(value, x))
-            (new[value],) = Node(
-                ops.Fused(body, spare), [new[x] for x in operands], node.origin
-            ).results
+    for node in (node for node in graph.nodes if node in plan.stored or not node.operands):
+        op, operands = node.op.with_regions(fuse), list(node.operands)
+        if node in plan.stored and is_computed(op):
+            op, operands = _fused(node.results[0], plan)
+        new.update(zip(node.results, node.rebuilt(op, [new[x] for x in operands]).results))
     return graph.with_values(new)
 
 
@@ -28,12 +23,13 @@ def _with_computed_outputs(graph: Graph) -> Graph:
     """Each output is a buffer of the caller's, so some kernel has to write it."""
     outputs: dict[Value, None] = {}
     for value in graph.outputs:
-        needs_copy = isinstance(value.op, Input | Constant) or value in outputs
+        is_given = isinstance(value.op, Input | Constant | Parameter)
+        needs_copy = is_given or value in outputs
         outputs[apply(ops.Reshape(value.shape), value) if needs_copy else value] = None
     return replace(graph, outputs=tuple(outputs))
 
 
-def _extract(root: Value, plan: FusionPlan) -> tuple[Graph, list[Value]]:
+def _fused(root: Value, plan: FusionPlan) -> tuple[ops.Fused, list[Value]]:
     """A copy of what `root` computes from stored values, and those values."""
     inside: dict[Value, Value] = {}
     operands: list[Value] = []
@@ -44,4 +40,6 @@ def _extract(root: Value, plan: FusionPlan) -> tuple[Graph, list[Value]]:
                 operands.append(operand)
         copy = node.rebuilt(node.op, [inside[operand] for operand in node.operands])
         inside[node.results[0]] = copy.results[0]
-    return Graph(tuple(inside[x] for x in operands), (inside[root],)), operands
+    body = Graph(tuple(inside[operand] for operand in operands), (inside[root],))
+    spare = tuple(at for at, operand in enumerate(operands) if plan.may_overwrite(root, operand))
+    return ops.Fused(body, spare), operands

@@ -12,11 +12,18 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Input, Node, Value
+from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.symbolic import Dim, Shape, product
 
 _LONGEST_ROUTE = 48
 _MOST_ROUTES = 64
+_SERIAL = (ops.Cumulate, ops.Scatter, ops.Compact, ops.Sort)
+"""Their elements depend on each other, so each ends its kernel."""
+
+
+def is_computed(op: Op) -> bool:
+    """Whether it takes a kernel, as opposed to being given or being a step of the program."""
+    return not (isinstance(op, Input | Constant | Parameter) or op.binds or op.regions)
 
 
 class Role(Enum):
@@ -26,7 +33,7 @@ class Role(Enum):
     ELEMENT_OPERAND = auto()
     """An operand of which each element is asked for once."""
     STORED_OPERAND = auto()
-    """An operand of a dense product, which is read over and over."""
+    """An operand that is read over and over, as those of a dense product are."""
 
 
 @dataclass(eq=False)
@@ -57,7 +64,7 @@ class Route:
         value, operand = node.results[0], node.operands[position]
         if isinstance(node.op, ops.Map | ops.Cast | ops.Reshape):
             return replace(self, length=self.length + 1)
-        is_data = isinstance(node.op, ops.Gather) and position == 0
+        is_data = isinstance(node.op, ops.Gather | ops.Window) and position == 0
         is_whole_row = ops.reduces_rows(value)
         spreads = (
             isinstance(node.op, ops.Broadcast | ops.Gather) and operand.type.size != value.type.size
@@ -85,14 +92,17 @@ class FusionPlan:
         self.stored: set[Node] = set()
         self._routes: defaultdict[Value, dict[Route, None]] = defaultdict(dict)
         self._dense_tails = _dense_tails(graph)
-        outputs = set(graph.outputs)
+        self._windows = _views_of_windows(graph)
+        needed = set(graph.roots)
         for node in reversed(graph.nodes):
-            (value,) = node.results
-            routes = list(self._routes[value])
-            if value in outputs or not self._can_inline(value, routes):
+            value, routes = node.results[0], list(self._routes[node.results[0]])
+            if not is_computed(node.op):
+                needed.update(node.operands)
+            if value in needed or not self._can_inline(value, routes):
                 self.stored.add(node)
                 routes = [Route(Nest(value, Role.RESULT))]
-            self._continue(value, routes)
+            if is_computed(node.op):
+                self._continue(value, routes)
 
     def may_overwrite(self, root: Value, operand: Value) -> bool:
         alike = (root.type.size, root.dtype.itemsize) == (operand.type.size, operand.dtype.itemsize)
@@ -101,10 +111,10 @@ class FusionPlan:
 
     def _can_inline(self, value: Value, routes: list[Route]) -> bool:
         op = value.op
-        if isinstance(op, Input | ops.Cumulate):
+        if isinstance(op, _SERIAL) or not (is_computed(op) or isinstance(op, Constant)):
             return False
         if any(route.nest.role is Role.STORED_OPERAND for route in routes):
-            return isinstance(op, ops.Reshape) and _is_modest(routes)
+            return (isinstance(op, ops.Reshape) or value in self._windows) and _is_modest(routes)
         if not value.operands:
             return not isinstance(op, Constant) or value.type.size == 1
         if isinstance(op, ops.View):
@@ -119,7 +129,10 @@ class FusionPlan:
 
     def _continue(self, value: Value, routes: list[Route]) -> None:
         nest = routes[0].nest
-        if roles := _OPERAND_ROLES.get(type(value.op)):
+        is_serial = isinstance(value.op, _SERIAL)
+        if roles := _OPERAND_ROLES.get(
+            type(value.op), [Role.ELEMENT_OPERAND] * len(value.operands) * is_serial
+        ):
             nest.has_product = True
             for operand, role in zip(value.operands, roles):
                 self._routes[operand][Route(_operand_nest(value, role, nest))] = None
@@ -136,7 +149,7 @@ class FusionPlan:
 _OPERAND_ROLES = {
     ops.PackedDense: (Role.STORED_OPERAND, Role.STORED_OPERAND),
     ops.BatchMatmul: (Role.ROW_OPERAND, Role.ELEMENT_OPERAND),
-    ops.Cumulate: (Role.ELEMENT_OPERAND,),
+    ops.Sort: (Role.STORED_OPERAND,),
 }
 
 
@@ -177,6 +190,16 @@ def _takes_elements(value: Value, routes: list[Route]) -> bool:
     if any(route.repeats for route in routes) and not (within_row and is_cheap):
         return False
     return len(routes) == 1 or (within_row and nest.rows is not None)
+
+
+def _views_of_windows(graph: Graph) -> set[Value]:
+    """Storing one of these would copy each element once for every tap."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        rearranges = isinstance(node.op, ops.Reshape | ops.Transpose) and node.operands[0] in found
+        if rearranges or isinstance(node.op, ops.Window):
+            found.update(node.results)
+    return found
 
 
 def _dense_tails(graph: Graph) -> set[Value]:

@@ -1,7 +1,7 @@
 """`[..., M, K] x [K, N]` is one dense product over all the rows, whatever the leading axes."""
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Value, rewrite, rule
+from tensorkiln.graph import Constant, Graph, Parameter, Value, rewrite, rule
 from tensorkiln.passes.simplify import RULES
 from tensorkiln.symbolic import product
 
@@ -26,7 +26,7 @@ def _shared_matrix(right: Value) -> Value | None:
             shared = source
         case Value(ops.Broadcast(), [source]):
             shared = source
-        case _ if right.rank == 2 or isinstance(right.op, Constant):
+        case _ if right.rank == 2 or isinstance(right.op, Constant | Parameter):
             shared = right
         case _:
             return None

@@ -21,6 +21,23 @@ def drop_unchanged(value: Value) -> Value | None:
     return x if x.type == value.type and not reverses else None
 
 
+@rule(ops.Pad)
+def pad_that_only_cuts_is_slice(value: Value) -> Value | None:
+    match value:
+        case Value(ops.Pad(axis, before, size), [x, _]):
+            if provably_le(before, 0) and provably_le(size - before, x.shape[axis]):
+                return ops.slice_axis(x, axis, -before, size)
+    return None
+
+
+@rule(ops.Window)
+def window_of_single_steps_is_reshape(value: Value) -> Value | None:
+    match value:
+        case Value(ops.Window(_, _, 1, 1), [x]):
+            return ops.reshape(x, value.shape)
+    return None
+
+
 @rule(Reshape)
 def merge_reshapes(value: Value) -> Value | None:
     match value:
@@ -164,6 +181,8 @@ def multiply_before_saturating(value: Value) -> Value | None:
 
 RULES = (
     drop_unchanged,
+    pad_that_only_cuts_is_slice,
+    window_of_single_steps_is_reshape,
     merge_reshapes,
     merge_transposes,
     merge_broadcasts,

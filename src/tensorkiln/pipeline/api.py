@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from numpy.typing import ArrayLike
 
 from tensorkiln import passes
-from tensorkiln.errors import OptionError, UnsupportedError
+from tensorkiln.errors import OptionError
 from tensorkiln.frontends.onnx import Source, from_onnx
 from tensorkiln.graph import Graph
-from tensorkiln.graph.signature import LARGEST_SIZE, Dims, Shapes
+from tensorkiln.graph.signature import Dims, Shapes
+from tensorkiln.pipeline.admission import require_possible_sizes, require_static
 from tensorkiln.pipeline.order import build
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime.model import Model, thread_count
-from tensorkiln.symbolic import provably_le
 from tensorkiln.targets import find_target
 from tensorkiln.toolchain import find_compiler
 
@@ -36,11 +36,11 @@ def compile(
     Args:
         source: a path, bytes, an `onnx.ModelProto` or a `Graph`.
         shapes: input name to shape; an entry is a size or the name of a dimension.
-        dims: the name of a dimension to its size.
+        dims: the name of a dimension to its size, or to inclusive bounds. Others stay symbolic.
         constants: input name to a value that is fixed now.
-        freeze_params: whether the file's initializers are constants.
+        freeze_params: whether the file's initializers are constants, or `set_params` may replace them.
         target: `native`, `x86-64`, `x86-64-v3`, `x86-64-v4`, `aarch64` or `generic`.
-        executor: how the kernels are called; `aot` is one native call for a run.
+        executor: `aot` is one native call for a run; `graph` and `vm` step from Python.
         threads: how many work on a run. By default, the CPUs that this process may use.
         name: the prefix of files and C symbols. By default it comes from the file's name.
     """
@@ -63,8 +63,8 @@ class Options:
         for option in ("shapes", "dims", "constants"):
             if not isinstance(getattr(self, option), Mapping | None):
                 raise OptionError(f"{option} must be a dict with names as keys.")
-        if self.executor != "aot":
-            raise OptionError(f"there is no executor {self.executor!r}. Use 'aot'.")
+        if self.executor not in ("aot", "graph", "vm"):
+            raise OptionError(f"there is no executor {self.executor!r}. Use aot, graph or vm.")
         if self.name is not None and not re.fullmatch(
             r"[a-z][a-z0-9]*(_[a-z0-9]+)*", str(self.name)
         ):
@@ -76,9 +76,11 @@ class Options:
 def compile_with(source: Source | Graph, options: Options, stage: Stages) -> Model:
     threads, target = thread_count(options.threads), find_target(options.target)
     graph = stage("import", _graph, source, options)
-    _require_fixed_sizes(graph)
     graph = replace(graph, name=options.name or graph.name)
-    return Model(build(graph, find_compiler(target), stage), threads)
+    require_possible_sizes(graph)
+    if options.executor == "graph":
+        require_static(graph)
+    return Model(build(graph, find_compiler(target), options.executor, stage), threads)
 
 
 def _graph(source: Source | Graph, options: Options) -> Graph:
@@ -91,15 +93,3 @@ def _graph(source: Source | Graph, options: Options) -> Graph:
     if shapes or dims or constants:
         return passes.dynamic_to_static(source.specialize(shapes, dims).freeze(constants or {}))
     return source
-
-
-def _require_fixed_sizes(graph: Graph) -> None:
-    if names := sorted({symbol.name for symbol in graph.symbols}):
-        flags = " ".join(f"--dim {name}=1" for name in names)
-        raise UnsupportedError(
-            f"{graph.name} has sizes that are not fixed: {', '.join(names)}. "
-            f"Give each one number, with `dims` or as in {flags}."
-        )
-    for node in graph.nodes:
-        if not all(provably_le(result.type.nbytes, LARGEST_SIZE) for result in node.results):
-            raise UnsupportedError(f"{node.origin}: no machine can hold {node.results[0].type}.")

@@ -9,7 +9,7 @@ from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.toolchain import Compiler
 
 
-def build(graph: Graph, compiler: Compiler, stage: Stages) -> Bundle:
+def build(graph: Graph, compiler: Compiler, executor: str, stage: Stages) -> Bundle:
     target = compiler.target
 
     graph = stage("fold_constants", passes.fold_constants, graph)
@@ -21,13 +21,15 @@ def build(graph: Graph, compiler: Compiler, stage: Stages) -> Bundle:
 
     program = stage("lower", lower, graph, target)
     program = stage("remove_reshapes", memory.remove_reshapes, program)
-    program = stage("plan_memory", memory.plan_memory, program)
+    program = stage("plan_memory", memory.plan_memory, program, executor != "vm")
     stage("check_plan", memory.check_plan, program)
 
     interface = emit.Interface(program, target)
-    sources = stage("emit", emit.c_files, interface)
-    library = stage("c_compiler", compiler.shared_library, interface.name, sources)
+    sources = stage("emit", emit.Sources, interface, executor != "aot")
+    library = stage("c_compiler", compiler.shared_library, interface.name, sources.files)
     weights = stage("write_weights", map_weights, interface)
 
-    files = {name: text.encode() for name, text in sources.items()}
-    return Bundle(describe(interface, stage.seconds), library, files, weights)
+    files = {name: text.encode() for name, text in sources.files.items()}
+    return Bundle(
+        describe(interface, executor, sources.table, stage.seconds), library, files, weights
+    )

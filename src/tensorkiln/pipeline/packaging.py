@@ -2,11 +2,12 @@
 
 import mmap
 import tempfile
-from typing import IO
+from typing import IO, Any
 
 from tensorkiln import emit, host
 from tensorkiln.errors import storage
 from tensorkiln.loop import Buffer
+from tensorkiln.loop.steps import Draw, walk
 from tensorkiln.ops.movement import concrete
 from tensorkiln.runtime.bundle import map_file
 from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
@@ -30,7 +31,12 @@ def _unnamed_file() -> IO[bytes]:
         return tempfile.TemporaryFile()
 
 
-def describe(interface: emit.Interface, seconds: dict[str, float]) -> Manifest:
+def describe(
+    interface: emit.Interface,
+    executor: str,
+    table: dict[str, Any] | None,
+    seconds: dict[str, float],
+) -> Manifest:
     program, target, sizes = interface.program, interface.target, interface.footprint
     architecture = target.architecture or host.architecture()
     system = host.system() if architecture == host.architecture() else "linux"
@@ -40,9 +46,17 @@ def describe(interface: emit.Interface, seconds: dict[str, float]) -> Manifest:
         Platform(target.name, system, architecture, target.features),
         tuple(map(_info, program.inputs)),
         tuple(map(_info, program.outputs)),
-        Report(sizes.shared_bytes, sizes.live_peak_bytes, sizes.weight_bytes, seconds, kernels),
+        Report(sizes.workspace_bytes, sizes.live_peak_bytes, sizes.weight_bytes, seconds, kernels),
+        tuple(
+            (_info(buffer), concrete([program.offsets[buffer]])[0]) for buffer in program.parameters
+        ),
+        any(isinstance(step, Draw) for step in walk(program.steps)),
+        executor,
+        table,
     )
 
 
 def _info(buffer: Buffer) -> TensorInfo:
-    return TensorInfo(buffer.name, buffer.dtype, concrete(buffer.shape))
+    return TensorInfo(
+        buffer.name, buffer.dtype, tuple(x if isinstance(x, int) else str(x) for x in buffer.shape)
+    )

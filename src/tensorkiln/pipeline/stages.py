@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+from tensorkiln.emit import Sources
 from tensorkiln.errors import storage
 from tensorkiln.graph import Graph
 from tensorkiln.loop import Program, format_program
@@ -45,4 +46,4 @@ def _as_files(file: str, result: object) -> dict[str, str]:
         return {file: f"{result}\n"}
     if isinstance(result, Program):
         return {file: f"{format_program(result)}\n"}
-    return result if isinstance(result, dict) else {}
+    return result.files if isinstance(result, Sources) else {}

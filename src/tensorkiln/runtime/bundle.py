@@ -34,7 +34,7 @@ def map_file(file: IO[bytes]) -> mmap.mmap:
 class Bundle:
     manifest: Manifest
     library: bytes
-    sources: Mapping[str, bytes]
+    sources: Mapping[str, bytes | mmap.mmap]
     """The header and the C, by file name. Running does not need them."""
     weights: mmap.mmap
 
@@ -133,9 +133,15 @@ def _read_files(folder: Path, described: dict[str, Any]) -> Bundle:
         raise StorageError(
             f"{weights_path} is incomplete. Copy it again, or compile the model again."
         )
-    with weights_path.open("rb") as file:
-        texts = {path.name: path.read_bytes() for path in sources if path.exists()}
-        return Bundle(manifest, library, texts, map_file(file))
+    texts = {
+        path.name: _map_path(path) for path in sources if path.exists() and path.stat().st_size
+    }
+    return Bundle(manifest, library, texts, _map_path(weights_path))
+
+
+def _map_path(path: Path) -> mmap.mmap:
+    with path.open("rb", buffering=0) as file:
+        return map_file(file)
 
 
 def _copy_except(source: Path, destination: Path, left_out: set[str]) -> None:

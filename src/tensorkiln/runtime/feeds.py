@@ -22,29 +22,44 @@ def by_name(
 
 
 def as_arrays(inputs: Sequence[TensorInfo], feeds: Mapping[str, ArrayLike]) -> list[Array]:
+    try:
+        if len(feeds) == len(inputs):
+            return [as_array(info, feeds[info.name]) for info in inputs]
+    except (KeyError, TypeError, IndexError):
+        pass
+    raise InputError(f"{_mismatch([info.name for info in inputs], feeds)}. {_expected(inputs)}")
+
+
+def _mismatch(names: list[str], feeds: object) -> str:
     if not isinstance(feeds, Mapping):
-        raise InputError(f"pass a dict from input name to array. {_expected(inputs)}")
-    names = [info.name for info in inputs]
+        return "pass a dict from input name to array"
     if unknown := [name for name in feeds if name not in names]:
-        raise InputError(f"there is no input {unknown[0]!r}. {_expected(inputs)}")
-    if missing := [name for name in names if name not in feeds]:
-        raise InputError(f"input {missing[0]!r} is missing. {_expected(inputs)}")
-    return [_as_array(info, feeds[info.name]) for info in inputs]
+        return f"there is no input {unknown[0]!r}"
+    return f"input {next(name for name in names if name not in feeds)!r} is missing"
 
 
-def _as_array(info: TensorInfo, data: ArrayLike) -> Array:
+def as_array(info: TensorInfo, data: ArrayLike) -> Array:
     array = data if type(data) is np.ndarray else _from_other(info, data)
-    if array.dtype != info.dtype:
+    if array.dtype is not info.dtype and array.dtype != info.dtype:
         raise InputError(
             f"input {info.name!r} must be {info.dtype}, not {array.dtype}. "
             f"Convert it with .astype('{info.dtype}')."
         )
-    if array.shape != info.shape:
-        raise InputError(
-            f"input {info.name!r} must have shape {list(info.shape)}, not {list(array.shape)}. "
-            "Reshape or pad it, or compile the model for this shape."
-        )
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    if array.ndim != len(info.shape):
+        check_shapes([info], [array.shape])
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def check_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[tuple[int, ...]]) -> None:
+    """The library checks the symbolic sizes."""
+    for info, shape in zip(inputs, shapes):
+        differs = (a != b for a, b in zip(info.shape, shape) if isinstance(a, int))
+        if len(shape) != len(info.shape) or any(differs):
+            raise InputError(
+                f"input {info.name!r} must have shape {info.shape_text}, not {list(shape)}. "
+                "Reshape or pad it, or compile the model for this shape."
+            )
 
 
 def _from_other(info: TensorInfo, data: ArrayLike) -> Array:

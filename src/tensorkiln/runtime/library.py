@@ -26,6 +26,8 @@ class _Config(ctypes.Structure):
         ("threads", ctypes.c_int),
         ("parallel_for", ctypes.c_void_p),
         ("user", ctypes.c_void_p),
+        ("allocate", ctypes.c_void_p),
+        ("deallocate", ctypes.c_void_p),
     )
 
 
@@ -58,30 +60,39 @@ class Library:
         self.release = function("release", None, pointer)
         self.workspace_bytes = function("workspace_bytes", size, pointer, ctypes.c_int)
         self.context_bytes = function("context_bytes", size)
+        self.output_shapes = function("output_shapes", status, pointer, pointer, pointer)
+        self.free_outputs = function("free_outputs", None, pointer, pointer)
+        self.reset = function("reset", None, pointer)
+        self.prepare = function("prepare", status, pointer, pointer)
+        if bundle.manifest.table:
+            self.begin = function("begin", status, pointer, pointer, pointer)
+            self.draw = function("draw", ctypes.c_int64, pointer)
+            self.evaluate = function("evaluate", ctypes.c_int64, ctypes.c_int, pointer)
+            self.launch = function("launch", status, pointer, ctypes.c_int, *[pointer] * 4)
 
 
 class Context:
     """What one call at a time needs: a C context with its workspace and threads."""
 
     def __init__(self, library: Library, threads: int) -> None:
-        self._library = library
+        self.library, self.threads = library, threads
         self._state = allocate(library.context_bytes())
-        self._address = self._state.ctypes.data
-        self.workspace = allocate(library.workspace_bytes(None, threads))
-        workspace, weights = self.workspace, library.weights
-        config = _Config(
-            workspace.ctypes.data, workspace.size, weights.ctypes.data, weights.size, threads
-        )
-        if library.init(self._address, ctypes.byref(config)):
-            raise StorageError(f"{self._error()}. Compile the model again.")
+        self.address: int = self._state.ctypes.data
+        size, weights = library.workspace_bytes(None, threads), library.weights
+        varies = size == ctypes.c_size_t(-1).value
+        self.workspace = allocate(0 if varies else size)
+        start = None if varies else self.workspace.ctypes.data
+        config = _Config(start, self.workspace.size, weights.ctypes.data, weights.size, threads)
+        if library.init(self.address, ctypes.byref(config)):
+            raise StorageError(f"{self.error()}. Compile the model again.")
         weakref.finalize(self, _release, library, self._state).atexit = False
 
-    def run(self, inputs: bytes, outputs: "ctypes.Array[ctypes.c_char]") -> None:
-        if self._library.run(self._address, inputs, outputs):
-            raise InputError(self._error())
+    def check(self, status: int) -> None:
+        if status:
+            raise InputError(self.error())
 
-    def _error(self) -> str:
-        return (ctypes.c_char_p.from_address(self._address).value or b"").decode(errors="replace")
+    def error(self) -> str:
+        return (ctypes.c_char_p.from_address(self.address).value or b"").decode(errors="replace")
 
 
 def allocate(nbytes: int) -> Array:

@@ -17,10 +17,15 @@ from tensorkiln.errors import StorageError
 class TensorInfo:
     name: str
     dtype: DType
-    shape: tuple[int, ...]
+    shape: tuple[int | str, ...]
+    """A size that is not fixed is given by its name or formula."""
+
+    @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(map(str, self.shape))}]"
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{list(self.shape)}"
+        return f"{self.name}: {self.dtype}{self.shape_text}"
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,9 @@ class KernelInfo:
 
 @dataclass(frozen=True)
 class Report:
-    workspace_bytes: int
-    """For one thread, scratch included."""
-    live_peak_bytes: int
+    workspace_bytes: int | None
+    """For one thread, scratch included. `None` if it has no bound."""
+    live_peak_bytes: int | None
     """What any plan needs that never works in place."""
     weight_bytes: int
     stages: dict[str, float]
@@ -71,6 +76,12 @@ class Manifest:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     report: Report
+    parameters: tuple[tuple[TensorInfo, int], ...]
+    """Each with its offset in the weights."""
+    has_state: bool
+    executor: str
+    table: dict[str, Any] | None
+    """The steps, for an executor that takes them from Python."""
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
@@ -78,15 +89,20 @@ class Manifest:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Manifest:
-        inputs, outputs = (
-            tuple(
-                TensorInfo(x["name"], np.dtype(x["dtype"]), tuple(x["shape"])) for x in data[side]
-            )
-            for side in ("inputs", "outputs")
+        report, platform = data["report"], data["platform"]
+        kernels = (KernelInfo(x["name"], x["key"], tuple(x["ops"])) for x in report["kernels"])
+        return Manifest(
+            data["name"],
+            Platform(**platform | {"features": tuple(platform["features"])}),
+            tuple(map(_tensor_info, data["inputs"])),
+            tuple(map(_tensor_info, data["outputs"])),
+            Report(**report | {"kernels": tuple(kernels)}),
+            tuple((_tensor_info(info), offset) for info, offset in data["parameters"]),
+            data["has_state"],
+            data["executor"],
+            data["table"],
         )
-        kernels = (
-            KernelInfo(x["name"], x["key"], tuple(x["ops"])) for x in data["report"]["kernels"]
-        )
-        platform = Platform(**data["platform"] | {"features": tuple(data["platform"]["features"])})
-        report = Report(**data["report"] | {"kernels": tuple(kernels)})
-        return Manifest(data["name"], platform, inputs, outputs, report)
+
+
+def _tensor_info(data: dict[str, Any]) -> TensorInfo:
+    return TensorInfo(data["name"], np.dtype(data["dtype"]), tuple(data["shape"]))

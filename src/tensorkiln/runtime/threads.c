@@ -16,10 +16,7 @@
 /* Each worker has a run of neighbouring tasks, which it takes from the front. One that has
    finished takes from the back of the others'. A run is its end << 32 | its start. */
 typedef struct {
-    tk_model *model;
-    tk_kernel kernel;
-    void *const *buffers;
-    char *scratch;
+    const tk_call *call;
     int workers, fault;
     struct __attribute__((aligned(64))) { uint64_t run; } shares[TK_MAX_THREADS];
 } tk_job;
@@ -51,11 +48,14 @@ static int64_t tk_take_task(uint64_t *share, int from_front) {
 
 static void tk_work(void *argument, int worker) {
     tk_job *job = argument;
-    char *scratch = worker ? TK_SCRATCH_OF(job->model, worker) : job->scratch;
+    const tk_call *call = job->call;
+    char *scratch = call->scratch;
+    if (worker && scratch)
+        scratch = call->spare ? call->spare + (worker - 1) * call->stride : scratch + worker * call->stride;
     for (int turn = 0; turn < job->workers; turn++) {
         uint64_t *share = &job->shares[(worker + turn) % job->workers].run;
         for (int64_t task; (task = tk_take_task(share, turn == 0)) >= 0;) {
-            int fault = job->kernel(job->buffers, task, scratch);
+            int fault = call->kernel(call->buffers, call->sizes, task, scratch);
             if (fault) TK_STORE(&job->fault, fault);
         }
     }
@@ -148,14 +148,13 @@ static void tk_stop_threads(tk_model *model) {
     memset(pool, 0, sizeof *pool);
 }
 
-static __attribute__((noinline, unused)) int tk_in_parallel(
-    tk_model *model, tk_kernel kernel, void *const *buffers, int64_t tasks, char *scratch) {
+static __attribute__((noinline, unused)) int tk_launch(tk_model *model, const tk_call *call, int is_large) {
     tk_pool *pool = (tk_pool *)model->pool;
     const int workers = model->config.threads;
+    const int64_t tasks = call->tasks;
     tk_job job;
-    if (workers < 2 || tasks < 2 || tasks >> 32) return tk_serially(kernel, buffers, tasks, scratch);
-    job.model = model, job.kernel = kernel, job.buffers = buffers, job.scratch = scratch;
-    job.workers = workers, job.fault = 0;
+    if (!is_large || workers < 2 || tasks < 2 || tasks >> 32) return tk_serially(call);
+    job.call = call, job.workers = workers, job.fault = 0;
     for (int at = 0; at < workers; at++)
         job.shares[at].run = (uint64_t)(tasks * (at + 1) / workers) << 32 | tasks * at / workers;
     if (model->config.parallel_for) {

@@ -10,13 +10,15 @@ from tensorkiln.symbolic.arithmetic import (
 )
 from tensorkiln.symbolic.bounds import interval, provably_equal, provably_le
 from tensorkiln.symbolic.conditions import Condition
-from tensorkiln.symbolic.indexing import Index, Shape, flatten, product, unflatten
+from tensorkiln.symbolic.indexing import LARGEST_SIZE, Index, Shape, flatten, product, unflatten
 from tensorkiln.symbolic.polynomial import (
     Atom,
     Call,
     Dim,
     Polynomial,
     Symbol,
+    as_symbol,
+    from_atom,
     render,
     split_linear,
     symbol,
@@ -24,6 +26,7 @@ from tensorkiln.symbolic.polynomial import (
 )
 
 __all__ = [
+    "LARGEST_SIZE",
     "Atom",
     "Call",
     "Condition",
@@ -32,10 +35,12 @@ __all__ = [
     "Polynomial",
     "Shape",
     "Symbol",
+    "as_symbol",
     "broadcast_size",
     "ceil_div",
     "clamp",
     "flatten",
+    "from_atom",
     "interval",
     "maximum",
     "minimum",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tensorkiln.symbolic.arithmetic import minimum, substitute
 from tensorkiln.symbolic.bounds import provably_equal, provably_le
-from tensorkiln.symbolic.polynomial import Dim, Symbol
+from tensorkiln.symbolic.polynomial import Dim, Symbol, symbols_in
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Condition:
     def substitute(self, values: Mapping[Symbol, Dim]) -> Condition:
         equations = tuple((substitute(a, values), substitute(b, values)) for a, b in self.equations)
         return replace(self, equations=equations)
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return symbols_in(*(side for equation in self.equations for side in equation))
 
     def decide(self) -> bool | None:
         """`None` where it depends on the symbols."""

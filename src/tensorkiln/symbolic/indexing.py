@@ -6,6 +6,9 @@ from typing import TypeAlias
 
 from tensorkiln.symbolic.polynomial import Call, Dim, Polynomial, split_linear
 
+LARGEST_SIZE = 2**48
+"""No machine holds more, and exporters write larger numbers only to mean "the end"."""
+
 Shape: TypeAlias = tuple[Dim, ...]
 Index: TypeAlias = tuple[Dim, ...]
 

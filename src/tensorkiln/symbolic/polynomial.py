@@ -25,7 +25,7 @@ class Symbol:
     def depth(self) -> int:
         return 1 + _depth(bound for bound in (self.low, self.high) if bound is not None)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.name
 
 
@@ -131,6 +131,11 @@ Dim: TypeAlias = int | Polynomial
 
 def symbol(name: str, low: Dim | None = 0, high: Dim | None = None) -> Polynomial:
     return from_atom(Symbol(name, low, high))
+
+
+def as_symbol(dim: Dim) -> Symbol | None:
+    atom = dim.atom if isinstance(dim, Polynomial) else None
+    return atom if isinstance(atom, Symbol) else None
 
 
 def from_atom(atom: Atom) -> Polynomial:

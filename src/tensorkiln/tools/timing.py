@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorkiln.dtypes import Array, is_float
+from tensorkiln.errors import OptionError
+from tensorkiln.graph.signature import Dims, checked_size, require_known
 from tensorkiln.runtime import Model
 
 _FEWEST_RUNS = 5
@@ -42,12 +44,18 @@ def time_model(
     return Timing(times)
 
 
-def made_up_inputs(model: Model) -> dict[str, Array]:
+def made_up_inputs(model: Model, dims: Dims) -> dict[str, Array]:
     """Integers are 1, which is a valid token, a mask that hides nothing, and a safe divisor."""
-    random = np.random.default_rng(0)
-    return {
-        info.name: random.standard_normal(info.shape).astype(info.dtype)
-        if is_float(info.dtype)
-        else np.ones(info.shape, info.dtype)
-        for info in model.inputs
-    }
+    names = dict.fromkeys(
+        size for info in model.inputs for size in info.shape if isinstance(size, str)
+    )
+    if missing := [name for name in names if not isinstance(dims.get(name), int)]:
+        flags = " ".join(f"--dim {name}=1" for name in missing)
+        raise OptionError(f"give input files, or sizes for made-up inputs, as in {flags}.")
+    require_known("dimension", dims, names)
+    random, inputs = np.random.default_rng(0), {}
+    for info in model.inputs:
+        shape = [x if isinstance(x, int) else checked_size(x, dims[x]) for x in info.shape]
+        numbers = random.standard_normal(shape) if is_float(info.dtype) else np.ones(shape)
+        inputs[info.name] = numbers.astype(info.dtype)
+    return inputs

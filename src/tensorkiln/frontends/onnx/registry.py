@@ -1,8 +1,8 @@
 """Converters by operator and opset. A converter's signature is its schema.
 
 Positional parameters are the inputs and keyword-only ones the attributes. An input or attribute
-that the signature does not name is an error, never ignored. A converter that has a `result_count`
-parameter is told how many outputs the node has.
+that the signature does not name is an error, never ignored. Two more keywords are there for the
+asking: `scope`, the `Scope` being built, and `result_count`, the number of the node's outputs.
 """
 
 import inspect
@@ -27,14 +27,14 @@ class Converter:
         return list(inspect.signature(self.function).parameters.values())
 
     def __call__(
-        self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], result_count: int
+        self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], **offered: Any
     ) -> Sequence[Value]:
         keywords = {each.name: each for each in self._parameters if each.kind == each.KEYWORD_ONLY}
         self._check_inputs(inputs)
-        if unknown := attributes.keys() - (keywords.keys() - {"result_count"}):
+        passes_on = any(each.kind == each.VAR_KEYWORD for each in self._parameters)
+        if not passes_on and (unknown := attributes.keys() - keywords.keys()):
             raise UnsupportedError(f"attribute {min(unknown)!r} is not supported.")
-        if "result_count" in keywords:
-            attributes = {**attributes, "result_count": result_count}
+        attributes = {**attributes, **{name: offered[name] for name in offered.keys() & keywords}}
         for name, parameter in keywords.items():
             if parameter.default is parameter.empty and name not in attributes:
                 raise ModelError(f"attribute {name!r} is missing.")
@@ -42,7 +42,7 @@ class Converter:
         return [results] if isinstance(results, Value) else results
 
     def _check_inputs(self, inputs: Sequence[Value | None]) -> None:
-        positional = [each for each in self._parameters if each.kind != each.KEYWORD_ONLY]
+        positional = [each for each in self._parameters if each.kind < each.KEYWORD_ONLY]
         if positional and positional[-1].kind == inspect.Parameter.VAR_POSITIONAL:
             positional[-1:] = positional[-1:] * (len(inputs) - len(positional) + 1)
         if len(inputs) > len(positional):

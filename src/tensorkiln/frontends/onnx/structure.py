@@ -1,7 +1,7 @@
 """What has to be found out about an ONNX graph before any node is converted."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import onnx
 import onnx.inliner
@@ -38,10 +38,36 @@ def opset_of(model: ModelProto) -> int:
     return int(versions[0])
 
 
+def declared_names(graph: GraphProto) -> set[str]:
+    return {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _with_inner_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _with_inner_nodes(graph.node)
+
+
+def _needed_names(node: NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs take from outside."""
+    names = list(filter(None, node.input))
+    for graph in subgraphs(node):
+        own = {name for inner in graph.node for name in inner.output}
+        own |= declared_names(graph)
+        used = [name for inner in graph.node for name in _needed_names(inner)]
+        names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
+    return names
+
+
 def require_supported(nodes: Sequence[NodeProto], opset: int) -> None:
     missing = Counter(
         str(node.op_type) if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
-        for node in nodes
+        for node in _with_inner_nodes(nodes)
         if node.domain not in DEFAULT_DOMAINS or not find_converter(node.op_type, opset)
     )
     if missing:
@@ -55,10 +81,11 @@ def require_supported(nodes: Sequence[NodeProto], opset: int) -> None:
 def live_nodes(graph: GraphProto, given: Container[str]) -> list[NodeProto]:
     """The nodes that the outputs need, each after its producers, however the file orders them."""
     nodes = list(graph.node)
+    declared = declared_names(graph)
     producers: dict[str, int] = {}
     for number, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if name in given or producers.setdefault(name, number) != number:
+            if name in declared or producers.setdefault(name, number) != number:
                 raise ModelError(f"tensor {name!r} is defined twice.")
     return [nodes[number] for number in _post_order(graph, nodes, producers, given)]
 
@@ -70,9 +97,9 @@ def _post_order(
     stack = [(output.name, False) for output in reversed(graph.output)]
     while stack:
         name, ready = stack.pop()
-        if name in given:
-            continue
         if name not in producers:
+            if name in given:
+                continue
             raise ModelError(f"tensor {name!r} is used, but nothing defines it.")
         number = producers[name]
         if ready:
@@ -81,6 +108,6 @@ def _post_order(
         elif number not in finished:
             finished[number] = False
             stack.append((name, True))
-            stack += [(each, False) for each in reversed(nodes[number].input) if each]
+            stack += [(each, False) for each in reversed(_needed_names(nodes[number]))]
         elif not finished[number]:
             raise ModelError(f"{describe(nodes[number])} depends on its own output {name!r}.")

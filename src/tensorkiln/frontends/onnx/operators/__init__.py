@@ -3,9 +3,15 @@
 from tensorkiln.frontends.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    control,
+    convolution,
     creation,
     indexing,
     products,
+    random,
+    recurrent,
     reductions,
+    resize,
+    selection,
     shapes,
 )

@@ -1,16 +1,16 @@
 """Tensors made from attributes and sizes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT64, Array, is_float
+from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import broadcast_to, known_number, known_sizes
+from tensorkiln.frontends.conventions import broadcast_to, wrap_axis
 from tensorkiln.frontends.onnx.registry import converts
-from tensorkiln.graph import TensorType, Value
+from tensorkiln.frontends.scope import Scope
+from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Condition, Dim, ceil_div, maximum
 
@@ -33,10 +33,10 @@ def constant(
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
+def constant_of_shape(shape: Value, *, value: Array | None = None, scope: Scope) -> Value:
     fill = np.zeros((), FLOAT32) if value is None else value
     require(fill.size == 1, "its value must be one number")
-    result, sizes = ops.constant(fill.reshape(())), known_sizes(shape, "the shape")
+    result, sizes = ops.constant(fill.reshape(())), scope.sizes(shape, "the shape")
     for size in sizes:
         result = ops.assume(result, Condition.at_most(0, size), f"shape {sizes} is negative")
     return ops.broadcast(result, sizes)
@@ -49,26 +49,57 @@ def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
 
 @converts("Size")
 def size_of(x: Value) -> Value:
-    return ops.dims([x.type.size], TensorType(INT64, ()))
+    return ops.size(x.type.size)
 
 
 @converts("Range")
-def range_of(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def range_of(
+    start: Value, limit: Value, delta: Value, *, stash_type: int = 1, scope: Scope
+) -> Value:
     """`stash_type` concerns 16-bit floats only."""
-    require(start.type.size == limit.type.size == 1, "its start and limit must be single numbers")
-    shape = (_range_length(start, limit, known_number(delta, "the step")),)
-    first, step = (broadcast_to(ops.reshape(x, ()), shape) for x in (start, delta))
+    require(start.type.size == limit.type.size == delta.type.size == 1, "it takes single numbers")
+    start, limit, delta = scope.settle(*(ops.reshape(x, ()) for x in (start, limit, delta)))
+    shape = (_range_length(start, limit, delta, scope),)
+    first, step = (ops.broadcast(x, shape) for x in (start, delta))
     return compute("add", compute("mul", ops.cast(ops.iota(shape), start.dtype), step), first)
 
 
-def _range_length(start: Value, limit: Value, step: float) -> Dim:
+def _range_length(start: Value, limit: Value, delta: Value, scope: Scope) -> Dim:
+    first, end, step = map(_whole_number, (start, limit, delta))
     require(step != 0, "its step is zero")
-    if is_float(start.dtype):
-        steps = (known_number(limit, "the limit") - known_number(start, "the start")) / step
-        require(math.isfinite(steps), "it has no end")
-        return max(math.ceil(steps), 0)
-    (first,), (end,) = known_sizes(start, "the start"), known_sizes(limit, "the limit")
-    return maximum(ceil_div(end - first if step > 0 else first - end, int(abs(step))), 0)
+    if first is not None and end is not None and isinstance(step, int):
+        return maximum(ceil_div(end - first if step > 0 else first - end, abs(step)), 0)
+    distance = ops.cast(compute("sub", limit, start), FLOAT64)
+    steps = compute("ceil", compute("div", distance, ops.cast(delta, FLOAT64)))
+    return scope.sizes(ops.cast(compute("max", steps, 0), INT64), "the length")[0]
+
+
+def _whole_number(value: Value) -> Dim | None:
+    """Sees through the cast of a size to a float."""
+    if isinstance(value.op, ops.Cast) and is_float(value.dtype):
+        value = value.operands[0] if isinstance(value.operands[0].op, ops.Dims) else value
+    number = ops.contents(value).item() if ops.is_known(value) else None
+    if isinstance(number, float):
+        return int(number) if number.is_integer() else None
+    return number
+
+
+@converts("OneHot", since=11)
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, scope: Scope) -> Value:
+    """An index that is out of range gives no hot element."""
+    require(depth.type.size == 1 and values.type.size == 2, "it takes one depth and two values")
+    axis, (count,) = (
+        wrap_axis(axis, indices.rank + 1),
+        scope.sizes(ops.cast(depth, INT64), "the depth"),
+    )
+    before, after = indices.shape[:axis], indices.shape[axis:]
+    given = ops.reshape(ops.cast(indices, INT64), (*before, 1, *after))
+    given = ops.assume(given, Condition.at_most(0, count), "the depth is negative")
+    wrapped = compute("select", compute("less", given, 0), compute("add", given, count), given)
+    positions = ops.iota((*before, count, *after), axis)
+    off, on = (ops.slice_axis(ops.reshape(values, [2]), 0, at, 1) for at in (0, 1))
+    hot = compute("equal", positions, ops.broadcast(wrapped, positions.shape))
+    return compute("select", hot, ops.broadcast(on, hot.shape), ops.broadcast(off, hot.shape))
 
 
 @converts("Trilu")

@@ -1,27 +1,31 @@
-"""Slices and gathers."""
+"""Slices, gathers and scatters."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 
 from tensorkiln import ops
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import conform, known_ints, known_sizes, wrap_axes, wrap_axis
+from tensorkiln.frontends.conventions import conform, known_ints, known_length, wrap_axes, wrap_axis
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
-from tensorkiln.graph.signature import LARGEST_SIZE
-from tensorkiln.symbolic import Condition, Dim, ceil_div, clamp, maximum, minimum
+from tensorkiln.symbolic import LARGEST_SIZE, Condition, Dim, ceil_div, clamp, maximum, minimum
 
 
 @converts("Slice", since=10)
 def slice_(
-    x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+    *,
+    scope: Scope,
 ) -> Value:
+    chosen = None if axes is None else known_ints(axes, "the axes")
+    strides = None if steps is None else scope.offsets(steps, "the steps")
     return _slice(
-        x,
-        known_sizes(starts, "the starts"),
-        known_sizes(ends, "the ends"),
-        None if axes is None else known_ints(axes, "the axes"),
-        None if steps is None else known_ints(steps, "the steps"),
+        x, scope.offsets(starts, "the starts"), scope.offsets(ends, "the ends"), chosen, strides
     )
 
 
@@ -37,22 +41,23 @@ def _slice(
     starts: Sequence[Dim],
     ends: Sequence[Dim],
     axes: Sequence[int] | None,
-    steps: Sequence[int] | None,
+    steps: Sequence[Dim] | None,
 ) -> Value:
     axes = wrap_axes(range(len(starts)) if axes is None else axes, x.rank)
     steps = [1] * len(axes) if steps is None else steps
     require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
     for axis, start, end, step in zip(axes, starts, ends, steps):
-        require(step != 0, "a step is zero")
-        size, step = x.shape[axis], max(-LARGEST_SIZE, min(step, LARGEST_SIZE))
-        if step > 0:
-            first = _position(start, size, 0, size)
-            span = _position(end, size, 0, size) - first
-        else:
-            first = _position(start, size, 0, size - 1)
-            span = first - _position(end, size, -1, size - 1)
-        x = ops.slice_axis(x, axis, first, ceil_div(maximum(span, 0), abs(step)), step)
+        size, step = x.shape[axis], _within_reach(step)
+        x = ops.assume(x, Condition.at_most(1, length := maximum(step, -step)), "a step is zero")
+        backwards = clamp(-step, 0, 1)
+        first = _position(start, size, 0, size - backwards)
+        span = (_position(end, size, -backwards, size - backwards) - first) * (1 - 2 * backwards)
+        x = ops.slice_axis(x, axis, first, ceil_div(maximum(span, 0), length), step)
     return x
+
+
+def _within_reach(step: Dim) -> Dim:
+    return max(-LARGEST_SIZE, min(step, LARGEST_SIZE)) if isinstance(step, int) else step
 
 
 def _position(given: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
@@ -70,9 +75,10 @@ def split(
     axis: int = 0,
     num_outputs: int | None = None,
     result_count: int,
+    scope: Scope,
 ) -> list[Value]:
     require(num_outputs in (None, result_count), "num_outputs is not its number of outputs")
-    given = [] if sizes is None else known_sizes(sizes, "the sizes")
+    given = [] if sizes is None else scope.sizes(sizes, "the sizes")
     return split_by_attribute(x, axis=axis, split=given, result_count=result_count)
 
 
@@ -102,10 +108,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 @converts("GatherElements")
 def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    require(x.rank == indices.rank, f"indices {indices.type} and data {x.type} differ in rank")
-    positions = [ops.iota(indices.shape, each) for each in range(x.rank)]
-    positions[wrap_axis(axis, x.rank)] = indices
-    return ops.gather(x, positions)
+    return ops.gather(x, _along_axis(x, indices, axis))
 
 
 @converts("GatherND")
@@ -113,9 +116,45 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     require(0 <= batch_dims < min(x.rank, indices.rank), f"batch_dims is {batch_dims}")
     for axis in range(batch_dims):
         indices = conform(indices, axis, x.shape[axis], "indices and data differ in batch size")
-    (depth,) = known_ints(ops.dims(indices.shape[-1:]), "the length of an index")
-    require(0 < depth <= x.rank - batch_dims, f"indices of length {depth} do not fit {x.type}")
-    shape, last = indices.shape[:-1], indices.rank - 1
-    batch = [ops.iota(shape, axis) for axis in range(batch_dims)]
-    parts = [ops.reshape(ops.slice_axis(indices, last, at, 1), shape) for at in range(depth)]
-    return ops.gather(x, batch + parts)
+    batch = [ops.iota(indices.shape[:-1], axis) for axis in range(batch_dims)]
+    return ops.gather(x, batch + _coordinates(indices))
+
+
+@converts("ScatterElements")
+@converts("Scatter")
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    return _scatter(x, _along_axis(x, indices, axis), updates, reduction)
+
+
+@converts("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return _scatter(x, _coordinates(indices), updates, reduction)
+
+
+def _scatter(x: Value, indices: list[Value], updates: Value, reduction: str) -> Value:
+    require(
+        reduction in ("none", "add", "mul", "max", "min"), f"there is no reduction {reduction!r}"
+    )
+    shape = (*indices[0].shape, *x.shape[len(indices) :])
+    problem = f"the updates have shape {list(updates.shape)}, not {list(shape)}"
+    require(updates.rank == len(shape), problem)
+    for axis, size in enumerate(shape):
+        updates = conform(updates, axis, size, problem)
+    return ops.scatter(x, indices, updates, None if reduction == "none" else reduction)
+
+
+def _along_axis(x: Value, indices: Value, axis: int) -> list[Value]:
+    require(x.rank == indices.rank, f"indices {indices.type} and data {x.type} differ in rank")
+    positions = [ops.iota(indices.shape, each) for each in range(x.rank)]
+    positions[wrap_axis(axis, x.rank)] = indices
+    return positions
+
+
+def _coordinates(indices: Value) -> list[Value]:
+    """One tensor for each entry along the last axis."""
+    require(indices.rank and indices.shape[-1] != 0, f"{indices.type} holds no coordinates")
+    depth = known_length(ops.iota(indices.shape[-1:]), "an index")
+    parts = (ops.slice_axis(indices, indices.rank - 1, at, 1) for at in range(depth))
+    return [ops.reshape(part, indices.shape[:-1]) for part in parts]

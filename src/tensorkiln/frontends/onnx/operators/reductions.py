@@ -9,6 +9,7 @@ from tensorkiln.frontends.conventions import (
     broadcast_to,
     known_ints,
     known_number,
+    reversed_along,
     wrap_axes,
     wrap_axis,
 )
@@ -88,7 +89,7 @@ def arg_reduce(
 ) -> Value:
     axis = wrap_axis(axis, x.rank)
     x = ops.assume(x, Condition.at_most(1, x.shape[axis]), f"an empty axis has no {extreme}")
-    found = ops.arg_reduce(extreme, _reversed(x, axis) if select_last_index else x, axis)
+    found = ops.arg_reduce(extreme, reversed_along(x, axis) if select_last_index else x, axis)
     position = compute("sub", x.shape[axis] - 1, found) if select_last_index else found
     return _keeping(position, [axis], keepdims)
 
@@ -97,20 +98,16 @@ converts("ArgMax")(partial(arg_reduce, "max"))
 converts("ArgMin")(partial(arg_reduce, "min"))
 
 
-def _reversed(x: Value, axis: int) -> Value:
-    return ops.slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-
-
 @converts("CumSum")
 def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     along = wrap_axis(int(known_number(axis, "the axis")), x.rank)
-    x = _reversed(x, along) if reverse else x
+    x = reversed_along(x, along) if reverse else x
     if exclusive:
         first = minimum(x.shape[along], 1)
         zeros = ops.full(x.type.with_axis(along, first).shape, 0, x.dtype)
         x = ops.concat([zeros, ops.slice_axis(x, along, 0, x.shape[along] - first)], along)
     sums = ops.cumulate("add", x, along)
-    return _reversed(sums, along) if reverse else sums
+    return reversed_along(sums, along) if reverse else sums
 
 
 def distribution(layer: Callable[[Value, int], Value], x: Value, *, axis: int = -1) -> Value:

@@ -3,25 +3,34 @@
 from collections.abc import Sequence
 
 from tensorkiln import ops
+from tensorkiln.dtypes import INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import (
     broadcast_to,
     common_shape,
     conform,
     known_ints,
-    known_sizes,
+    known_length,
     wrap_axes,
     wrap_axis,
 )
 from tensorkiln.frontends.onnx.registry import converts
-from tensorkiln.graph import Value
-from tensorkiln.symbolic import Condition, Dim, product
+from tensorkiln.frontends.scope import Scope
+from tensorkiln.graph import Value, apply
+from tensorkiln.ops import compute
+from tensorkiln.symbolic import Condition, Dim, maximum, minimum, product
 
 
 @converts("Reshape")
-def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(x: Value, shape: Value, *, allowzero: int = 0, scope: Scope) -> Value:
     """-1 takes what is left. Without `allowzero`, 0 copies the size of the same axis of `x`."""
-    sizes = known_sizes(shape, "the shape")
+    known = scope.known_part(shape, "the shape")
+    sizes = [size for size in known if size is not None]
+    if len(sizes) < len(known):
+        found = scope.sizes(_without_special_values(x, shape, allowzero), "the shape")
+        sizes = [b if a is None or a in (0, -1) else a for a, b in zip(known, found)]
+        fits = Condition.equal(x.type.size, product(sizes))
+        return ops.reshape(ops.assume(x, fits, f"the given shape does not fit {x.type}"), sizes)
     problem = f"cannot reshape {list(x.shape)} to {sizes}"
     for axis, size in enumerate(sizes):
         copied = x.shape[axis] if axis < x.rank else None
@@ -33,6 +42,16 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         require(sizes.count(-1) == 1 and 0 not in sizes, problem)
         sizes[sizes.index(-1)] = x.type.size // -product(sizes)
     return ops.reshape(ops.assume(x, Condition.equal(x.type.size, product(sizes)), problem), sizes)
+
+
+def _without_special_values(x: Value, shape: Value, allowzero: int) -> Value:
+    shape = ops.reshape(ops.cast(shape, INT64), [count := known_length(shape, "the shape")])
+    if not allowzero:
+        copied = ops.dims((*x.shape, *[0] * count)[:count])
+        shape = compute("select", compute("equal", shape, 0), copied, shape)
+    others = compute("max", compute("neg", ops.reduce("mul", shape, [0])), 1)
+    rest = ops.broadcast(compute("div", x.type.size, others), shape.shape)
+    return compute("select", compute("equal", shape, -1), rest, shape)
 
 
 def _is_plain_size(size: Dim, meaning_of_zero: Dim | None) -> Condition:
@@ -87,8 +106,8 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 
 @converts("Expand")
-def expand(x: Value, shape: Value) -> Value:
-    sizes = tuple(known_sizes(shape, "the shape"))
+def expand(x: Value, shape: Value, *, scope: Scope) -> Value:
+    sizes = tuple(scope.sizes(shape, "the shape"))
     result = common_shape(x.shape, sizes)
     problem = f"cannot expand {list(x.shape)} to {list(sizes)}"
     for size, final in zip(reversed(sizes), reversed(result)):
@@ -98,8 +117,8 @@ def expand(x: Value, shape: Value) -> Value:
 
 
 @converts("Tile")
-def tile(x: Value, repeats: Value) -> Value:
-    counts = known_sizes(repeats, "the repeats")
+def tile(x: Value, repeats: Value, *, scope: Scope) -> Value:
+    counts = scope.sizes(repeats, "the repeats")
     require(len(counts) == x.rank, f"it has {len(counts)} repeats for {x.rank} axes")
     for count in counts:
         x = ops.assume(x, Condition.at_most(0, count), f"repeats {counts} are negative")
@@ -119,3 +138,43 @@ def concat(first: Value, *others: Value, axis: int) -> Value:
             part = part if other_axis == axis else conform(part, other_axis, size, problem)
         parts.append(part)
     return ops.concat(parts, axis)
+
+
+@converts("Pad", since=11)
+def pad(
+    x: Value,
+    pads: Value,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+    scope: Scope,
+) -> Value:
+    require(fill is None or fill.type.size == 1, "it takes one constant value")
+    chosen = range(x.rank) if axes is None else wrap_axes(known_ints(axes, "the axes"), x.rank)
+    fill = ops.constant(0, x.dtype) if fill is None else fill
+    return _pad(x, scope.offsets(pads, "the pads"), chosen, mode, fill)
+
+
+@converts("Pad")
+def pad_by_attributes(
+    x: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0
+) -> Value:
+    return _pad(x, pads, range(x.rank), mode, ops.constant(value, x.dtype))
+
+
+def _pad(x: Value, pads: Sequence[Dim], axes: Sequence[int], mode: str, fill: Value) -> Value:
+    require(mode in ("constant", "edge", "reflect", "wrap"), f"there is no mode {mode!r}")
+    require(len(pads) == 2 * len(axes), f"it has {len(pads)} pads for {len(axes)} axes")
+    for axis, before, after in zip(axes, pads, pads[len(axes) :]):
+        size = x.shape[axis] + before + after
+        x = ops.assume(x, Condition.at_most(0, size), f"the pads cut more than axis {axis} has")
+        if mode == "constant":
+            x = ops.pad(x, axis, before, after, fill)
+        elif (before, after) != (0, 0):
+            kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)
+            has_elements = Condition.at_most(1, kept) | Condition.equal(size, 0)
+            x = ops.assume(x, has_elements, f"axis {axis} has no elements to pad with")
+            x = ops.slice_axis(x, axis, maximum(-before, 0), maximum(kept, 0))
+            x = apply(ops.Extend(axis, maximum(before, 0), size, mode), x)
+    return x

@@ -1,0 +1,113 @@
+"""Models built once for every size: `python -m bench.dynamic [SECTION ...]`."""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import tensorkiln
+from bench import inputs, machine, models, rival
+from bench.turns import compare, seconds_per_call
+
+LONGEST_CALL = 10e-6
+
+
+def against_static(threads: int):
+    """Here the other side is our own build for exactly that size."""
+    path = models.path_of("minilm")
+    symbolic, session = tensorkiln.compile(path, threads=threads), rival.session(path, threads)
+    for shape in ((1, 23), (1, 128), (3, 50)):
+        static = tensorkiln.compile(path, shapes={"input_ids": shape}, threads=threads)
+        feeds = inputs.padded_text([info.name for info in static.inputs], shape)
+        for model in (symbolic, static):
+            rival.checked_error(model.run(feeds), session.run(None, feeds))
+        label = "MiniLM {}x{}, against the static build".format(*shape)
+        yield label, partial(symbolic.run, feeds), partial(static.run, feeds), 0.9
+
+
+def against_rival(name: str, threads: int, cases, tolerance: float = rival.TOLERANCE):
+    path = models.path_of(name)
+    model, session = tensorkiln.compile(path, threads=threads), rival.session(path, threads)
+    for label, feeds, target in cases([info.name for info in model.inputs]):
+        rival.checked_error(model.run(feeds), session.run(None, feeds), tolerance)
+        yield label, partial(model.run, feeds), partial(session.run, None, feeds), target
+
+
+def silero(threads: int):
+    return against_rival("silero", threads, lambda _: [("Silero VAD", inputs.sound(), 2.5)])
+
+
+def decoding(threads: int):
+    def steps(names):
+        for past in (16, 256):
+            yield (
+                f"DistilGPT-2 step after {past} tokens",
+                inputs.decoding_step(names, 1, 1, past),
+                1,
+            )
+
+    return against_rival("distilgpt2-cache", threads, steps)
+
+
+def piper(threads: int):
+    return against_rival(
+        "piper", threads, lambda _: [("Piper, 60 phonemes", inputs.phonemes(60), 0)], 1e-2
+    )
+
+
+def loading(threads: int):
+    for name in ("silero", "minilm", "distilgpt2-cache"):
+        path = models.path_of(name)
+        with tempfile.TemporaryDirectory() as folder:
+            tensorkiln.compile(path).save(saved := Path(folder, "saved"))
+            load = partial(tensorkiln.load, saved, threads=threads)
+            yield f"load {name}", load, partial(rival.session, path, threads), 10
+
+
+def call_cost(turns: int) -> float:
+    """The whole time of a call to a model that has symbolic sizes and next to nothing to do."""
+    proto = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[n] a, float[n] b, float[n] c) => (float[n] y, float[n] z) { y = Add(a, b) z = Neg(c) }
+    """)
+    model, feeds = tensorkiln.compile(proto), {name: np.ones(8, np.float32) for name in "abc"}
+    return statistics.median(seconds_per_call(lambda: model.run(feeds)) for _ in range(turns))
+
+
+SECTIONS = {each.__name__: each for each in (against_static, silero, decoding, piper, loading)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", default=list(SECTIONS), help=", ".join(SECTIONS))
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--turns", type=int, default=15)
+    options = parser.parse_args()
+    print(f"{machine.cpu_name()}, ONNX Runtime {onnxruntime.__version__}\n")
+    print(
+        "| case | threads | ours, ms | theirs, ms | ratio (quartiles) | target |\n"
+        + "|---" * 6
+        + "|"
+    )
+    missed = False
+    for section in options.sections:
+        for threads in options.threads:
+            for label, ours, theirs, target in SECTIONS[section](threads):
+                result = compare(ours, theirs, options.turns)
+                missed |= result.ratio < target
+                print(f"| {label} | {threads} | {result.cells(target)} |", flush=True)
+    cost = call_cost(options.turns)
+    print(
+        f"\nA call from Python with three inputs and two outputs: {cost * 1e6:.1f} µs (target 10)."
+    )
+    return int(missed or cost > LONGEST_CALL)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

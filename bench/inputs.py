@@ -1,0 +1,48 @@
+"""Inputs for the real models."""
+
+import numpy as np
+
+
+def padded_text(names: list[str], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Random tokens. Each row ends in padding, the later rows in more."""
+    batch, length = shape
+    used = np.linspace(0.9, 0.6, batch)[:, None] * length
+    mask = (np.arange(length) < used).astype(np.int64)
+    feeds = {
+        "input_ids": np.random.default_rng(0).integers(1000, 20000, shape) * mask,
+        "attention_mask": mask,
+        "token_type_ids": (np.arange(length) > used / 2) * mask,
+    }
+    return {name: feeds[name] for name in names}
+
+
+def decoding_step(names: list[str], batch: int, new: int, past: int) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(0)
+    return {
+        "input_ids": random.integers(1000, 20000, (batch, new)),
+        "attention_mask": np.ones((batch, past + new), np.int64),
+        "position_ids": np.tile(past + np.arange(new), (batch, 1)),
+        **{name: random.standard_normal((batch, 12, past, 64), np.float32) for name in names[3:]},
+    }
+
+
+def sound(batch: int = 1, rate: int = 16000, step: int = 0) -> dict[str, np.ndarray]:
+    """One frame for Silero VAD, of a buzz like a vowel that swells and fades, over faint noise."""
+    length = 576 * rate // 16000
+    time = (step * length * 8 // 9 + np.arange(length)) / rate
+    pitch = 120 + 40 * np.arange(batch)[:, None]
+    buzz = sum(
+        np.sin(2 * np.pi * n * pitch * (time + 0.02 * np.sin(3 * time))) / n for n in range(1, 20)
+    )
+    noise = np.random.default_rng(step).normal(0, 0.01, (batch, length))
+    frame = (0.2 * np.maximum(np.sin(5 * time + 1), 0) * buzz + noise).astype(np.float32)
+    return {"input": frame, "state": np.zeros((2, batch, 128), np.float32), "sr": np.array(rate)}
+
+
+def phonemes(*lengths: int) -> dict[str, np.ndarray]:
+    """For Piper, with its noise turned off."""
+    return {
+        "input": np.random.default_rng(0).integers(1, 100, (len(lengths), max(lengths))),
+        "input_lengths": np.array(lengths),
+        "scales": np.float32([0, 1, 0]),
+    }

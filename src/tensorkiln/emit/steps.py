@@ -1,0 +1,132 @@
+"""A Program's steps as C statements: the `aot` executor."""
+
+from tensorkiln.emit.helpers import Helpers
+from tensorkiln.emit.indices import IndexWriter
+from tensorkiln.emit.interface import Interface
+from tensorkiln.emit.text import indent, string
+from tensorkiln.loop import Buffer, Place
+from tensorkiln.loop import steps as s
+from tensorkiln.loop.guards import LARGEST_PRODUCT, TOO_LARGE
+from tensorkiln.memory import is_allocated
+from tensorkiln.symbolic import LARGEST_SIZE, Symbol, from_atom, interval
+
+
+def bounds(size: Symbol) -> tuple[int, int]:
+    low, high = interval(from_atom(size))
+    return int(low), int(min(high, LARGEST_SIZE))
+
+
+def fail_if(condition: str, status: str, problem: str) -> list[str]:
+    return [f"if ({condition})", f"    TK_FAIL({status}, {string(problem)});"]
+
+
+class StepWriter:
+    def __init__(self, interface: Interface, helpers: Helpers) -> None:
+        self.interface, self.program = interface, interface.program
+        self.slots = {size: at for at, size in enumerate(self.program.dims)}
+        self.blocks: dict[Buffer, int] = {}
+        self.index = IndexWriter(helpers, self.size)
+
+    def slot(self, size: Symbol) -> int:
+        return self.slots.setdefault(size, len(self.slots))
+
+    def size(self, size: Symbol) -> str:
+        return f"s[{self.slot(size)}]"
+
+    def block(self, buffer: Buffer) -> str:
+        return f"held[{self.blocks.setdefault(buffer, len(self.blocks))}]"
+
+    def tensor(self, buffer: Buffer) -> str:
+        return f"{buffer.place.value}s->{self.interface.fields[buffer]}"
+
+    def outside_bounds(self, size: Symbol) -> str:
+        low, high = bounds(size)
+        return f"{self.size(size)} < {low} || {self.size(size)} > {high}"
+
+    def lines(self, steps: s.Steps, status: str = "BAD_DATA") -> list[str]:
+        return [line for step in steps for line in self._step(step, status)]
+
+    def _step(self, step: s.Step, status: str) -> list[str]:
+        index = self.index
+        match step:
+            case s.Call():
+                return self._call(step)
+            case s.Copy(source, destination, offset, nbytes):
+                target = f"(char *)({self._address(destination)}) + {index(offset)}"
+                copy = f"    memcpy({target}, {self._address(source)}, (size_t)({index(nbytes)}));"
+                return [f"if ({index(nbytes)} > 0)", copy] if nbytes != 0 else []
+            case s.ReadSizes(targets, source, problem):
+                elements = f"((const int64_t *)(void *)({self._address(source)}))"
+                reads = [
+                    f"{self.size(each)} = {elements}[{at}];" for at, each in enumerate(targets)
+                ]
+                return reads + fail_if(
+                    " || ".join(map(self.outside_bounds, targets)), status, problem
+                )
+            case s.Define([target], [value]):
+                return [f"{self.size(target)} = {index(value)};"]
+            case s.Define(targets, values):
+                sets = (f"{self.size(each)} = next[{at}];" for at, each in enumerate(targets))
+                return [
+                    "{",
+                    *indent(
+                        [f"const int64_t next[] = {{{', '.join(map(index, values))}}};", *sets]
+                    ),
+                    "}",
+                ]
+            case s.Draw(target):
+                return [f"{self.size(target)} = context->draws++;"]
+            case s.Check(condition):
+                wrong = " && ".join(f"{index(a)} != {index(b)}" for a, b in condition.equations)
+                return fail_if(wrong, status, condition.reason)
+            case s.Guard(factors):
+                product = " * ".join(f"(double){index(factor)}" for factor in factors)
+                return fail_if(f"fabs({product}) > {LARGEST_PRODUCT}.0", status, TOO_LARGE)
+            case s.Allocate(buffer, nbytes, for_each_thread):
+                amount = (
+                    f"(int64_t)({index(nbytes)})" + " * context->config.threads" * for_each_thread
+                )
+                return fail_if(
+                    f"!tk_reserve(context, &{self.block(buffer)}, {amount})",
+                    "NO_MEMORY",
+                    "there is no room for a tensor",
+                )
+            case s.Free(buffer):
+                return [f"tk_free(context, &{self.block(buffer)});"]
+            case s.Branch(flag, then, otherwise):
+                a, b = (indent(self.lines(block)) for block in (then, otherwise))
+                return [f"if ({self._flag(flag)}) {{", *a, "} else {", *b, "}"]
+            case s.Repeat(counter, trips, flag, body):
+                tests = [] if trips is None else [f"{self.size(counter)} < {index(trips)}"]
+                going = " && ".join(tests + [self._flag(each) for each in step.reads])
+                head = f"for ({self.size(counter)} = 0; {going}; {self.size(counter)}++) {{"
+                return [head, *indent(self.lines(body)), "}"]
+        raise TypeError(step)
+
+    def _call(self, call: s.Call) -> list[str]:
+        buffers = ", ".join(map(self._address, (*call.inputs, *call.outputs)))
+        sizes = f"(int64_t[]){{{', '.join(map(self.index, call.sizes))}}}" if call.sizes else "NULL"
+        scratch = self._address(call.scratch) if call.scratch else "NULL"
+        is_planned = call.scratch and not is_allocated(self.program, call.scratch)
+        spare = f"workspace + {self.index(self.program.shared_bytes)}" if is_planned else "NULL"
+        text = f"run_{call.name}(context, (void *[]){{{buffers}}}, {sizes}, {scratch}, {spare});"
+        if not isinstance(nbytes := call.outputs[0].nbytes, int):
+            text = (
+                f"{self.index(nbytes)} <= 0 ? 0 : {text}"
+                if call.faults
+                else f"if ({self.index(nbytes)} > 0) {text}"
+            )
+        lines = [f"{{ {'fault = ' * bool(call.faults)}{text} }}"]
+        for number, problem in enumerate(call.faults, 1):
+            lines += fail_if(f"fault == {number}", "BAD_DATA", problem)
+        return lines
+
+    def _flag(self, flag: Buffer) -> str:
+        return f"*(const uint8_t *)({self._address(flag)})"
+
+    def _address(self, buffer: Buffer) -> str:
+        if is_allocated(self.program, buffer):
+            return f"{self.block(buffer)}.data"
+        if buffer.place in (Place.INPUT, Place.OUTPUT):
+            return "(void *)" * (buffer.place is Place.INPUT) + f"{self.tensor(buffer)}.data"
+        return f"{buffer.place.value} + {self.index(self.program.offsets[buffer])}"

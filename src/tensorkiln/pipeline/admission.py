@@ -1,0 +1,47 @@
+"""Graphs that cannot be built, or not for the executor that was asked for."""
+
+from tensorkiln.errors import OptionError, UnsupportedError
+from tensorkiln.graph import Graph, Input, Node
+from tensorkiln.symbolic import LARGEST_SIZE, Symbol, provably_le, symbols_in
+
+
+def require_possible_sizes(graph: Graph) -> None:
+    for node in graph.all_nodes():
+        for result in node.results:
+            if provably_le(LARGEST_SIZE, result.type.nbytes):
+                raise UnsupportedError(f"{_place(node)}: no machine can hold {result.type}.")
+
+
+def require_static(graph: Graph) -> None:
+    """Names the first node that is dynamic, its symbols, and where each comes from."""
+    dynamic = [node for node in graph.all_nodes() if node.is_dynamic]
+    if not dynamic:
+        return
+    node = next((each for each in dynamic if not isinstance(each.op, Input)), dynamic[0])
+    sizes = symbols_in(*(dim for result in node.results for dim in result.shape))
+    if sizes:
+        shapes = " and ".join(str(list(result.shape)) for result in node.results)
+        lines = [f"{_place(node)} has shape {shapes}."]
+    else:
+        lines = [f"data decides {'a path' if node.op.regions else 'a size'} in {_place(node)}."]
+    lines += [f"{size.name!r} {_source(graph, size)}." for size in sorted(sizes, key=str)]
+    flags = " ".join(f"--dim {name}=1" for name in sorted(size.name for size in graph.symbols))
+    remedy = (
+        f"Fix the sizes ({flags})" if sizes & graph.symbols else "Fix that data with `constants`"
+    )
+    lines.append(f"{remedy}, or use --executor aot.")
+    raise OptionError(f"{graph.name} cannot use the graph executor: " + "\n  ".join(lines))
+
+
+def _source(graph: Graph, size: Symbol) -> str:
+    for node in graph.all_nodes():
+        if size in node.op.binds:
+            return f"depends on the data that reaches {_place(node)}"
+    inputs = (
+        name for name, value in graph.named_inputs.items() if size in symbols_in(*value.shape)
+    )
+    return f"comes from input {next(inputs)!r}"
+
+
+def _place(node: Node) -> str:
+    return f"input {node.op.label!r}" if isinstance(node.op, Input) else str(node.origin)

@@ -1,0 +1,105 @@
+"""One run, from arrays to arrays. This is the whole cost of a call from Python, so it is kept short."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorkiln.dtypes import Array
+from tensorkiln.errors import InputError
+from tensorkiln.runtime.feeds import check_shapes
+from tensorkiln.runtime.library import Context
+from tensorkiln.runtime.manifest import Manifest, TensorInfo
+from tensorkiln.runtime.stepper import Stepper
+
+Shape = tuple[int, ...]
+_REMEMBERED_SHAPES = 1024
+
+_address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+
+
+class Caller:
+    """The C structs of inputs and outputs are 64-bit words: for each tensor a pointer, then sizes."""
+
+    def __init__(self, manifest: Manifest, context: Context) -> None:
+        self.context, self._manifest = context, manifest
+        self._pack = struct.Struct(f"{sum(1 + len(x.shape) for x in manifest.inputs)}q").pack
+        self._starts = [0]
+        for info in manifest.outputs:
+            self._starts.append(self._starts[-1] + 1 + len(info.shape))
+        self._outputs = (ctypes.c_int64 * self._starts[-1])()
+        self._allocates = False
+        self._shapes: dict[tuple[Shape, ...], list[tuple[TensorInfo, int, Shape | None]]] = {}
+
+    def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        words: list[int] = []
+        shapes = []
+        for array in inputs:
+            shapes.append(shape := array.shape)
+            words.append(_address(array))
+            words += shape
+        described, key = self._pack(*words), tuple(shapes)
+        plan = self._shapes.get(key) or self._predict(key, described)
+        context, outputs = self.context, self._outputs
+        results: list[Array | None] = []
+        try:
+            for info, start, expected in plan:
+                results.append(
+                    result := None if expected is None else np.empty(expected, info.dtype)
+                )
+                outputs[start] = 0 if result is None else _address(result)
+        except (MemoryError, ValueError) as error:
+            raise InputError(
+                f"there is no room for output {info.name!r}. Use smaller sizes."
+            ) from error
+        if table := self._manifest.table:
+            return Stepper(table, context, inputs, described).run(self._manifest.outputs, results)
+        if status := context.library.run(context.address, described, outputs):
+            context.check(status)
+        return self._with_allocated(results) if self._allocates else results  # type: ignore[return-value]
+
+    def _predict(
+        self, shapes: tuple[Shape, ...], described: bytes
+    ) -> list[tuple[TensorInfo, int, Shape | None]]:
+        """The outputs' shapes, or `None` where they depend on data. Only shapes that fit get here."""
+        check_shapes(self._manifest.inputs, shapes)
+        if self.context.library.output_shapes(self.context.address, described, self._outputs):
+            given = ", ".join(
+                f"{info.name} {list(x)}" for info, x in zip(self._manifest.inputs, shapes)
+            )
+            raise InputError(f"{self.context.error()}. The inputs are: {given}.")
+        found = zip(self._manifest.outputs, self._starts, self._reported_shapes())
+        plan = [(info, start, None if -1 in shape else shape) for info, start, shape in found]
+        self._allocates = any(shape is None for _, _, shape in plan)
+        if len(self._shapes) >= _REMEMBERED_SHAPES:
+            self._shapes.clear()
+        self._shapes[shapes] = plan
+        return plan
+
+    def _reported_shapes(self) -> list[Shape]:
+        return [tuple(self._outputs[a + 1 : b]) for a, b in zip(self._starts, self._starts[1:])]
+
+    def _with_allocated(self, results: list[Array | None]) -> list[Array]:
+        try:
+            found = zip(self._manifest.outputs, self._starts, self._reported_shapes())
+            return [
+                self._copied(*each) if result is None else result
+                for result, each in zip(results, found)
+            ]
+        finally:
+            self.context.library.free_outputs(self.context.address, self._outputs)
+
+    def _copied(self, info: TensorInfo, start: int, shape: Shape) -> Array:
+        result = np.empty(shape, info.dtype)
+        if result.size:
+            ctypes.memmove(_address(result), self._outputs[start], result.nbytes)
+        return result
+
+
+def _address(array: Array) -> int:
+    """The first way is three times as fast, but refuses an array that is read-only or empty."""
+    try:
+        return _address_of(_first_byte(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data

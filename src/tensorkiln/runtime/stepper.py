@@ -1,0 +1,133 @@
+"""Runs a model one step at a time from Python: the `graph` and `vm` executors.
+
+The table comes from `emit.table`. All arithmetic, on tensors and on sizes, is the library's.
+"""
+
+import ctypes
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dtypes import Array
+from tensorkiln.errors import InputError
+from tensorkiln.runtime.library import Context, allocate
+from tensorkiln.runtime.manifest import TensorInfo
+
+Steps = Sequence[Sequence[Any]]
+
+
+class Stepper:
+    """One run. A step is a list whose first entry names the method that takes the others."""
+
+    def __init__(
+        self, table: Mapping[str, Any], context: Context, inputs: Sequence[Array], described: bytes
+    ) -> None:
+        self._table, self._context, self._library = table, context, context.library
+        self._inputs, self._sizes = inputs, (ctypes.c_int64 * (table["size_count"] + 1))()
+        context.check(self._library.begin(context.address, described, self._sizes))
+        self._held: dict[int, Array] = {}
+        self._addresses: list[int] = []
+
+    def run(self, infos: Sequence[TensorInfo], outputs: Sequence[Array | None]) -> list[Array]:
+        """`outputs` has an array for each whose shape was known beforehand."""
+        self._addresses = [
+            self._address(place, at, outputs) for place, at in self._table["buffers"]
+        ]
+        self._block(self._table["steps"])
+        return [
+            self._allocated_output(info, *entry) if given is None else given
+            for info, given, entry in zip(infos, outputs, self._table["outputs"])
+        ]
+
+    def _address(self, place: str, at: int, outputs: Sequence[Array | None]) -> int:
+        if place in ("weights", "workspace"):
+            pool = self._library.weights if place == "weights" else self._context.workspace
+            return pool.ctypes.data + self._size(at)
+        array = {"input": self._inputs, "output": outputs, "allocated": [None]}[place][at]
+        return 0 if array is None else array.ctypes.data
+
+    def _allocated_output(self, info: TensorInfo, buffer: int, sizes: list[int]) -> Array:
+        shape = [self._size(each) for each in sizes]
+        memory = self._held.get(buffer, np.empty(0, np.uint8))
+        return memory[: math.prod(shape) * info.dtype.itemsize].view(info.dtype).reshape(shape)
+
+    def _size(self, expression: int) -> int:
+        return int(self._library.evaluate(expression, self._sizes))
+
+    def _is_set(self, flag: int) -> bool:
+        return bool(ctypes.c_uint8.from_address(self._addresses[flag]).value)
+
+    def _block(self, steps: Steps) -> None:
+        for kind, *arguments in steps:
+            getattr(self, f"_do_{kind}")(*arguments)
+
+    def _do_call(
+        self,
+        kernel: int,
+        buffers: list[int],
+        sizes: list[int],
+        scratch: list[int],
+        nbytes: int,
+        faults: list[str],
+    ) -> None:
+        if self._size(nbytes) <= 0:
+            return
+        pointers = (ctypes.c_void_p * len(buffers))(*(self._addresses[each] for each in buffers))
+        values = (ctypes.c_int64 * len(sizes))(*map(self._size, sizes))
+        own, spare = self._addresses[scratch[0]] if scratch else None, None
+        if scratch and self._table["buffers"][scratch[0]][0] == "workspace":
+            spare = self._context.workspace.ctypes.data + self._size(self._table["shared_bytes"])
+        if fault := self._library.launch(
+            self._context.address, kernel, pointers, values, own, spare
+        ):
+            raise InputError(faults[fault - 1])
+
+    def _do_copy(self, source: int, destination: int, offset: int, nbytes: int) -> None:
+        if (count := self._size(nbytes)) > 0:
+            ctypes.memmove(
+                self._addresses[destination] + self._size(offset), self._addresses[source], count
+            )
+
+    def _do_read_sizes(self, targets: list[list[int]], source: int, problem: str) -> None:
+        values = (ctypes.c_int64 * len(targets)).from_address(self._addresses[source])
+        for (slot, low, high), value in zip(targets, values):
+            if not low <= value <= high:
+                raise InputError(problem)
+            self._sizes[slot] = value
+
+    def _do_define(self, slots: list[int], values: list[int]) -> None:
+        for slot, value in zip(slots, list(map(self._size, values))):
+            self._sizes[slot] = value
+
+    def _do_draw(self, slot: int) -> None:
+        self._sizes[slot] = self._library.draw(self._context.address)
+
+    def _do_check(self, equations: list[list[int]], problem: str) -> None:
+        if not any(self._size(a) == self._size(b) for a, b in equations):
+            raise InputError(problem)
+
+    def _do_guard(self, factors: list[int], limit: int, problem: str) -> None:
+        if abs(math.prod(map(self._size, factors))) > limit:
+            raise InputError(problem)
+
+    def _do_allocate(self, buffer: int, nbytes: int, for_each_thread: bool) -> None:
+        needed = self._size(nbytes) * (self._context.threads if for_each_thread else 1)
+        old = self._held.get(buffer, np.empty(0, np.uint8))
+        if needed > old.size:
+            self._held[buffer] = new = allocate(max(needed, 2 * old.size))
+            new[: old.size], self._addresses[buffer] = old, new.ctypes.data
+
+    def _do_free(self, buffer: int) -> None:
+        self._held.pop(buffer, None)
+        self._addresses[buffer] = 0
+
+    def _do_branch(self, flag: int, then: Steps, otherwise: Steps) -> None:
+        self._block(then if self._is_set(flag) else otherwise)
+
+    def _do_repeat(self, counter: int, trips: int | None, flags: list[int], body: Steps) -> None:
+        limit, self._sizes[counter] = math.inf if trips is None else self._size(trips), 0
+        while self._sizes[counter] < limit and all(map(self._is_set, flags)):
+            self._block(body)
+            self._sizes[counter] += 1
