@@ -10,19 +10,9 @@
 #include <stdlib.h>
 
 #include "demo.h"
+#include "weights.h"
 
 enum { LENGTH = 64, WIDTH = 128, THREADS = 2 };
-
-static void *read_weights(const char *path) {
-    void *weights = aligned_alloc(64, DEMO_WEIGHT_BYTES);
-    FILE *file = fopen(path, "rb");
-    if (!weights || !file || fread(weights, DEMO_WEIGHT_BYTES, 1, file) != 1) {
-        fprintf(stderr, "cannot read %s\n", path);
-        exit(1);
-    }
-    fclose(file);
-    return weights;
-}
 
 int main(int argc, char **argv) {
     static _Alignas(64) char workspace[DEMO_WORKSPACE_BYTES(THREADS)];
@@ -39,7 +29,7 @@ int main(int argc, char **argv) {
         mask[at] = 1;
     }
 
-    void *weights = read_weights(argv[1]);
+    void *weights = read_weights(argv[1], DEMO_WEIGHT_BYTES);
     const demo_config config = {
         .workspace = workspace,
         .workspace_bytes = sizeof workspace,

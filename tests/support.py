@@ -1,5 +1,6 @@
 """Writing small ONNX models, and holding compiled code against an oracle."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -36,7 +37,7 @@ class Net:
     """`net.Add(a, b)` adds a node. An operand is a name, None, or data for an initializer."""
 
     def __init__(self, opset=18):
-        self.opset = opset
+        self.opset, self.numbers = opset, itertools.count()
         self.nodes, self.initializers, self.inputs, self.feeds = [], [], [], {}
 
     def input(self, data, name=None, shape=None):
@@ -57,7 +58,8 @@ class Net:
         inputs = [
             x if isinstance(x, str) else "" if x is None else self.constant(x) for x in operands
         ]
-        outputs = [f"t{len(self.nodes)}_{at}" for at in range(results or 1)]
+        number = next(self.numbers)
+        outputs = [f"t{number}_{at}" for at in range(results or 1)]
         self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return outputs if results else outputs[0]
 
@@ -70,6 +72,21 @@ class Net:
             for axis, dim in enumerate(info.type.tensor_type.shape.dim):
                 if not shared or dim.dim_value != 1:
                     dim.dim_param = f"n{dim.dim_value}" if shared else f"{info.name}_{axis}"
+
+    def subgraph(self, input_count, write):
+        """`write` takes the inputs' names and gives the outputs'. Its nodes may use outer names."""
+        outer, self.nodes = self.nodes, []
+        names = [f"in{next(self.numbers)}" for _ in range(input_count)]
+        outputs = [self.Identity(name) for name in write(*names)]
+        inner, self.nodes = self.nodes, outer
+        infos = (
+            [helper.make_empty_tensor_value_info(x) for x in side] for side in (names, outputs)
+        )
+        return helper.make_graph(inner, "inner", *infos)
+
+    def branch(self, condition, then, otherwise, results=None):
+        graphs = {"then_branch": self.subgraph(0, then), "else_branch": self.subgraph(0, otherwise)}
+        return self.If(condition, results=results, **graphs)
 
     def model(self, *outputs):
         infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
@@ -121,6 +138,29 @@ def assert_close(actual, expected, tolerance=1e-5):
             np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, err_msg=f"output {at}")
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=f"output {at}", strict=True)
+
+
+def under_every_executor(proto, executors=("aot", "vm"), **options):
+    """A function from inputs to results, which checks that the executors give the same bytes."""
+    models = [tensorkiln.compile(proto, executor=each, threads=2, **options) for each in executors]
+    assert len({tuple(kernel.key for kernel in model.report.kernels) for model in models}) == 1
+
+    def call(*inputs):
+        outcomes = [_outcome(model, inputs) for model in models]
+        assert len({summary for summary, _ in outcomes}) == 1
+        if isinstance(result := outcomes[0][1], Exception):
+            raise result
+        return result
+
+    return call
+
+
+def _outcome(model, inputs):
+    try:
+        results = run(model, dict(zip((info.name for info in model.inputs), inputs)))
+    except tensorkiln.Error as error:
+        return str(error), error
+    return tuple((x.shape, x.tobytes()) for x in results), results
 
 
 def calls(model):

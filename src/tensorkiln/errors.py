@@ -32,6 +32,9 @@ class StorageError(Error):
     """A saved model or another file cannot be written, read or loaded."""
 
 
+NO_MEMORY = "there is not enough memory for these sizes"
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ModelError(message)

@@ -8,8 +8,8 @@ import pytest
 from onnx import numpy_helper
 
 import tensorkiln
-from tensorkiln import ops
 from tensorkiln.frontends.onnx.registry import CONVERTERS
+from tensorkiln.graph import interpret
 from tests.support import Net, assert_close, normal, onnx_runtime
 
 INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
@@ -127,7 +127,159 @@ CASES = {
         case("Einsum", X, normal(11, 4), normal(4, 5), equation="...d, de, ef -> ..."),
         case("Einsum", MATRIX, equation="ji"),
     ],
+    "convolutions": [
+        case("Conv", X, normal(5, 3, 4), normal(5), strides=[2], pads=[1, 3]),
+        case("Conv", normal(1, 9, 30), normal(26, 9, 3), dilations=[4]),
+        case(
+            "Conv", normal(2, 9, 11), normal(9, 1, 3), group=9, auto_pad="SAME_LOWER", strides=[2]
+        ),
+        case("Conv", normal(1, 6, 7, 5), normal(4, 3, 3, 2), group=2, auto_pad="SAME_UPPER"),
+        case("Conv", normal(1, 2, 4, 3, 5), normal(3, 2, 2, 2, 3), pads=[0, 1, 1, 1, 0, 0]),
+        case("Conv", normal(1, 300, 20), normal(5, 300, 5), dilations=[2]),
+        case("ConvTranspose", X, normal(3, 4, 5), normal(4), strides=[3], pads=[2, 1]),
+        case(
+            "ConvTranspose",
+            normal(1, 4, 3, 4),
+            normal(4, 3, 2, 3),
+            group=2,
+            strides=[3, 2],
+            dilations=[2, 1],
+        ),
+        *(
+            case(
+                "ConvTranspose",
+                np.float32([[[1, 2, 3]]]),
+                np.float32([[[1, 10, 100]]]),
+                strides=[2],
+                expect=[[kept]],
+                **how,
+            )
+            for how, kept in [
+                ({"auto_pad": "SAME_UPPER"}, [1.0, 10, 102, 20, 203, 30]),
+                ({"auto_pad": "SAME_LOWER"}, [10.0, 102, 20, 203, 30, 300]),
+                ({"pads": [1, 1], "output_padding": [1]}, [10.0, 102, 20, 203, 30, 300]),
+            ]
+        ),
+    ],
+    "sizes from data": [
+        case("Reshape", X, np.int64([0, -1, 3])),
+        case("Expand", Y, np.int64([2, 1, 4])),
+        case("Tile", MATRIX, np.int64([2, 0])),
+        case("ConstantOfShape", np.int64([2, 3])),
+        case(
+            "Slice",
+            X,
+            np.int64([-1, 2]),
+            np.int64([INT64_MIN, INT64_MAX]),
+            [2, 1],
+            np.int64([-3, 1]),
+        ),
+        case("Split", X, np.int64([4, 7]), axis=2, results=2),
+        case("Range", np.int64(10), np.int64(3), np.int64(-3)),
+        case("Range", np.float32(0.5), np.float32(2), np.float32(0.4)),
+        case("OneHot", np.int64([[0, -1], [7, 2]]), np.int64(4), np.float32([2, 5]), axis=1),
+        case("Pad", RAMP, np.int64([-1, 2]), expect=[1.0, 2, 3, 4, 0, 0]),
+        case("Pad", X, [1, 8, 0, 9], np.float32(7), [0, -1]),
+        *(case("Pad", X, np.int64([0, 2, 3, 0, 1, -2]), mode=mode) for mode in ("edge", "reflect")),
+        case("Pad", RAMP, [7, 1], mode="wrap", expect=np.pad(RAMP, (7, 1), "wrap")),
+    ],
+    "resizing": [
+        *(
+            case(
+                "Resize",
+                X[None],
+                None,
+                np.float32([1, 1, 2, 0.6]),
+                mode=mode,
+                coordinate_transformation_mode=how,
+            )
+            for mode, how in [
+                ("nearest", "asymmetric"),
+                ("linear", "align_corners"),
+                ("cubic", "half_pixel"),
+            ]
+        ),
+        case(
+            "Resize",
+            X[None],
+            None,
+            None,
+            np.int64([1, 2, 1, 20]),
+            mode="linear",
+            coordinate_transformation_mode="pytorch_half_pixel",
+        ),
+        case(
+            "Resize",
+            np.arange(20, dtype="f"),
+            None,
+            None,
+            [6],
+            nearest_mode="round_prefer_ceil",
+            expect=[1.0, 5, 8, 11, 15, 18],
+        ),
+    ],
+    "selection": [
+        case("NonZero", TRUTH),
+        case("NonZero", np.zeros((2, 2), "f")),
+        case("Compress", X, np.array([False, True]), axis=1),
+        case("Compress", MATRIX, np.array([True, False, False, True])),
+        case("TopK", X, np.int64([4]), results=2),
+        case("TopK", TIES, [1], axis=0, largest=0, results=2),
+        case("TopK", np.int32([0, 5, 5, 5]), [2], results=2),
+        case("Unique", np.int64([4, 1, 4, 9, 1, 1, -3]), results=4),
+        case("Unique", np.float32([[2, 1, 2], [0, 7, 0]]), axis=1, sorted=0, results=4),
+        case("ScatterND", X, np.int64([[1, -1], [0, 0]]), normal(2, 11)),
+        case(
+            "ScatterElements",
+            np.ones(2, "f"),
+            np.int64([0, 0]),
+            np.float32([2, 3]),
+            reduction="add",
+        ),
+    ],
+    "recurrent": [
+        case(
+            "RNN",
+            X,
+            normal(1, 4, 11),
+            normal(1, 4, 4),
+            hidden_size=4,
+            results=2,
+            direction="reverse",
+        ),
+        *(
+            case(
+                "GRU",
+                normal(4, 3, 5),
+                normal(2, 6, 5),
+                normal(2, 6, 2),
+                bias,
+                lengths,
+                hidden_size=2,
+                results=2,
+                direction="bidirectional",
+                linear_before_reset=form,
+            )
+            for bias, lengths, form in [(None, None, 0), (normal(2, 12), np.int32([4, 2, 1]), 1)]
+        ),
+        case(
+            "LSTM",
+            X,
+            normal(1, 36, 11),
+            normal(1, 36, 9),
+            normal(1, 72),
+            None,
+            normal(1, 3, 9),
+            normal(1, 3, 9, seed=1),
+            normal(1, 27),
+            hidden_size=9,
+            results=3,
+        ),
+    ],
     "opset 9": [
+        case("Pad", X, opset=9, pads=[0, 0, 1, 0, 2, 0], value=1.5),
+        case("TopK", X, opset=9, k=2, results=2),
+        case("Scatter", MATRIX, np.int64([[1, 0, 2]]), normal(1, 3), opset=9),
         case("Softmax", np.zeros((2, 3, 4), "f"), opset=9, expect=np.full((2, 3, 4), 1 / 12)),
         case("LogSoftmax", X, opset=9),
         case("Slice", X, opset=9, starts=[1], ends=[1000], axes=[2]),
@@ -171,11 +323,30 @@ def test_in_generated_code(family):
 def test_in_the_constant_folder(given):
     net = Net(given[2])
     graph = tensorkiln.from_onnx(net.model(*add_case(net, given, False)))
-    assert_close([ops.contents(output) for output in graph.outputs], expected_results(given))
+    assert graph.is_static
+    assert_close(interpret(graph, []), expected_results(given))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [*CASES["sizes from data"], *CASES["selection"], *CASES["resizing"]],
+    ids=lambda x: x[0],
+)
+def test_a_graph_becomes_static_once_its_operands_are_frozen(given):
+    net = Net(given[2])
+    graph = tensorkiln.from_onnx(net.model(*add_case(net, given, True)))
+    assert_close(interpret(graph, [*net.feeds.values()]), expected_results(given))
+    frozen = tensorkiln.passes.dynamic_to_static(graph.freeze(net.feeds))
+    assert frozen.is_static
+    assert_close(interpret(frozen, []), expected_results(given))
 
 
 def test_every_operator_has_a_case():
-    assert {given[0] for family in CASES.values() for given in family} == set(CONVERTERS)
+    elsewhere = {"If", "Loop", "Scan", "Bernoulli", "Multinomial"}
+    elsewhere |= {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
+    assert {given[0] for family in CASES.values() for given in family} == set(
+        CONVERTERS
+    ) - elsewhere
 
 
 def test_the_manual_lists_exactly_the_operators():

@@ -101,3 +101,13 @@ def test_multiplication_and_addition_round_separately():
     net, (a, b) = Net(), (normal(100), normal(100, seed=1))
     (result,) = net.run(net.Sub(net.Mul(net.input(a), net.input(b)), net.input(a * b)))
     assert not result.any()
+
+
+@on_every_target
+def test_truth_values_are_counted(target):
+    net = Net()
+    flags = [normal(size) > 0 for size in (64, 66, 1024)]
+    counts = [
+        net.ReduceSum(net.Cast(net.input(x), to=to), keepdims=0) for x in flags for to in (6, 7)
+    ]
+    assert net.run(*counts, target=target) == [x.sum() for x in flags for _ in range(2)]

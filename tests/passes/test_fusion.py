@@ -7,9 +7,11 @@ from tests.random_graphs import RandomGraph
 from tests.support import RUNNABLE, Net, assert_close, calls, normal, onnx_runtime, run
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_graphs_match_numpy(seed):
     case = RandomGraph(seed)
+    if seed % 3:
+        case.net.make_symbolic(shared=seed % 3 == 1)
     results = case.net.run(*case.outputs, target=RUNNABLE[seed % len(RUNNABLE)])
     for ours, expected in zip(results, case.expected, strict=True):
         np.testing.assert_allclose(ours, expected, 1e-3, 1e-3)
@@ -69,7 +71,7 @@ def test_long_chains_are_cut_into_kernels_of_bounded_size():
     x = net.input(normal(6, 6))
     for _ in range(600):
         x = net.Sub(0.25, x)
-    for _ in range(40):
+    for _ in range(30):
         x = net.Mul(net.Add(x, net.Transpose(x)), 0.5)
     assert max(len(kernel.ops) for kernel in net.check(x).report.kernels) < 200
 

@@ -4,6 +4,7 @@ from tensorkiln.emit.helpers import Helpers
 from tensorkiln.emit.indices import IndexWriter
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.text import indent, string
+from tensorkiln.errors import NO_MEMORY
 from tensorkiln.loop import Buffer, Place
 from tensorkiln.loop import steps as s
 from tensorkiln.loop.guards import LARGEST_PRODUCT, TOO_LARGE
@@ -89,7 +90,7 @@ class StepWriter:
                 return fail_if(
                     f"!tk_reserve(context, &{self.block(buffer)}, {amount})",
                     "NO_MEMORY",
-                    "there is no room for a tensor",
+                    NO_MEMORY,
                 )
             case s.Free(buffer):
                 return [f"tk_free(context, &{self.block(buffer)});"]

@@ -148,6 +148,7 @@ class Scope:
         """A size that a trip changes becomes a symbol, and the body is built again."""
         while True:
             inner, carried = Scope(self), [self._input(type_) for type_ in types]
+            inner.settle(*carried)
             region = inner._region(carried, body(inner, from_atom(counter), carried))
             require(len(region.outputs) >= len(types), "the body has too few outputs")
             wider = [
@@ -182,7 +183,7 @@ class Scope:
         return a.with_shape(shape)
 
     def _region(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-        return self.sweep.run(Graph(self.settle(*inputs), self.settle(*outputs)))
+        return self.sweep.run(Graph(tuple(inputs), self.settle(*outputs)))
 
     def _with_captures_as_inputs(self, regions: Sequence[Graph]) -> tuple[list[Value], list[Graph]]:
         roots = [root for region in regions for root in region.roots]

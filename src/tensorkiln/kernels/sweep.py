@@ -13,6 +13,7 @@ from tensorkiln.symbolic import (
     Polynomial,
     Symbol,
     ceil_div,
+    maximum,
     minimum,
     provably_le,
     substitute,
@@ -95,12 +96,16 @@ def sweep(
 
 @contextmanager
 def chunks(k: Builder, size: Dim, most: Dim) -> Iterator[tuple[Dim, Dim]]:
-    """A loop over the start and length of consecutive pieces."""
+    """A loop over the start and length of consecutive pieces. An empty axis is one empty piece."""
     if provably_le(size, most):
         yield 0, size
         return
-    with k.loop(ceil_div(size, most), "chunk") as chunk:
-        yield chunk * most, part_length(k, size, chunk * most, most)
+    with k.loop(maximum(ceil_div(size, most), 1), "chunk") as chunk:
+        start = chunk * most
+        if provably_le(1, size):
+            yield start, part_length(k, size, start, most)
+        else:
+            yield start, k.index("length", minimum(most, size - start), most)
 
 
 def part_length(k: Builder, size: Dim, start: Dim, most: Dim) -> Dim:

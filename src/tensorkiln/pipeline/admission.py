@@ -17,8 +17,8 @@ def require_static(graph: Graph) -> None:
     dynamic = [node for node in graph.all_nodes() if node.is_dynamic]
     if not dynamic:
         return
-    node = next((each for each in dynamic if not isinstance(each.op, Input)), dynamic[0])
-    sizes = symbols_in(*(dim for result in node.results for dim in result.shape))
+    node = min(dynamic, key=lambda each: (not _sizes(each), isinstance(each.op, Input)))
+    sizes = _sizes(node)
     if sizes:
         shapes = " and ".join(str(list(result.shape)) for result in node.results)
         lines = [f"{_place(node)} has shape {shapes}."]
@@ -31,6 +31,10 @@ def require_static(graph: Graph) -> None:
     )
     lines.append(f"{remedy}, or use --executor aot.")
     raise OptionError(f"{graph.name} cannot use the graph executor: " + "\n  ".join(lines))
+
+
+def _sizes(node: Node) -> frozenset[Symbol]:
+    return symbols_in(*(dim for result in node.results for dim in result.shape))
 
 
 def _source(graph: Graph, size: Symbol) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln.dtypes import Array
-from tensorkiln.errors import InputError
+from tensorkiln.errors import NO_MEMORY, InputError
 from tensorkiln.runtime.feeds import check_shapes
 from tensorkiln.runtime.library import Context
 from tensorkiln.runtime.manifest import Manifest, TensorInfo
@@ -50,9 +50,7 @@ class Caller:
                 )
                 outputs[start] = 0 if result is None else _address(result)
         except (MemoryError, ValueError) as error:
-            raise InputError(
-                f"there is no room for output {info.name!r}. Use smaller sizes."
-            ) from error
+            raise InputError(f"output {info.name!r}: {NO_MEMORY}") from error
         if table := self._manifest.table:
             return Stepper(table, context, inputs, described).run(self._manifest.outputs, results)
         if status := context.library.run(context.address, described, outputs):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorkiln.dtypes import Array
-from tensorkiln.errors import InputError, StorageError, storage
+from tensorkiln.errors import NO_MEMORY, InputError, StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
 
 _ALIGNMENT = 64
@@ -99,7 +99,7 @@ def allocate(nbytes: int) -> Array:
     try:
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
     except (MemoryError, ValueError) as error:
-        raise InputError(f"there is no room for {nbytes:,} bytes. Use smaller sizes.") from error
+        raise InputError(NO_MEMORY) from error
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + nbytes]
 

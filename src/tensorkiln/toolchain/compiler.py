@@ -18,6 +18,8 @@ from tensorkiln.targets import Target
 from tensorkiln.toolchain import cache
 
 _FLAGS = ("-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
+_GCC_FLAGS = ("-fno-tree-loop-vectorize",)
+"""GCC 12 vectorises several sums of truth values in one loop wrongly. Our vectors are our own."""
 _SHOWN_LINES = 12
 
 
@@ -30,7 +32,12 @@ class Compiler:
     @property
     def flags(self) -> tuple[str, ...]:
         dialect = ("-std=gnu11", "-pthread") if self.target.has_threads else ("-std=c99",)
-        return (*dialect, *_FLAGS, *self.target.flags)
+        return (
+            *dialect,
+            *_FLAGS,
+            *(() if "clang" in self.version else _GCC_FLAGS),
+            *self.target.flags,
+        )
 
     def shared_library(self, name: str, files: Mapping[str, str]) -> bytes:
         """`files` holds NAME.c and what it includes."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial, reduce
-
 from typing import Any
 
 from tensorkiln import ops
