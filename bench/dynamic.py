@@ -74,7 +74,9 @@ def call_cost(turns: int) -> float:
     """The whole time of a call to a model that has symbolic sizes and next to nothing to do."""
     proto = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
-        g (float[n] a, float[n] b, float[n] c) => (float[n] y, float[n] z) { y = Add(a, b) z = Neg(c) }
+        g (float[n] a, float[n] b, float[n] c) => (float[n] y, float[n] z) {
+            y = Add(a, b) z = Neg(c)
+        }
     """)
     model, feeds = tensorkiln.compile(proto), {name: np.ones(8, np.float32) for name in "abc"}
     return statistics.median(seconds_per_call(lambda: model.run(feeds)) for _ in range(turns))

@@ -94,3 +94,50 @@ def cached_decoder(model: torch.nn.Module, path: Path) -> None:
         dynamo=False,
         opset_version=17,
     )
+
+
+def image_classifier(repository: str | None) -> torch.nn.Module:
+    if repository:
+        return transformers.AutoModelForImageClassification.from_pretrained(repository)
+    torch.manual_seed(0)
+    model = transformers.MobileNetV2ForImageClassification(
+        transformers.MobileNetV2Config(num_labels=1000)
+    )
+    # Without statistics that fit the random weights, every output is next to zero.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    model.train()(torch.randn(4, 3, 224, 224))
+    return model
+
+
+def image_model(model: torch.nn.Module, path: Path) -> None:
+    torch.onnx.export(
+        model.eval(),
+        (torch.randn(2, 3, 224, 224),),
+        str(path),
+        input_names=["pixel_values"],
+        output_names=["logits"],
+        dynamic_axes={"pixel_values": {0: "batch"}},
+        dynamo=False,
+        opset_version=17,
+    )
+
+
+def speech_encoder(repository: str, path: Path) -> None:
+    """Whisper takes a spectrogram of 30 seconds, and wav2vec 2.0 a waveform of any length."""
+    model = transformers.AutoModel.from_pretrained(repository, dtype=torch.float32)
+    if model.config.is_encoder_decoder:
+        model, example, axes = model.encoder, torch.randn(2, 80, 3000), {0: "batch"}
+    else:
+        example, axes = torch.randn(2, 16000), {0: "batch", 1: "samples"}
+    torch.onnx.export(
+        model.eval(),
+        (example,),
+        str(path),
+        input_names=["sound"],
+        output_names=["output"],
+        dynamic_axes={"sound": axes},
+        dynamo=False,
+        opset_version=17,
+    )

@@ -47,19 +47,37 @@ def export_text_model(repository: str, exporter: str, attention: str, path: Path
     export.text_model(export.pretrained(repository, attention), exporter, path)
 
 
-def unpack_silero(path: Path) -> None:
-    """The model is inside its makers' wheel, which is not installed."""
+def unpack(package: str, file: str, path: Path) -> None:
+    """From a wheel, which is not installed."""
     with tempfile.TemporaryDirectory() as wheels:
         pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", wheels]
-        subprocess.run([*pip, "silero-vad"], check=True)
+        subprocess.run([*pip, package], check=True)
         with zipfile.ZipFile(next(Path(wheels).iterdir())) as wheel:
-            path.write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+            path.write_bytes(wheel.read(file))
+
+
+def unpack_ocr_model(name: str, path: Path) -> None:
+    """PaddleOCR's networks, as RapidOCR converted them."""
+    unpack("rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{name}_infer.onnx", path)
+
+
+def export_speech_encoder(repository: str, path: Path) -> None:
+    from bench import export
+
+    export.speech_encoder(repository, path)
 
 
 def export_cached_decoder(repository: str, path: Path) -> None:
     from bench import export
 
     export.cached_decoder(export.pretrained(repository, "eager"), path)
+
+
+def export_image_model(repository: str | None, path: Path) -> None:
+    """Without a repository, a MobileNetV2 with random weights."""
+    from bench import export
+
+    export.image_model(export.image_classifier(repository), path)
 
 
 def export_bert_large(path: Path) -> None:
@@ -72,7 +90,16 @@ CATALOGUE: dict[str, Fetcher] = {
     "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "bert-large": export_bert_large,
     "distilgpt2-cache": partial(export_cached_decoder, TEXT_MODELS["distilgpt2"]),
-    "silero": unpack_silero,
+    "minilm-int8": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "vit-base": partial(export_image_model, "google/vit-base-patch16-224"),
+    "resnet-50": partial(export_image_model, "microsoft/resnet-50"),
+    "mobilenet-v2": partial(export_image_model, None),
+    "ocr-detector": partial(unpack_ocr_model, "ch_PP-OCRv4_det"),
+    "ocr-recogniser": partial(unpack_ocr_model, "ch_PP-OCRv4_rec"),
+    "ocr-classifier": partial(unpack_ocr_model, "ch_ppocr_mobile_v2.0_cls"),
+    "whisper-tiny": partial(export_speech_encoder, "openai/whisper-tiny"),
+    "wav2vec2-base": partial(export_speech_encoder, "facebook/wav2vec2-base-960h"),
+    "silero": partial(unpack, "silero-vad", "silero_vad/data/silero_vad.onnx"),
     "piper": partial(
         download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     ),

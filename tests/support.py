@@ -67,7 +67,7 @@ class Net:
         return lambda *operands, **attributes: self.node(operator, *operands, **attributes)
 
     def make_symbolic(self, shared=True):
-        """Equal sizes get one name. Unshared, each axis has its own, and a 1 broadcasts at run time."""
+        """Equal sizes get one name. Unshared, each axis has its own, and even a 1 is symbolic."""
         for info in self.inputs:
             for axis, dim in enumerate(info.type.tensor_type.shape.dim):
                 if not shared or dim.dim_value != 1:

@@ -47,6 +47,14 @@ def test_compile_then_run_then_bench(cli):
     assert "median" in cli("bench net.kiln inputs.npz --seconds 0.01")
 
 
+def test_a_symbolic_build_runs_at_any_size(cli):
+    assert "depends on the inputs" in cli("compile net.onnx --executor vm --no-freeze-params")
+    assert "hidden: float32[1, 64, 128]" in cli("run net.kiln inputs.npz")
+    assert "--dim batch=1" in cli("bench net.kiln", 1)
+    assert "int64[3, 64] (made up)" in cli("bench net.kiln --dim batch=3 --seconds 0")
+    assert "kB of workspace" in cli("compile net.onnx --dim batch=1..2")
+
+
 def test_dump_writes_every_stage_and_the_c(cli):
     cli("compile net.onnx --shape input_ids=1x64 --dump ir --name tiny")
     files = {path.name.split("-")[-1]: path.read_text() for path in Path("ir").iterdir()}

@@ -80,7 +80,7 @@ def test_a_branch_that_shapes_decide_may_differ_in_rank():
         [normal(2, 1, 8)[:, 0] @ weight],
     )
     assert tensorkiln.from_onnx(proto, dims={"m": (2, 9)}).outputs[0].rank == 3
-    with pytest.raises(tensorkiln.Error, match="rank must be known .* `dims`"):
+    with pytest.raises(tensorkiln.Error, match=r"rank must be known .* `dims`"):
         tensorkiln.from_onnx(proto)
 
 
@@ -93,7 +93,7 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(options):
     )
     for source in (proto, tensorkiln.from_onnx(proto)):
         call = under_every_executor(source, **options)
-        with pytest.raises(tensorkiln.Error, match="Reshape node .* cannot reshape"):
+        with pytest.raises(tensorkiln.Error, match=r"Reshape node .* cannot reshape"):
             call(YES, normal(5))
         assert_close(call(NO, normal(5)), [-normal(5)])
 

@@ -93,7 +93,7 @@ def test_only_a_real_name_ties_two_axes_together():
     arrays = [normal(size) for size in (2, 5, 3, 0, 4, 4)]
     assert_close(call(*arrays), [-x for x in arrays])
     with pytest.raises(
-        tensorkiln.Error, match="'x5' must have shape .n., with the same n as axis 0 of 'x4'"
+        tensorkiln.Error, match=r"'x5' must have shape .n., with the same n as axis 0 of 'x4'"
     ):
         call(*arrays[:5], normal(5))
 
@@ -132,6 +132,14 @@ def test_a_count_with_a_limit_needs_no_allocator():
     assert model.report.workspace_bytes < 4096
 
 
+def test_a_limit_is_not_planned_for_where_it_would_be_squared():
+    net, x = Net(), np.zeros(1 << 22, "f")
+    x[[5, 77, 900]] = [1, 2, 3]
+    found = net.Unsqueeze(net.Compress(net.input(x), net.Greater("x0", 0.0)), [0])
+    model = net.check(net.ReduceSum(net.CumSum(net.Mul(found, net.Transpose(found)), 0)))
+    assert model.report.workspace_bytes is None
+
+
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
@@ -167,7 +175,7 @@ def test_sparse_to_dense_with_counts():
     for size in (0, 1, 5, 1000):
         data = np.random.default_rng(size).integers(50, size=size)
         assert_close(call(data, [60]), [np.bincount(data, minlength=60)])
-    with pytest.raises(tensorkiln.Error, match="ScatterND node .* outside"):
+    with pytest.raises(tensorkiln.Error, match=r"ScatterND node .* outside"):
         call([7], [7])
 
 

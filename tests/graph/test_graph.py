@@ -108,3 +108,13 @@ def test_sizes_that_make_no_sense_are_refused(options, message):
     x = tensor("x", symbol("n"), 4)
     with pytest.raises(tensorkiln.Error, match=message):
         graph_of([x], x).specialize(**options)
+
+
+def test_bounds_that_a_graph_relies_on_survive_specializing():
+    x, y = tensor("x", symbol("n", 1, 8)), tensor("y", symbol("m", 0, 5))
+    graph = graph_of([x, y], ops.concat([x, y], 0))
+    assert graph.specialize(dims={"n": (0, 4)}).inputs[0].shape == (symbol("n", 1, 4),)
+    assert graph.specialize({"x": ["m"]}).outputs[0].shape == (2 * symbol("m", 1, 5),)
+    for options in ({"dims": {"n": 0}}, {"dims": {"n": (9, 10)}}, {"shapes": {"x": [9]}}):
+        with pytest.raises(tensorkiln.Error, match="'n' must be from 1 to 8"):
+            graph.specialize(**options)

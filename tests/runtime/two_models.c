@@ -37,6 +37,7 @@ int main(void) {
     assert(one_run(&one, &inputs, &outputs) == ONE_STATUS_BAD_INPUT && strstr(one.error, "[64, 96]"));
     assert(one_run(&one, &(one_inputs){{NULL, {0}}}, &outputs) == ONE_STATUS_BAD_INPUT);
     inputs.x.shape[1] = 96;
+    assert(one_run(&one, &inputs, &(one_outputs){{x + 1, {0}}}) && strstr(one.error, "overlaps"));
     assert(one_run(&one, &inputs, &outputs) == ONE_STATUS_OK);
     assert(outputs.y.shape[0] == 64 && outputs.y.shape[1] == 96);
     assert((delegated > 0) == (ONE_MAX_THREADS > 1));

@@ -10,9 +10,10 @@ import pytest
 import tensorkiln
 from tensorkiln.targets import TARGETS
 from tensorkiln.toolchain import compiler, find_compiler
+from tests.frontends.test_operators import CASES, add_case, expected_results
 from tests.kernels.test_products import attention_sweep, dense_sweep
 from tests.random_graphs import RandomGraph
-from tests.support import RUNNABLE, assert_close, compile_for
+from tests.support import RUNNABLE, Net, assert_close, compile_for
 
 pytestmark = pytest.mark.toolchains
 
@@ -22,7 +23,14 @@ HARNESS = Path(__file__).with_name("harness.c")
 def cases(target):
     yield *dense_sweep(target), 1e-5
     yield *attention_sweep(), 1e-5
-    for case in map(RandomGraph, range(100, 106)):
+    for family in ("selection", "recurrent", "sizes from data"):
+        net = Net()
+        outputs = [name for given in CASES[family] for name in add_case(net, given, True)]
+        yield net, outputs, [x for given in CASES[family] for x in expected_results(given)], 1e-5
+    for seed in range(100, 106):
+        case = RandomGraph(seed)
+        if seed % 2:
+            case.net.make_symbolic()
         yield case.net, case.outputs, case.expected, 1e-3
 
 
@@ -43,22 +51,22 @@ def test_other_compilers_give_the_same_results(other_compiler, target):
         assert_close(net.run(*outputs, target=target), expected, tolerance)
 
 
-def through_harness(folder, model, feeds, compile_command, run_prefix=()):
+def through_harness(folder, model, feeds, expected, compile_command, run_prefix=()):
+    """The expected results only say how much room the outputs need."""
     model.save(folder)
     (folder / "inputs").write_bytes(b"".join(x.tobytes() for x in feeds.values()))
-    sizes = {
-        side: ",".join(f"{np.empty(x.shape, x.dtype).nbytes},{len(x.shape)}" for x in tensors)
-        for side, tensors in (("INPUTS", model.inputs), ("OUTPUTS", model.outputs))
+    outputs = [np.empty(np.shape(x), info.dtype) for x, info in zip(expected, model.outputs)]
+    lists = {
+        "INPUTS": [n for x in feeds.values() for n in (x.nbytes, x.ndim)],
+        "OUTPUTS": [n for x in outputs for n in (x.nbytes, x.ndim)],
+        "SHAPES": [n for x in feeds.values() for n in x.shape],
     }
-    defines = [f"-D{side}={text}" for side, text in sizes.items()]
+    defines = [f"-D{name}={','.join(map(str, numbers))}" for name, numbers in lists.items()]
     sources = [HARNESS, "model.c", "-I.", "-o", "harness", "-lm"]
     subprocess.run([*compile_command, *defines, *sources], cwd=folder, check=True)
     subprocess.run([*run_prefix, "./harness"], cwd=folder, check=True)
     with (folder / "outputs").open("rb") as file:
-        return [
-            np.fromfile(file, x.dtype, np.prod(x.shape, dtype=int)).reshape(x.shape)
-            for x in model.outputs
-        ]
+        return [np.fromfile(file, x.dtype, x.size).reshape(x.shape) for x in outputs]
 
 
 def test_aarch64_under_qemu(tmp_path):
@@ -67,7 +75,7 @@ def test_aarch64_under_qemu(tmp_path):
     for net, outputs, expected, tolerance in cases(target):
         model = compile_for(net.model(*outputs), target)
         command = [*cross.command, *cross.flags, "-static"]
-        results = through_harness(tmp_path, model, net.feeds, command, ["qemu-aarch64"])
+        results = through_harness(tmp_path, model, net.feeds, expected, command, ["qemu-aarch64"])
         assert_close(results, expected, tolerance)
 
 
@@ -85,7 +93,7 @@ def test_sanitizers_find_nothing(tmp_path, sanitizers):
     for net, outputs, expected, tolerance in cases(target):
         model = compile_for(net.model(*outputs), target)
         assert_close(
-            through_harness(tmp_path, model, net.feeds, command, fixed_addresses),
+            through_harness(tmp_path, model, net.feeds, expected, command, fixed_addresses),
             expected,
             tolerance,
         )

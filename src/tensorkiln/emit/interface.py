@@ -61,10 +61,11 @@ class Interface:
         if not self.workspace_varies:
             further = "(size_t)((threads) > 1 ? (threads) - 1 : 0)"
             yield f"#define {prefix}_WORKSPACE_BYTES(threads) \\"
-            yield f"    ((size_t){program.shared_bytes} + (size_t){program.scratch_bytes} * {further})"
+            yield f"    ((size_t){program.shared_bytes} + {program.scratch_bytes} * {further})"
         names = distinct_identifiers((buffer.name for buffer in program.parameters), "parameter")
         for buffer, name in zip(program.parameters, names):
-            yield f"#define {prefix}_OFFSET_OF_{name.upper()} {program.offsets[buffer]} {_comment(buffer)}"
+            macro = f"{prefix}_OFFSET_OF_{name.upper()}"
+            yield f"#define {macro} {program.offsets[buffer]} {_comment(buffer)}"
 
     def _member(self, buffer: Buffer) -> str:
         element = "const " * (buffer.place is Place.INPUT) + scalar_type(buffer.dtype)

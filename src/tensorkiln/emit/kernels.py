@@ -10,6 +10,7 @@ from tensorkiln.symbolic import Dim, provably_le
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
+_PARAMETERS = "void *const *buffers, const int64_t *sizes, int64_t task, char *scratch"
 _WORK_WORTH_THREADS = 50_000
 
 
@@ -29,7 +30,7 @@ class KernelWriter:
             element = scalar_type(pointer.dtype)
             lines.append(f"{element} *{pointer.name} = (void *)(scratch + {self.index(offset)});")
         lines += [_may_be_unused(kernel, "task", "scratch"), *self._block(kernel.body), "return 0;"]
-        head = f"static int {name}(void *const *buffers, const int64_t *sizes, int64_t task, char *scratch) {{"
+        head = f"static int {name}({_PARAMETERS}) {{"
         return "\n".join([head, *indent(lines), "}\n"])
 
     def launcher(self, name: str, kernel: s.Kernel) -> str:

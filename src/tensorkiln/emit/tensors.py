@@ -37,14 +37,19 @@ def check_bounds(writer: StepWriter) -> list[str]:
 
 
 def check_pointers(writer: StepWriter) -> list[str]:
-    lines, program = [], writer.program
-    for buffer in (*program.inputs, *program.outputs):
-        if buffer.nbytes != 0 and not is_allocated(program, buffer):
-            is_empty = (
-                "" if isinstance(buffer.nbytes, int) else f" && {writer.index(buffer.nbytes)} > 0"
-            )
-            problem = f"the data of {buffer.place.value} {buffer.name!r} is a null pointer"
-            lines += fail_if(f"!{writer.tensor(buffer)}.data{is_empty}", "BAD_INPUT", problem)
+    """Kernels take for granted that an output overlaps nothing else."""
+    program, lines = writer.program, []
+    given = [x for x in (*program.inputs, *program.outputs) if not is_allocated(program, x)]
+    for buffer in (buffer for buffer in given if buffer.nbytes != 0):
+        has_data = (
+            "" if isinstance(buffer.nbytes, int) else f" && {writer.index(buffer.nbytes)} > 0"
+        )
+        problem = f"the data of {buffer.place.value} {buffer.name!r} is a null pointer"
+        lines += fail_if(f"!{writer.tensor(buffer)}.data{has_data}", "BAD_INPUT", problem)
+    if len(given) > max(len(program.inputs), 1):
+        spans = ", ".join(f"{{{writer.tensor(x)}.data, {writer.index(x.nbytes)}}}" for x in given)
+        overlap = f"tk_overlap((const tk_span[]){{{spans}}}, {len(program.inputs)}, {len(given)})"
+        lines += fail_if(overlap, "BAD_INPUT", "an output overlaps an input or another output")
     return lines
 
 

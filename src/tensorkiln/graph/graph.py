@@ -64,7 +64,7 @@ class Graph:
         return self.substitute(symbol_values(types, shapes or {}, dims or {}))
 
     def freeze(self, constants: Mapping[str, ArrayLike]) -> Graph:
-        """Make inputs or parameters constant. `passes.dynamic_to_static` then folds what follows."""
+        """Make inputs or parameters constant. `passes.dynamic_to_static` folds what follows."""
         types = {name: value.type for name, value in self.named_inputs.items()}
         known = types | {op.label: op.infer() for op in self.parameters()}
         arrays = {name: constant_for(name, data, known) for name, data in constants.items()}

@@ -1,6 +1,7 @@
 """What the `shapes`, `dims` and `constants` options mean for a model's inputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import inf
 from typing import TypeAlias
 
 import numpy as np
@@ -11,10 +12,13 @@ from tensorkiln.errors import OptionError
 from tensorkiln.graph.node import TensorType
 from tensorkiln.symbolic import (
     LARGEST_SIZE,
+    Condition,
     Dim,
     Shape,
     Symbol,
     as_symbol,
+    from_atom,
+    interval,
     substitute,
     symbol,
     symbols_in,
@@ -42,19 +46,44 @@ def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None
 
 
 def symbol_values(types: Types, shapes: Shapes, dims: Dims) -> dict[Symbol, Dim]:
-    """What each symbol of the inputs becomes."""
+    """What the symbols of the inputs become, where that is something else."""
     require_known("input", shapes, types)
-    values: dict[Symbol, Dim] = {}
+    shaped: dict[Symbol, Dim] = {}
     for name, entries in shapes.items():
-        _match(name, types[name].shape, parse_shape(name, entries), values)
+        _match(name, types[name].shape, parse_shape(name, entries), shaped)
     present = symbols_in(*(dim for type_ in types.values() for dim in type_.shape))
-    present |= symbols_in(*values.values())
-    require_known("dimension", dims, sorted({each.name for each in present}))
-    named = {each: _named_size(each, dims[each.name]) for each in present if each.name in dims}
-    for each, size in values.items():
-        if isinstance(size, int) and isinstance(named.get(each), int) and named[each] != size:
-            raise OptionError(f"{each.name!r} is given as both {size} and {named[each]}.")
-    return named | {each: substitute(size, named) for each, size in values.items()}
+    require_known(
+        "dimension", dims, sorted({x.name for x in present | symbols_in(*shaped.values())})
+    )
+    values = {old: _with_dims(old, shaped.get(old, symbol(old.name)), dims) for old in present}
+    return {old: new for old, new in _within_bounds(values).items() if new != from_atom(old)}
+
+
+def _with_dims(old: Symbol, new: Dim, dims: Dims) -> Dim:
+    if name := as_symbol(new):
+        return _named_size(name, dims[name.name]) if name.name in dims else new
+    if (
+        old.name in dims
+        and Condition.equal(new, _named_size(old, dims[old.name])).decide() is False
+    ):
+        raise OptionError(f"{old.name!r} is given as both {new} and {dims[old.name]}.")
+    return new
+
+
+def _within_bounds(values: dict[Symbol, Dim]) -> dict[Symbol, Dim]:
+    """A graph is simplified under its symbols' bounds, so whatever replaces one inherits them."""
+    bounds: dict[Dim, tuple[float, float]] = {}
+    for old, new in values.items():
+        (low, high), (least, most) = bounds.get(new, interval(new)), interval(from_atom(old))
+        bounds[new] = max(low, least), min(high, most)
+        if bounds[new][0] > bounds[new][1]:
+            allowed = f"at least {least}" if old.high is None else f"from {least} to {most}"
+            raise OptionError(f"dimension {old.name!r} must be {allowed} for this model.")
+    return {old: _between(str(new), *bounds[new]) for old, new in values.items()}
+
+
+def _between(name: str, low: float, high: float) -> Dim:
+    return int(low) if low == high else symbol(name, int(low), None if high == inf else int(high))
 
 
 def constant_for(name: str, data: ArrayLike, types: Types) -> Array:
@@ -90,7 +119,7 @@ def _named_size(old: Symbol, size: int | tuple[int, int]) -> Dim:
     low, high = (checked_size(what, bound) for bound in size)
     if low > high:
         raise OptionError(f"the bounds of {what} are {low}..{high}. Put the lower one first.")
-    return low if low == high else symbol(old.name, low, high)
+    return _between(old.name, low, high)
 
 
 def checked_size(what: str, size: object) -> int:

@@ -104,7 +104,8 @@ class Reader:
         for part, start in (each for each in parts if each[0].shape[axis] != 0):
             if (tests := _within(at[axis] - start, part.shape[axis], span)) is None:
                 return self._by_lane(value, at, span)
-            choices.append((part, tests, _moved(at, axis, at[axis] - start)))
+            if all(test.decide() is not False for test in tests):
+                choices.append((part, tests, _moved(at, axis, at[axis] - start)))
         chosen = self.k.variable(Literal(value.dtype, span.lanes if span else 1, 0))
         for part, (first, second), position in choices:
             with self.k.when(first), self.k.when(second):

@@ -22,7 +22,7 @@ Left: TypeAlias = Callable[[int, Dim], Expr]
 
 @dataclass(frozen=True)
 class Panel:
-    """A piece of the right operand that is as wide as the tile, in parts of `width` side by side."""
+    """As much of the right operand as the tile is wide, in parts of `width` side by side."""
 
     parts: Sequence[Matrix]
     depth: Dim

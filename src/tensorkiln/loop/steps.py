@@ -191,7 +191,7 @@ class Branch(Step):
 
 @dataclass(frozen=True, eq=False)
 class Repeat(Step):
-    """Counts from 0 while the counter is below `trips` and the flag is set; either may be absent."""
+    """Counts from 0 while below `trips` and while the flag is set; either may be absent."""
 
     counter: Symbol
     trips: Dim | None

@@ -41,7 +41,7 @@ def call_for(
 
 
 def in_prepare(call: Call, fused: ops.Fused) -> Call:
-    """The call, writing to the weights. What it gives for the defaults is folded like a constant."""
+    """The call, writing to the weights. Its result for the defaults is folded like a constant."""
 
     def contents() -> Array:
         return fused.evaluate(*(operand.load() for operand in call.inputs if operand.load))

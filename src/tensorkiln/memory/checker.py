@@ -8,7 +8,7 @@ from itertools import cycle
 
 from tensorkiln.loop import Buffer, Call, Place, Program
 from tensorkiln.loop.steps import Branch, Check, Copy, Define, Repeat, Step, Steps
-from tensorkiln.symbolic import Dim, Symbol, clamp, substitute
+from tensorkiln.symbolic import Dim, Symbol, substitute
 
 _SAMPLES = ([1], [2, 67, 3], [130, 1, 9])
 Intact = dict[Buffer, range]
@@ -25,11 +25,7 @@ def check_plan(program: Program) -> None:
 
 def _sizes_to_try(program: Program) -> Iterator[dict[Symbol, Dim]]:
     for sample in _SAMPLES[: None if program.dims else 1]:
-        pairs = zip(program.dims, cycle(sample))
-        sizes = {
-            x: clamp(n, x.low or 0, n + (x.low or 0) if x.high is None else x.high)
-            for x, n in pairs
-        }
+        sizes: dict[Symbol, Dim] = {x: x.nearest(n) for x, n in zip(program.dims, cycle(sample))}
         checks = (step.condition for step in program.entry if isinstance(step, Check))
         if not all(condition.substitute(sizes).decide() for condition in checks):
             continue

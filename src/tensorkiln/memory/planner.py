@@ -14,10 +14,10 @@ from tensorkiln.memory.allocations import with_allocations
 from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, live_peak
 from tensorkiln.memory.placement import fill_gaps, stack_like
 from tensorkiln.symbolic import (
+    Atom,
     Call,
     Dim,
     Symbol,
-    clamp,
     from_atom,
     interval,
     maximum,
@@ -41,25 +41,17 @@ class Footprint:
 def plan_memory(program: Program, has_workspace: bool = True) -> Program:
     """Without a workspace, every buffer is allocated when it is first written."""
     timeline, sizes = Timeline(program.steps), _planned_sizes(program) if has_workspace else {}
-    example = {
-        each: clamp(_EXAMPLE_SIZE, each.low or 0, _EXAMPLE_SIZE if each.high is None else each.high)
-        for each in program.dims
-    }
-    numbers = {buffer: _largest(substitute(size, example)) for buffer, size in sizes.items()}
-    # Working in place lengthens lifetimes, which now and then costs more than it saves.
-    plan = min((fill_gaps(lifetimes(timeline, numbers, x)) for x in (True, False)), key=_extent)
-    entry = _Entry(program, sizes)
+    entry, plan = _Entry(program, sizes), _plan_for_example(program, timeline, sizes)
     places: Mapping[Lifetime, Dim] = plan
     if symbols_in(*sizes.values()):
         places = stack_like(plan, lambda piece: sizes[piece.buffers[0]], entry.highest)
     offsets = {buffer: offset for piece, offset in places.items() for buffer in piece.buffers}
     shared = entry.highest([offset + sizes[buffer] for buffer, offset in offsets.items()])
     scratch = entry.highest([sizes.get(call.scratch, 0) for call in program.calls if call.scratch])
-    offsets |= _weight_offsets(program)
     planned = replace(
         program,
         entry=tuple(entry.steps),
-        offsets=offsets,
+        offsets=offsets | _weight_offsets(program),
         shared_bytes=shared,
         scratch_bytes=scratch,
     )
@@ -67,40 +59,53 @@ def plan_memory(program: Program, has_workspace: bool = True) -> Program:
 
 
 def footprint(program: Program) -> Footprint:
-    weight_bytes = WEIGHTS_HEADER_BYTES + sum(
-        _largest(aligned(x.nbytes)) for x in program.buffers(Place.WEIGHTS)
-    )
-    if not all(
-        buffer in program.offsets for buffer in program.buffers(Place.WORKSPACE)
-    ) or not isinstance(program.shared_bytes, int):
+    weights = (_largest(aligned(buffer.nbytes)) for buffer in program.buffers(Place.WEIGHTS))
+    weight_bytes = WEIGHTS_HEADER_BYTES + sum(weights)
+    is_all_planned = all(buffer in program.offsets for buffer in program.buffers(Place.WORKSPACE))
+    if not (is_all_planned and isinstance(program.shared_bytes, int)):
         return Footprint(None, None, weight_bytes)
     sizes = {buffer: _largest(size) for buffer, size in _planned_sizes(program).items()}
     return Footprint(program.shared_bytes, live_peak(Timeline(program.steps), sizes), weight_bytes)
 
 
+def _plan_for_example(
+    program: Program, timeline: Timeline, sizes: Mapping[Buffer, Dim]
+) -> dict[Lifetime, int]:
+    """Working in place lengthens lifetimes, which now and then costs more than it saves."""
+    example = {each: each.nearest(_EXAMPLE_SIZE) for each in program.dims}
+    numbers = {buffer: _largest(substitute(size, example)) for buffer, size in sizes.items()}
+    return min((fill_gaps(lifetimes(timeline, numbers, x)) for x in (True, False)), key=_extent)
+
+
 def _planned_sizes(program: Program) -> dict[Buffer, Dim]:
     """The room for each buffer that can be sized on entry. Bounds make it a number."""
-    sizes = {x: _on_entry(program, aligned(x.nbytes)) for x in program.buffers(Place.WORKSPACE)}
+    sizes = {x: _on_entry(program, x.nbytes) for x in program.buffers(Place.WORKSPACE)}
     # A formula may go negative for inputs that its branch would refuse.
-    known = {buffer: maximum(size, 0) for buffer, size in sizes.items() if size is not None}
+    known = {x: aligned(maximum(size, 0)) for x, size in sizes.items() if size is not None}
     if any(math.isinf(interval(size)[1]) for size in known.values()):
         return known
     return {buffer: _largest(size) for buffer, size in known.items()}
 
 
 def _on_entry(program: Program, size: Dim) -> Dim | None:
-    """Data can be planned for by its limit, unless the limit would be multiplied by another."""
-    while not program.is_known_on_entry(size):
-        late = symbols_in(size).difference(program.dims)
-        if len(late) > 1 or not late <= program.limits.keys():
+    """A size from data counts as its limit, unless that would be multiplied by another limit."""
+    while late := symbols_in(size).difference(program.dims):
+        if not late <= program.limits.keys() or _degree(size, late) > 1:
             return None
-        (each,) = late
-        bounded = substitute(size, {each: from_atom(replace(each, high=program.limits[each]))})
-        size = substitute(size, {each: program.limits[each]})
-        if not provably_le(bounded, size + 64):
+        limits = {each: program.limits[each] for each in late}
+        bounded = {each: from_atom(replace(each, high=limit)) for each, limit in limits.items()}
+        if not provably_le(substitute(size, bounded), size := substitute(size, limits)):
             return None
-        size += 64
     return size
+
+
+def _degree(dim: Dim, symbols: frozenset[Symbol]) -> int:
+    def of_atom(atom: Atom) -> int:
+        if isinstance(atom, Symbol):
+            return int(atom in symbols)
+        return max(_degree(argument, symbols) for argument in atom.arguments)
+
+    return 0 if isinstance(dim, int) else max(sum(map(of_atom, atoms)) for atoms, _ in dim.terms)
 
 
 def _largest(size: Dim) -> int:

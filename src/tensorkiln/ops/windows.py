@@ -13,7 +13,7 @@ from tensorkiln.symbolic import Dim, Index, Shape, clamp, maximum, minimum
 
 @dataclass(frozen=True)
 class Pad(Op):
-    """Position i of `size` is position i - `before` of the operand, or of `fill` if there is none."""
+    """Position i of `size` is the operand's i - `before`, or from `fill` if there is none."""
 
     axis: int
     before: Dim

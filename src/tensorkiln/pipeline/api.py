@@ -38,7 +38,7 @@ def compile(
         shapes: input name to shape; an entry is a size or the name of a dimension.
         dims: the name of a dimension to its size, or to inclusive bounds. Others stay symbolic.
         constants: input name to a value that is fixed now.
-        freeze_params: whether the file's initializers are constants, or `set_params` may replace them.
+        freeze_params: whether initializers are constants, or `set_params` may replace them.
         target: `native`, `x86-64`, `x86-64-v3`, `x86-64-v4`, `aarch64` or `generic`.
         executor: `aot` is one native call for a run; `graph` and `vm` step from Python.
         threads: how many work on a run. By default, the CPUs that this process may use.

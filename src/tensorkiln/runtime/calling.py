@@ -1,4 +1,4 @@
-"""One run, from arrays to arrays. This is the whole cost of a call from Python, so it is kept short."""
+"""One run, from arrays to arrays. Every microsecond here is added to every call."""
 
 import ctypes
 import struct
@@ -20,7 +20,7 @@ _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
 
 class Caller:
-    """The C structs of inputs and outputs are 64-bit words: for each tensor a pointer, then sizes."""
+    """The C structs of inputs and outputs are 64-bit words: for each tensor, pointer and sizes."""
 
     def __init__(self, manifest: Manifest, context: Context) -> None:
         self.context, self._manifest = context, manifest
@@ -60,7 +60,7 @@ class Caller:
     def _predict(
         self, shapes: tuple[Shape, ...], described: bytes
     ) -> list[tuple[TensorInfo, int, Shape | None]]:
-        """The outputs' shapes, or `None` where they depend on data. Only shapes that fit get here."""
+        """Checks the inputs' shapes. Gives the outputs', or `None` where they depend on data."""
         check_shapes(self._manifest.inputs, shapes)
         if self.context.library.output_shapes(self.context.address, described, self._outputs):
             given = ", ".join(

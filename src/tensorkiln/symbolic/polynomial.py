@@ -25,6 +25,11 @@ class Symbol:
     def depth(self) -> int:
         return 1 + _depth(bound for bound in (self.low, self.high) if bound is not None)
 
+    def nearest(self, number: int) -> int:
+        """The value within its numeric bounds that is closest to `number`."""
+        number = max(number, self.low) if isinstance(self.low, int) else number
+        return min(number, self.high) if isinstance(self.high, int) else number
+
     def __repr__(self) -> str:
         return self.name
 

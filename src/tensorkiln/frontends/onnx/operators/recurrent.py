@@ -53,7 +53,7 @@ class _Direction:
 
 
 Cell = Callable[[_Direction, Value, Sequence[Value]], list[Value]]
-"""From the input's contribution to the gates and the states, the new states, the hidden one first."""
+"""From the input's part of the gates and the states, the new states, the hidden one first."""
 
 
 @converts("RNN")
