@@ -21,6 +21,7 @@ from onnx import helper, numpy_helper
 from bench import machine, models
 
 SHAPES = {"input_ids": (1, 128)}
+IMAGE = {"pixel_values": (1, 3, 224, 224)}
 TURNS = 5
 
 
@@ -43,19 +44,30 @@ def import_model(path: Path, options: dict) -> float:
     return time.perf_counter() - start
 
 
-def compile_cold(path: Path) -> tuple[float, float]:
-    """Seconds, and the peak of resident memory over the weights, saving the model included."""
+def hundred_inferences(path: Path) -> float:
+    from bench import rival
+
+    session, feeds = rival.session(path, 1), {"pixel_values": np.ones(IMAGE["pixel_values"], "f")}
+    start = time.perf_counter()
+    for _ in range(100):
+        session.run(None, feeds)
+    return time.perf_counter() - start
+
+
+def compile_cold(path: Path, shapes: dict) -> tuple[float, float, float]:
+    """Seconds with saving, resident memory over the weights, workspace over the live peak."""
     from tensorkiln import compile
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TENSORKILN_CACHE"] = folder
         start = time.perf_counter()
-        model = compile(path, shapes=SHAPES)
+        model = compile(path, shapes=shapes)
         model.save(Path(folder, "saved"))
         seconds = time.perf_counter() - start
     kinds = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     peak = max(resource.getrusage(kind).ru_maxrss for kind in kinds) * 1024
-    return seconds, peak / model.report.weight_bytes
+    report = model.report
+    return seconds, peak / report.weight_bytes, report.workspace_bytes / report.live_peak_bytes
 
 
 def shape_heavy_model(node_count: int) -> onnx.ModelProto:
@@ -89,6 +101,20 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def resnet_rows() -> list[tuple[str, float, float]]:
+    path = models.path_of("resnet-50")
+    turns = [
+        (in_fresh_process(hundred_inferences, path), *in_fresh_process(compile_cold, path, IMAGE))
+        for _ in range(TURNS)
+    ]
+    hundred, compiled, _, workspace = map(statistics.median, zip(*turns))
+    label = f"cold compile and save, {compiled:.1f} s, over 100 inferences, {hundred:.1f} s"
+    return [
+        (f"ResNet-50: {label}", compiled / hundred, 1),
+        ("ResNet-50: workspace over the peak of live tensors", workspace, 1.05),
+    ]
+
+
 def main() -> int:
     path, turns = models.path_of("bert-large"), []
     with tempfile.TemporaryDirectory() as folder:
@@ -98,7 +124,7 @@ def main() -> int:
         for _ in range(TURNS):
             turn = [in_fresh_process(open_session, path)]
             turn += [in_fresh_process(import_model, path, {"shapes": SHAPES})]
-            turn += in_fresh_process(compile_cold, path)
+            turn += in_fresh_process(compile_cold, path, SHAPES)[:2]
             sizes = {"dims": {"n": 4, "m": 6}}
             turns.append(turn + [in_fresh_process(import_model, x, sizes) for x in chains.values()])
     session, imported, compiled, memory, small, large = map(statistics.median, zip(*turns))
@@ -116,6 +142,7 @@ def main() -> int:
         ("BERT-large: peak memory over the weights", memory, 2.5),
         (f"import of 50,000 nodes, {large:.2f} s, over 5,000, {small:.2f} s", large / small, 12),
     ]
+    rows += resnet_rows()
     print(f"{machine.cpu_name()}\n\n| measure | ratio | at most |\n|---|---|---|")
     for label, ratio, limit in rows:
         print(f"| {label} | {ratio:.2f} | {limit}{' missed' * (ratio > limit)} |")

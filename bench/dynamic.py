@@ -13,29 +13,40 @@ import onnxruntime
 
 import tensorkiln
 from bench import inputs, machine, models, rival
+from bench.cases import Case
 from bench.turns import compare, seconds_per_call
 
 LONGEST_CALL = 10e-6
 
 
+AGAINST_STATIC = {
+    "minilm": ["1x23", "1x128", "3x50"],
+    "resnet-50": ["1x3x224x224", "3x3x224x224"],
+    "mobilenet-v2": ["1x3x224x224", "3x3x224x224"],
+    "ocr-recogniser": ["1x3x48x320"],
+}
+
+
 def against_static(threads: int):
     """Here the other side is our own build for exactly that size."""
-    path = models.path_of("minilm")
-    symbolic, session = tensorkiln.compile(path, threads=threads), rival.session(path, threads)
-    for shape in ((1, 23), (1, 128), (3, 50)):
-        static = tensorkiln.compile(path, shapes={"input_ids": shape}, threads=threads)
-        feeds = inputs.padded_text([info.name for info in static.inputs], shape)
-        for model in (symbolic, static):
-            rival.checked_error(model.run(feeds), session.run(None, feeds))
-        label = "MiniLM {}x{}, against the static build".format(*shape)
-        yield label, partial(symbolic.run, feeds), partial(static.run, feeds), 0.9
+    for name, sizes in AGAINST_STATIC.items():
+        symbolic = tensorkiln.compile(models.path_of(name), threads=threads)
+        for text in (f"{name}:{size}" for size in sizes):
+            case = Case(text)
+            static = tensorkiln.compile(case.path, shapes=case.shapes, threads=threads)
+            target = 0.9 if name == "minilm" else 0.91
+            yield (
+                f"{text}, against the static build",
+                *map(case.checked, (symbolic, static)),
+                target,
+            )
 
 
-def against_rival(name: str, threads: int, cases, tolerance: float = rival.TOLERANCE):
+def against_rival(name: str, threads: int, cases):
     path = models.path_of(name)
     model, session = tensorkiln.compile(path, threads=threads), rival.session(path, threads)
     for label, feeds, target in cases([info.name for info in model.inputs]):
-        rival.checked_error(model.run(feeds), session.run(None, feeds), tolerance)
+        rival.checked_error(model.run(feeds), session.run(None, feeds))
         yield label, partial(model.run, feeds), partial(session.run, None, feeds), target
 
 
@@ -53,12 +64,6 @@ def decoding(threads: int):
             )
 
     return against_rival("distilgpt2-cache", threads, steps)
-
-
-def piper(threads: int):
-    return against_rival(
-        "piper", threads, lambda _: [("Piper, 60 phonemes", inputs.phonemes(60), 0)], 1e-2
-    )
 
 
 def loading(threads: int):
@@ -82,7 +87,7 @@ def call_cost(turns: int) -> float:
     return statistics.median(seconds_per_call(lambda: model.run(feeds)) for _ in range(turns))
 
 
-SECTIONS = {each.__name__: each for each in (against_static, silero, decoding, piper, loading)}
+SECTIONS = {each.__name__: each for each in (against_static, silero, decoding, loading)}
 
 
 def main() -> int:

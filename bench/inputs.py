@@ -46,3 +46,26 @@ def phonemes(*lengths: int) -> dict[str, np.ndarray]:
         "input_lengths": np.array(lengths),
         "scales": np.float32([0, 1, 0]),
     }
+
+
+def page(batch: int, channels: int, height: int, width: int) -> np.ndarray:
+    """Lines of made-up letters, so that an OCR network finds something to be sure about."""
+    random = np.random.default_rng(0)
+    strokes = np.array([[1, 1, 1], [1, 0, 0], [1, 0, 1], [0, 1, 0], [0, 0, 1]])
+    letters = strokes[random.integers(5, size=(batch, height // 32 + 1, width // 12 + 1, 5))]
+    cells = np.pad(letters, [(0, 0)] * 3 + [(3, 2), (0, 1)]).swapaxes(2, 3)
+    ink = cells.reshape(batch, 1, -1, cells.shape[3] * 4).repeat(4, 2).repeat(3, 3)
+    paper = 0.9 - 1.8 * ink[..., :height, :width]
+    return np.float32(paper + random.normal(0, 0.03, (batch, channels, height, width)))
+
+
+def for_case(model: str, names: list[str], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """`shape` is that of the first input."""
+    if "input_ids" in names:
+        return padded_text(names, shape)
+    if model == "silero":
+        return sound(shape[0])
+    if model == "piper":
+        return phonemes(*[shape[1]] * shape[0])
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+    return {names[0]: page(*shape) if model.startswith("ocr") else noise}

@@ -56,8 +56,11 @@ def _fma_kernel():
     helpers = Helpers(target)
     chains = KernelWriter(helpers).function("chains", k.finish([], [data]))
     includes = "".join(f"#include <{name}>\n" for name in ("stdint.h", *target.headers))
-    entry = "void spin(void *const *buffers) { chains(buffers, 0, 0, 0); }"
-    source = {"peak.c": includes + helpers.text() + chains + entry}
+    entry = "void spin(void *const *buffers) { chains(buffers, 0, 0, 0, 0); }"
+    head = "static int name(void *const *buffers, int *sizes, int task, int previous, int scratch)"
+    source = {
+        "peak.c": f"{includes}#define TK_KERNEL(name) {head}\n" + helpers.text() + chains + entry
+    }
     with tempfile.NamedTemporaryFile(suffix=".so") as file:
         file.write(find_compiler(target).shared_library("peak", source))
         file.flush()

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import platformdirs
 
+from bench import built
+
 Fetcher = Callable[[Path], None]
 """Writes a model to the given path, and its external weights beside it."""
 
@@ -100,6 +102,8 @@ CATALOGUE: dict[str, Fetcher] = {
     "whisper-tiny": partial(export_speech_encoder, "openai/whisper-tiny"),
     "wav2vec2-base": partial(export_speech_encoder, "facebook/wav2vec2-base-960h"),
     "silero": partial(unpack, "silero-vad", "silero_vad/data/silero_vad.onnx"),
+    **{name: partial(built.classic, name) for name in built.CLASSICS},
+    "grouped-heads": built.grouped_heads,
     "piper": partial(
         download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     ),

@@ -1,17 +1,19 @@
-"""Run time against ONNX Runtime: `python -m bench.speed [MODEL:BATCHxLENGTH ...]`.
+"""Run time against ONNX Runtime: `python -m bench.speed [MODEL:SHAPE ...]`.
 
 Outputs are compared first. Then both sides take turns in one process with the same thread count,
 and the ratio is the median over the turns.
 """
 
 import argparse
+import math
 import statistics
 import sys
 
 import onnxruntime
 
 import tensorkiln
-from bench import inputs, machine, models, rival
+from bench import machine, rival
+from bench.cases import Case
 from bench.turns import Comparison, compare
 from tensorkiln import ops
 
@@ -33,26 +35,40 @@ TARGETS = {
     "roberta-base:1x200": 1.05,
     "mpnet-base:1x128": 1.05,
     "e5-small:2x77": 1.05,
+    "resnet-50:1x3x224x224": 1.25,
+    "mobilenet-v2:1x3x224x224": 1.25,
+    "vit-base:1x3x224x224": 1.1,
+    "piper:1x60": 1.1,
+    "whisper-tiny:1x80x3000": 1.1,
+    "wav2vec2-base:1x80000": 1.1,
+    "ocr-detector:1x3x640x640": 1.1,
+    "ocr-recogniser:1x3x48x320": 1.1,
+    "ocr-classifier:1x3x48x192": 1.1,
 }
 
 
 def product_gflop(graph: tensorkiln.Graph) -> float:
-    products = (node for node in graph.nodes if isinstance(node.op, ops.BatchMatmul | ops.Dense))
-    return sum(2 * x.results[0].type.size * x.operands[0].shape[-1] for x in products) / 1e9
+    """As the model is written, so that Winograd's method can pass the peak. NaN if data decides."""
+    if not graph.is_static:
+        return math.nan
+    products = 0
+    for result in (node.results[0] for node in graph.nodes):
+        if isinstance(result.op, ops.BatchMatmul | ops.Dense):
+            products += result.type.size * result.operands[0].shape[-1]
+        elif isinstance(result.op, ops.Conv | ops.ConvTranspose):
+            places = result if isinstance(result.op, ops.Conv) else result.operands[0]
+            products += math.prod(places.shape[:-1]) * result.operands[1].type.size
+    return 2 * products / 1e9
 
 
-def measure(case: str, threads: int, turns: int) -> tuple[Comparison, float, float]:
+def measure(case: Case, threads: int, turns: int) -> tuple[Comparison, float, float]:
     """The times, the error, and our share of the FMA peak."""
-    name, size = case.split(":")
-    path, shape = models.path_of(name), tuple(map(int, size.split("x")))
-    graph = tensorkiln.from_onnx(path, shapes={"input_ids": shape})
-    model, session = tensorkiln.compile(graph, threads=threads), rival.session(path, threads)
-    feeds = inputs.padded_text([info.name for info in model.inputs], shape)
-    error = rival.checked_error(model.run(feeds), session.run(None, feeds))
-    peaks: list[float] = []
+    graph = tensorkiln.from_onnx(case.path, shapes=case.shapes)
+    model, session = tensorkiln.compile(graph, threads=threads), rival.session(case.path, threads)
+    error, peaks = case.error(model), []
     times = compare(
-        lambda: model.run(feeds),
-        lambda: session.run(None, feeds),
+        lambda: model.run(case.feeds),
+        lambda: session.run(None, case.feeds),
         turns,
         between=lambda: peaks.append(machine.fma_gflops(threads)),
     )
@@ -71,16 +87,14 @@ def main() -> int:
     )
     print("|---" * 8 + "|")
     missed = False
-    for case in options.cases:
+    for text in options.cases:
+        case, target = Case(text), TARGETS.get(text, 1)
         for threads in options.threads:
-            (times, error, share), target = (
-                measure(case, threads, options.turns),
-                TARGETS.get(case, 1),
-            )
+            times, error, share = measure(case, threads, options.turns)
             missed |= times.ratio < target
+            peak = "" if math.isnan(share) else f"{share:.0%}"
             print(
-                f"| {case} | {threads} | {error:.0e} | {share:.0%} | {times.cells(target)} |",
-                flush=True,
+                f"| {text} | {threads} | {error:.0e} | {peak} | {times.cells(target)} |", flush=True
             )
     return int(missed)
 

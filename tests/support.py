@@ -8,6 +8,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import tensorkiln
+from tensorkiln.graph import RuleLog
 from tensorkiln.pipeline.order import build
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime import Model
@@ -105,10 +106,11 @@ class Net:
         return model
 
 
-def compile_for(proto, target=None, threads=2, executor="aot", **options):
-    graph = tensorkiln.from_onnx(proto, **options)
+def compile_for(proto, target=None, threads=2, executor="aot", disable=(), **options):
+    graph, stages = tensorkiln.from_onnx(proto, **options), Stages()
+    stages.log = RuleLog(frozenset(disable))
     return Model(
-        build(graph, find_compiler(target or find_target("native")), executor, Stages()), threads
+        build(graph, find_compiler(target or find_target("native")), executor, stages), threads
     )
 
 

@@ -35,6 +35,14 @@ def test_demo_checks_and_times_a_model(cli):
     assert "of the NumPy interpreter" in printed and "median" in printed
 
 
+def test_passes_can_be_listed_turned_off_and_watched(cli):
+    assert "~ winograd" in cli("passes") and "  merge_reshapes" in cli("passes")
+    assert "2 combine_parallel_dense" in cli("compile net.onnx --dim batch=1 --show-rules")
+    flags = "--dim batch=1 --show-rules --disable combine_parallel_dense"
+    assert "2 combine_parallel_dense" not in cli(f"compile net.onnx {flags}")
+    assert "tensorkiln passes" in cli("compile net.onnx --disable nothing", 1)
+
+
 def test_compile_then_run_then_bench(cli):
     assert "hidden: float32[1, 64, 128]" in cli("compile net.onnx --dim batch=1")
     cli("run net.kiln inputs.npz -o a.npz")

@@ -16,6 +16,8 @@ INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
 X, Y, MATRIX = normal(2, 3, 11), normal(3, 1, seed=1), normal(3, 3)
 POSITIVE, TRUTH, TIES = np.abs(X) + 0.1, X > 0, np.float32([[0, 5, 5, 1], [2, 2, -1, -1]])
 INTS, DIVISORS = np.int64([-7, 7, -7, 7, 0, 2**53 + 1]), np.int64([2, 2, -2, -2, 3, 1])
+IMAGE, LARGE = normal(2, 4, 6, 7), np.float32([[[50000, 50001, 50002, 50003]]])
+NORMALISED = (LARGE - 50001.5) / 1.25001**0.5
 RAMP, EMPTY = np.arange(5, dtype=np.float32), normal(2, 0)
 
 
@@ -161,6 +163,64 @@ CASES = {
             ]
         ),
     ],
+    "pools": [
+        case("MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 2, 1]),
+        case("MaxPool", IMAGE, kernel_shape=[2, 2], dilations=[2, 3], ceil_mode=1, strides=[2, 2]),
+        case("MaxPool", np.int8(IMAGE * 40), kernel_shape=[3, 3], auto_pad="SAME_LOWER"),
+        *(
+            case(
+                "MaxPool",
+                IMAGE.round(),
+                kernel_shape=[2, 3],
+                pads=[1] * 4,
+                storage_order=n,
+                results=2,
+            )
+            for n in (0, 1)
+        ),
+        case(
+            "MaxPool",
+            RAMP[None, None] + 1,
+            kernel_shape=[2],
+            strides=[2],
+            pads=[1, 1],
+            ceil_mode=1,
+            expect=[[[1.0, 3, 5]]],
+        ),
+        *(
+            case(
+                "AveragePool",
+                IMAGE,
+                kernel_shape=[3, 3],
+                strides=[2, 2],
+                pads=[1, 0, 1, 1],
+                ceil_mode=1,
+                count_include_pad=n,
+            )
+            for n in (0, 1)
+        ),
+        case("AveragePool", IMAGE, kernel_shape=[6, 7]),
+        case("AveragePool", X, kernel_shape=[4], auto_pad="SAME_UPPER", strides=[3]),
+        *(case(name, IMAGE) for name in ("GlobalAveragePool", "GlobalMaxPool")),
+    ],
+    "images": [
+        case("BatchNormalization", IMAGE, *normal(3, 4), POSITIVE[0, 0, :4], opset=21),
+        case("InstanceNormalization", IMAGE, *normal(2, 4), opset=21),
+        case("GroupNormalization", IMAGE, *normal(2, 4), num_groups=2, opset=21),
+        *(
+            case(name, LARGE, np.float32([1]), np.float32([0]), opset=21, expect=NORMALISED, **more)
+            for name, more in [
+                ("InstanceNormalization", {}),
+                ("GroupNormalization", {"num_groups": 1}),
+            ]
+        ),
+        *(case("LRN", IMAGE, size=3, alpha=0.5, beta=beta, opset=21) for beta in (0.6, 0.75)),
+        *(
+            case("DepthToSpace", normal(2, 8, 2, 3), blocksize=2, mode=x, opset=21)
+            for x in ("DCR", "CRD")
+        ),
+        case("SpaceToDepth", normal(2, 3, 4, 6), blocksize=2, opset=21),
+    ],
     "sizes from data": [
         case("Reshape", X, np.int64([0, -1, 3])),
         case("Expand", Y, np.int64([2, 1, 4])),
@@ -289,6 +349,10 @@ CASES = {
         case("Clip", X, opset=9, min=-0.5),
         case("ReduceMean", X, opset=9, axes=[1, 2]),
         case("Dropout", X, opset=9, ratio=0.3),
+        *(
+            case("Upsample", IMAGE, np.float32([1, 1, 2, 1.5]), opset=9, mode=x)
+            for x in ("nearest", "linear")
+        ),
     ],
 }
 

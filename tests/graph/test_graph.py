@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln import ops
+from tensorkiln import Error, ops
 from tensorkiln.dtypes import FLOAT32
 from tensorkiln.graph import (
     Graph,
@@ -52,14 +52,14 @@ def test_a_rewrite_infers_no_type_again_unless_one_changed(monkeypatch):
     monkeypatch.setattr(ops.Transpose, "infer", lambda *_: pytest.fail("inferred again"))
     rewriter = Rewriter([cancel_negations])
     assert [node.op.name for node in rewriter.run(graph).nodes] == ["input", "transpose"]
-    assert rewriter.fired == {"cancel_negations": 1}
+    assert rewriter.log.fired == {"cancel_negations": 1}
     assert len(graph.nodes) == 4
 
 
 def test_a_rule_may_not_change_a_type():
     x = tensor("x", 2, 3)
     forget = rule(ops.Transpose)(lambda value: value.operands[0])
-    with pytest.raises(AssertionError, match="turned"):
+    with pytest.raises(Error, match="turned"):
         Rewriter([forget]).run(graph_of([x], ops.transpose(x, (1, 0))))
 
 

@@ -17,10 +17,10 @@ def test_random_graphs_match_numpy(seed):
         np.testing.assert_allclose(ours, expected, 1e-3, 1e-3)
 
 
-def test_a_transformer_layer_is_nine_calls_and_none_only_moves_data():
+def test_a_transformer_layer_is_seven_calls_and_none_only_moves_data():
     model = tensorkiln.compile(demo_model(), dims={"batch": 1})
     assert_close(run(model, demo_inputs()), onnx_runtime(demo_model(), demo_inputs()))
-    assert len(calls(model)) == 2 + 2 * 9 and all(calls(model))
+    assert len(calls(model)) == 2 + 2 * 7 and all(calls(model))
     assert sum(ops.count("batch_matmul") == 2 for ops in calls(model)) == 2
     assert len({kernel.name for kernel in model.report.kernels}) == 8
 

@@ -80,7 +80,7 @@ def test_the_report_describes_the_build(model):
     assert 0 < report["workspace_bytes"] <= report["live_peak_bytes"]
     assert report["weight_bytes"] > 4 * VOCABULARY * 128
     assert {"import", "fuse", "c_compiler"} <= report["stages"].keys()
-    assert sum("dense" in kernel["ops"] for kernel in report["kernels"]) == 12
+    assert sum("dense" in kernel["ops"] for kernel in report["kernels"]) == 8
     assert [(x.name, x.dtype, x.shape) for x in model.outputs] == [
         ("hidden", np.float32, (1, 64, 128))
     ]

@@ -12,6 +12,8 @@ from tensorkiln.targets import TARGETS
 from tensorkiln.toolchain import compiler, find_compiler
 from tests.frontends.test_operators import CASES, add_case, expected_results
 from tests.kernels.test_products import attention_sweep, dense_sweep
+from tests.kernels.test_windows import SWEEPS, checked
+from tests.random_cnns import RandomCnn
 from tests.random_graphs import RandomGraph
 from tests.support import RUNNABLE, Net, assert_close, compile_for
 
@@ -23,6 +25,11 @@ HARNESS = Path(__file__).with_name("harness.c")
 def cases(target):
     yield *dense_sweep(target), 1e-5
     yield *attention_sweep(), 1e-5
+    for sweep in SWEEPS:
+        yield *sweep(target), 2e-5
+    for seed in (3, 6):
+        network = RandomCnn(seed, symbolic=True)
+        yield *checked(network.net, network.outputs), 1e-4
     for family in ("selection", "recurrent", "sizes from data"):
         net = Net()
         outputs = [name for given in CASES[family] for name in add_case(net, given, True)]

@@ -1,4 +1,4 @@
-"""demo, compile, run and bench."""
+"""demo, compile, passes, run and bench."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from tensorkiln import passes
 from tensorkiln.cli import flags
 from tensorkiln.cli.display import describe, say, stage_progress, timing_progress
 from tensorkiln.dtypes import Array
@@ -77,6 +78,13 @@ def compile_command(
     executor: Annotated[str, typer.Option(help="aot, graph or vm.")] = "aot",
     freeze_params: Annotated[bool, typer.Option(help="Whether the weights are constants.")] = True,
     name: Annotated[str | None, typer.Option(help="The prefix of files and C symbols.")] = None,
+    disable: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Turn a pass or a rule off. Repeatable."),
+    ] = None,
+    show_rules: Annotated[
+        bool, typer.Option("--show-rules", help="List the rules that fired.")
+    ] = False,
     dump: flags.Dump = None,
 ) -> None:
     """Compile a model into a folder: library, header, C source, weights and manifest."""
@@ -86,6 +94,7 @@ def compile_command(
         executor=executor,
         freeze_params=freeze_params,
         name=name,
+        disable=disable or (),
     )
     output = output or Path(f"{source.stem}.kiln")
     check_replaceable(output)
@@ -94,7 +103,18 @@ def compile_command(
         show("save")
         model.save(output)
     describe(model)
+    for rule, count in model.report.rules.items() if show_rules else ():
+        say("fired", f"{count:>5} {rule}")
     say("saved", output)
+
+
+@app.command("passes")
+def list_passes() -> None:
+    """List the passes and rules that --disable takes. Those marked ~ can change roundings."""
+    for name, info in passes.OPTIONAL.items():
+        say("pass", f"{' ' if info.exact else '~'} {name:<31}{info.summary}")
+    for rule in passes.RULES:
+        say("rule", f"{' ' if rule.exact else '~'} {rule.name}")
 
 
 @app.command()

@@ -10,7 +10,6 @@ from tensorkiln.symbolic import Dim, provably_le
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
-_PARAMETERS = "void *const *buffers, const int64_t *sizes, int64_t task, char *scratch"
 _WORK_WORTH_THREADS = 50_000
 
 
@@ -29,8 +28,12 @@ class KernelWriter:
         for pointer, offset in kernel.scratch:
             element = scalar_type(pointer.dtype)
             lines.append(f"{element} *{pointer.name} = (void *)(scratch + {self.index(offset)});")
-        lines += [_may_be_unused(kernel, "task", "scratch"), *self._block(kernel.body), "return 0;"]
-        head = f"static int {name}({_PARAMETERS}) {{"
+        lines += [
+            _may_be_unused(kernel, "task", "previous", "scratch"),
+            *self._block(kernel.body),
+            "return 0;",
+        ]
+        head = f"TK_KERNEL({name}) {{"
         return "\n".join([head, *indent(lines), "}\n"])
 
     def launcher(self, name: str, kernel: s.Kernel) -> str:
@@ -44,7 +47,9 @@ class KernelWriter:
             _may_be_unused(kernel),
             f"return tk_launch(model, &call, {is_large});",
         ]
-        return "\n".join([f"TK_LAUNCHER(run_{name}) {{", *indent(lines), "}\n"])
+        return "\n".join(
+            [f"TK_KERNEL({name});", f"TK_LAUNCHER(run_{name}) {{", *indent(lines), "}\n"]
+        )
 
     def _block(self, block: s.Block) -> list[str]:
         return [line for statement in block for line in self._statement(statement)]

@@ -27,8 +27,12 @@ class Sources:
 
     def _kernels(self) -> dict[str, object]:
         writer, kernels = KernelWriter(self._helpers), self._interface.program.kernels().items()
-        functions = (writer.function(*each) + "\n" + writer.launcher(*each) for each in kernels)
-        return {"kernels": "\n".join(functions)}
+        functions = (
+            f"#if TK_HAS_KERNEL({number})\n{writer.function(*each)}#endif\n"
+            for number, each in enumerate(kernels)
+        )
+        launchers = (writer.launcher(*each) for each in kernels)
+        return {"kernels": "\n".join(functions), "launchers": "\n".join(launchers)}
 
     def _bodies(self) -> dict[str, object]:
         writer, program = self._writer, self._interface.program

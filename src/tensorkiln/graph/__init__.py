@@ -4,7 +4,17 @@ from tensorkiln.graph.graph import Graph
 from tensorkiln.graph.interpreter import interpret
 from tensorkiln.graph.node import Node, Op, TensorType, Value, apply, unvisited
 from tensorkiln.graph.printer import format_graph
-from tensorkiln.graph.rewrite import Rewriter, Rule, rewrite, rule
+from tensorkiln.graph.rewrite import (
+    Plan,
+    Renaming,
+    Rewriter,
+    Rule,
+    RuleLog,
+    SharingRewriter,
+    rewrite,
+    rule,
+    with_replacements,
+)
 from tensorkiln.graph.sources import Constant, Input, Parameter
 from tensorkiln.graph.verifier import verify
 
@@ -15,8 +25,12 @@ __all__ = [
     "Node",
     "Op",
     "Parameter",
+    "Plan",
+    "Renaming",
     "Rewriter",
     "Rule",
+    "RuleLog",
+    "SharingRewriter",
     "TensorType",
     "Value",
     "apply",
@@ -26,4 +40,5 @@ __all__ = [
     "rule",
     "unvisited",
     "verify",
+    "with_replacements",
 ]

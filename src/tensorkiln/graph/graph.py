@@ -36,6 +36,17 @@ class Graph:
         """Each after its operands and the binders of its symbols. Dead nodes are not reached."""
         return list(unvisited(self.roots))
 
+    @cached_property
+    def users(self) -> dict[Value, list[Node | None]]:
+        """Each user once, in order. `None` stands for the graph's outputs."""
+        users: dict[Value, list[Node | None]] = {x: [] for n in self.nodes for x in n.results}
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.operands):
+                users[operand].append(node)
+        for output in dict.fromkeys(self.outputs):
+            users[output].append(None)
+        return users
+
     def all_nodes(self) -> Iterator[Node]:
         """Those of the regions too."""
         for node in self.nodes:

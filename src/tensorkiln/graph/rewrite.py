@@ -1,15 +1,21 @@
 """The rewrite driver: one sweep, operands first, that also visits whatever the rules build."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tensorkiln.errors import located
+from tensorkiln.errors import OptionError, located
 from tensorkiln.graph.graph import Graph
 from tensorkiln.graph.node import Node, Op, Value, unvisited
 
 Replacement: TypeAlias = Value | tuple[Value, ...] | None
+Renaming: TypeAlias = Mapping[Value, Value]
+Plan: TypeAlias = Mapping[Value, Callable[[Renaming], Value]]
+"""How to build what stands for a value, given what the values before it have become."""
+
+_DEEPEST = 20_000
+"""Replacements of replacements. Only rules that undo each other get this far."""
 
 
 @dataclass(frozen=True)
@@ -18,18 +24,29 @@ class Rule:
     kinds: tuple[type[Op], ...]
     replace: Callable[[Value], Replacement]
     """Takes a node's first result. Gives what stands for each result, or `None` to leave it."""
+    exact: bool = True
+    """Whether floating-point results keep every bit."""
 
 
-def rule(*kinds: type[Op]) -> Callable[[Callable[[Value], Replacement]], Rule]:
-    return lambda function: Rule(function.__name__, kinds, function)
+def rule(*kinds: type[Op], exact: bool = True) -> Callable[[Callable[[Value], Replacement]], Rule]:
+    """Makes a function a rule for the nodes of these kinds."""
+    return lambda function: Rule(function.__name__, kinds, function, exact)
+
+
+@dataclass(frozen=True)
+class RuleLog:
+    """Which rules a build has turned off, and how often each of the others has fired."""
+
+    disabled: frozenset[str] = frozenset()
+    fired: Counter[str] = field(default_factory=Counter)
 
 
 class Rewriter:
     """Remembers what it has settled, so a frontend can feed it a graph while that grows."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
-        self.rules = tuple(rules)
-        self.fired: Counter[str] = Counter()
+    def __init__(self, rules: Iterable[Rule], log: RuleLog | None = None) -> None:
+        self.log = log or RuleLog()
+        self.rules = tuple(each for each in rules if each.name not in self.log.disabled)
         self._settled: MutableMapping[Node, tuple[Value, ...]] = {}
 
     def run(self, graph: Graph) -> Graph:
@@ -39,14 +56,20 @@ class Rewriter:
         """What an op becomes before any rule sees it."""
         return op.with_regions(self.run)
 
+    def note(self, old: Node, results: tuple[Value, ...]) -> None:
+        """Called with what each node has become."""
+
     def settle(self, values: Sequence[Value], origin: str | None = None) -> tuple[Value, ...]:
         """What the values become once no rule applies. New nodes are marked with `origin`."""
         tasks = [self._sweep(values, origin)]
         while tasks:
             if (subtask := next(tasks[-1], None)) is None:
                 tasks.pop()
-            else:
+            elif len(tasks) < _DEEPEST:
                 tasks.append(self._sweep(*subtask))
+            else:
+                ((name, _),) = self.log.fired.most_common(1)
+                raise OptionError(f"rule {name} never stops. It must not match what it returns.")
         return tuple(map(self._current, values))
 
     def _sweep(
@@ -62,6 +85,7 @@ class Rewriter:
                 yield replacement, node.origin
                 results = tuple(map(self._current, replacement))
             self._settled[old] = self._settled[node] = results
+            self.note(old, results)
 
     def _current(self, value: Value) -> Value:
         return self._settled[value.node][value.node.results.index(value)]
@@ -70,14 +94,52 @@ class Rewriter:
         for each in self.rules:
             if isinstance(node.op, each.kinds) and (found := each.replace(node.results[0])):
                 values = found if isinstance(found, tuple) else (found,)
+                if not all(isinstance(x, Value) for x in values):
+                    raise OptionError(
+                        f"rule {each.name} must return a Value or None, not {found!r}."
+                    )
                 before, after = [x.type for x in node.results], [x.type for x in values]
-                assert before == after or node.op.binds, (
-                    f"rule {each.name} turned {before} into {after}"
-                )
-                self.fired[each.name] += 1
+                if before != after and not node.op.binds:
+                    raise OptionError(
+                        f"rule {each.name} turned {before} into {after}. It must keep the type."
+                    )
+                self.log.fired[each.name] += 1
                 return values
         return None
 
 
-def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
-    return Rewriter(rules).run(graph)
+class SharingRewriter(Rewriter):
+    """For rules that would repeat work if they changed a value that has another user."""
+
+    def __init__(self, rules: Iterable[Rule], log: RuleLog | None = None) -> None:
+        super().__init__(rules, log)
+        self.shared: set[Value] = set()
+
+    def run(self, graph: Graph) -> Graph:
+        self.shared.update(value for value, users in graph.users.items() if len(users) > 1)
+        return super().run(graph)
+
+    def note(self, old: Node, results: tuple[Value, ...]) -> None:
+        self.shared.update(new for value, new in zip(old.results, results) if value in self.shared)
+
+
+def rewrite(graph: Graph, rules: Iterable[Rule], log: RuleLog | None = None) -> Graph:
+    return Rewriter(rules, log).run(graph)
+
+
+def with_replacements(graph: Graph, planner: Callable[[Graph], Plan]) -> Graph:
+    """For changes that need a view of the whole graph. Each region gets a plan of its own."""
+    plan = planner(graph)
+    new: dict[Value, Value] = {}
+    known: set[Node] = set()
+    for old in graph.nodes:
+        if build := plan.get(old.results[0]):
+            results: tuple[Value, ...] = (build(new),)
+        else:
+            op = old.op.with_regions(lambda region: with_replacements(region, planner))
+            results = old.rebuilt(op, [new[x] for x in old.operands]).results
+        new.update(zip(old.results, results))
+        for node in unvisited(results, known):
+            node.origin = node.origin or old.origin
+            known.add(node)
+    return graph.with_values(new)

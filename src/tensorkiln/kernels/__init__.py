@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from tensorkiln import ops
 from tensorkiln.graph import Graph
 from tensorkiln.kernels.batch_matmul import batch_matmul_kernel
+from tensorkiln.kernels.columns import columns_kernel
 from tensorkiln.kernels.dense import dense_kernel
+from tensorkiln.kernels.depthwise import depthwise_kernel
 from tensorkiln.kernels.group import Fault, Group
 from tensorkiln.kernels.rows import rows_kernel
 from tensorkiln.kernels.serial import compact_kernel, scan_kernel, scatter_kernel, sort_kernel
+from tensorkiln.kernels.winograd import winograd_kernel
 from tensorkiln.loop import Kernel
 from tensorkiln.symbolic import Symbol
 from tensorkiln.targets import Target
@@ -17,6 +20,10 @@ __all__ = ["Fault", "generate"]
 
 _GENERATORS = {
     ops.PackedDense: dense_kernel,
+    ops.PackedConv: dense_kernel,
+    ops.WinogradConv: winograd_kernel,
+    ops.DepthwiseConv: depthwise_kernel,
+    ops.Pool: depthwise_kernel,
     ops.BatchMatmul: batch_matmul_kernel,
     ops.Cumulate: scan_kernel,
     ops.Scatter: scatter_kernel,
@@ -28,9 +35,10 @@ _GENERATORS = {
 def generate(body: Graph, sizes: Sequence[Symbol], target: Target) -> tuple[Kernel, list[Fault]]:
     """The last node that has loops of its own decides the kernel's structure."""
     group = Group(body, target)
-    anchors = [node for node in body.nodes if type(node.op) in _GENERATORS]
+    values = [node.results[0] for node in body.nodes]
+    anchors = [x for x in values if type(x.op) in _GENERATORS or ops.reduces_columns(x)]
     if anchors:
-        _GENERATORS[type(anchors[-1].op)](group, anchors[-1].results[0])
+        _GENERATORS.get(type(anchors[-1].op), columns_kernel)(group, anchors[-1])
     else:
         rows_kernel(group)
     return group.k.finish(list(group.inputs.values()), [group.output], sizes), group.faults

@@ -1,13 +1,13 @@
 """Products of two run-time tensors, and attention, which is two of them with row work between.
 
-A task takes one matrix of the batch and a block of its rows. It packs the right operands from
-wherever they lie, so transposes cost no kernel, and then works one tile of rows at a time. The
+A task takes one matrix of the batch and a block of its rows. A thread packs a matrix's right
+operands once, from wherever they lie, so transposes cost no kernel. Rows go a tile at a time. The
 scores of an attention therefore never leave the cache, and memory grows linearly with its length.
 """
 
 from tensorkiln import ops
 from tensorkiln.graph import Value, unvisited
-from tensorkiln.kernels.epilogue import finish_tile
+from tensorkiln.kernels.epilogue import Columns, finish_tile
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader
@@ -25,7 +25,7 @@ from tensorkiln.symbolic import (
     unflatten,
 )
 
-_TILES_PER_BLOCK = 44
+_TILES_PER_BLOCK = 24
 _PACKED_DEPTH = 16
 _USUAL_LENGTH = 64
 
@@ -44,6 +44,9 @@ def batch_matmul_kernel(group: Group, result: Value) -> None:
     )
 
     *earlier, last = [_Product(group, each, batch, tiles.tallest) for each in products]
+    with k.once_for(task, maximum(blocks, 1)):
+        for each in (*earlier, last):
+            each.pack_right()
     with TileRange.share(k, tiles.count, blocks, task % blocks).each(k, tiles) as (_, rows):
         last.into_output(rows, {each.value: each.into_scratch(rows) for each in earlier})
 
@@ -64,7 +67,6 @@ class _Product:
         self.lanes = group.lanes(value.dtype)
         self.left = self._scratch("left", tallest, ceil_div(self.depth, self.lanes) * self.lanes)
         self.right = self._scratch("right", self.panel_count * self.depth, self.width)
-        self._pack_right()
 
     def into_scratch(self, rows: Rows) -> Matrix:
         scores = self._scratch("scores", self.tallest, self.panel_count * self.width)
@@ -79,12 +81,13 @@ class _Product:
         self._prepare_left(rows, scores)
         with k.loop(self.panel_count, "panel") as panel:
             self._multiply(rows, panel, sums)
-            finish_tile(self.group, self.value, sums, self.batch, rows, panel * width, width)
+            columns = Columns.of_panel(k, self.columns, panel, width)
+            finish_tile(self.group, self.value, sums, self.batch, rows, columns)
 
     def _scratch(self, name: str, rows: Dim, stride: Dim) -> Matrix:
         return Matrix(self.k.scratch(name, self.value.dtype, rows * stride), 0, stride)
 
-    def _pack_right(self) -> None:
+    def pack_right(self) -> None:
         """In square pieces, which use whole cache lines whichever way the operand is stored."""
         k, reader, width, right = self.k, Reader(self.group), self.width, self.right
         with k.when(Condition.at_most(1, self.columns % width)):
@@ -109,7 +112,9 @@ class _Product:
             lambda offset: flatten(
                 (*self.batch, k.index("row", rows.start + offset, leading[-1] - 1)), leading
             ),
-            left,
+            lambda offset, step, element: write(
+                k, left.pointer, left.offset(offset, step.column), element, step.span
+            ),
         )
 
     def _multiply(self, rows: Rows, panel: Dim, sums: Matrix) -> None:

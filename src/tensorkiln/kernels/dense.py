@@ -1,4 +1,4 @@
-"""Rows times packed weights.
+"""Rows times packed weights. A convolution's rows are its windows.
 
 Many rows are blocked: a task takes one block of them through one panel, and prefetches the next.
 Few rows use each weight once, so they stream: a task reads several panels side by side, which is
@@ -6,10 +6,11 @@ what gets the most out of memory, and leaves prefetching to the hardware. Where 
 symbolic, the kernel holds both.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 
+from tensorkiln import ops
 from tensorkiln.graph import Value
-from tensorkiln.kernels.epilogue import finish_tile
+from tensorkiln.kernels.epilogue import Columns, finish_tile
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader
@@ -22,9 +23,10 @@ from tensorkiln.kernels.tile import (
     RowTiles,
     TileRange,
     multiply_tile,
+    prefetcher,
     zero,
 )
-from tensorkiln.kernels.windows import regular_run
+from tensorkiln.kernels.windows import Windows
 from tensorkiln.symbolic import (
     Condition,
     Dim,
@@ -33,22 +35,24 @@ from tensorkiln.symbolic import (
     interval,
     maximum,
     minimum,
+    product,
     provably_le,
+    typical,
 )
 
 _FEWEST_ROWS_PER_BLOCK = 128
 _MOST_STREAMS = 4
-_FEWEST_EXPECTED_TURNS = 3
 
 
-def dense_kernel(group: Group, product: Value) -> None:
-    k, dense, (rows, columns) = group.k, _Dense(group, product), product.shape
-    few, (low, high) = dense.tiles.tallest if isinstance(rows, int) else 2, interval(rows)
+def dense_kernel(group: Group, result: Value) -> None:
+    k, dense = group.k, _Dense(group, result)
+    rows = dense.tiles.rows
+    few, (low, high) = dense.few, interval(rows)
     streamed = range(int(max(low, 1)), int(min(high, few)) + 1)
     tasks = dense.blocks * dense.panel_count * clamp(rows - few, 0, 1)
     for height in streamed:
         tasks += dense.strips(height) * clamp(1 - maximum(rows - height, height - rows), 0, 1)
-    task = k.task(tasks, rows * dense.depth * columns // 4)
+    task = k.task(tasks, result.type.size * dense.depth // 4)
     for height in streamed:
         with k.when(Condition.equal(rows, height)):
             dense.stream(height, k.index("strip", task, dense.strips(height) - 1))
@@ -57,41 +61,66 @@ def dense_kernel(group: Group, product: Value) -> None:
             dense.block(task)
 
 
+class _StoredRows:
+    """What `Windows` is to a convolution."""
+
+    def __init__(self, group: Group, left: Value) -> None:
+        self.group, self.left = group, left
+        self.run = self.row_size = left.shape[1]
+
+    def blocks(self, tiles: RowTiles, rows: int) -> Dim:
+        return ceil_div(tiles.count, ceil_div(rows, tiles.tallest))
+
+    def prepare(self, rows: Rows, number: Dim, task: Dim, sharers: Dim) -> None:
+        pass
+
+    def tile(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
+        reader = Reader(self.group)
+        return lambda row, depth: reader.read(self.left, (rows.start + row, first_depth + depth))
+
+
 class _Dense:
-    def __init__(self, group: Group, product: Value) -> None:
-        self.group, self.k, self.product = group, group.k, product
-        self.left, packed = product.operands
+    def __init__(self, group: Group, result: Value) -> None:
+        self.group, self.k, self.result = group, group.k, result
+        (left, packed), op, rows = result.operands, result.op, product(result.shape[:-1])
         self.panel_count, self.depth, width = packed.shape
         assert isinstance(width, int)
-        self.width, self.run = width, regular_run(self.left)
-        self.weights = Matrix(group.inputs[packed], 0, width)
-        tallest = RowTiles.fitting(group, 1, width // group.lanes(product.dtype)).tallest
-        self.tiles = RowTiles(product.shape[0], tallest, lowest=2)
-        self.cached = group.target.cache_bytes // product.dtype.itemsize
-        rows_per_block = maximum(self.cached // 2 // maximum(self.depth, 1), _FEWEST_ROWS_PER_BLOCK)
-        self.blocks = ceil_div(self.tiles.count, ceil_div(rows_per_block, tallest))
+        self.width, self.weights = width, Matrix(group.inputs[packed], 0, width)
+        is_conv = isinstance(op, ops.PackedConv)
+        self.left = Windows(group, result) if is_conv else _StoredRows(group, left)
+        self.columns = op.outputs if isinstance(op, ops.PackedConv) else result.shape[-1]
+        """Those of one group."""
+        tallest = RowTiles.fitting(group, 1, width // group.lanes(result.dtype)).tallest
+        self.few = self._most_streamed(rows, tallest)
+        self.tiles = RowTiles(rows, tallest, lowest=min(self.few + 1, 2))
+        self.cached = group.target.cache_bytes // result.dtype.itemsize
+        self.stays_cached = provably_le(packed.type.size, self.cached // 2)
+        self.blocks = self.left.blocks(self.tiles, self._rows_per_block())
 
     def strips(self, height: int) -> Dim:
         return ceil_div(self.panel_count, self._streams(height))
 
     def stream(self, height: int, strip: Dim) -> None:
         k, streams, last = self.k, self._streams(height), self.panel_count - 1
-        numbers = (
+        numbers = [
             k.index("panel", minimum(strip * streams + at, last), last) for at in range(streams)
-        )
-        panel, rows, width = (
-            self._panel(list(numbers), 0, self.depth),
-            Rows(0, height),
-            streams * self.width,
-        )
-        sums = Matrix(k.local("tile", self.product.dtype, height * width), 0, width)
-        multiply_tile(self.group, self._left(rows, 0), panel, height, sums)
-        finish_tile(self.group, self.product, sums, (), rows, strip * width, width)
+        ]
+        rows, width = Rows(0, height), streams * self.width
+        self.left.prepare(rows, 0, strip, self.strips(height))
+        sums = Matrix(k.local("tile", self.result.dtype, height * width), 0, width)
+        panel = self._panel(numbers, 0, self.depth)
+        multiply_tile(self.group, self.left.tile(rows, height, 0), panel, height, sums)
+        columns = Columns.of_panel(k, self.columns, strip, width)
+        finish_tile(self.group, self.result, sums, (), rows, columns)
 
     def block(self, task: Dim) -> None:
         k, tiles, deepest = self.k, self.tiles, self._deepest()
         number = k.index("panel", task % self.panel_count, self.panel_count - 1)
         block = TileRange.share(k, tiles.count, self.blocks, task // self.panel_count)
+        per_group = ceil_div(self.columns, self.width)
+        self.left.prepare(block.rows(tiles), number // per_group, task, per_group)
+        columns = Columns.of_panel(k, self.columns, number % per_group, self.width)
+        columns = replace(columns, start=columns.start + number // per_group * self.columns)
         resumes = deepest != self.depth
         all_sums = self._sums(resumes)
         with (
@@ -100,20 +129,31 @@ class _Dense:
         ):
             panel = self._panel([number], first, length)
             sums = all_sums.from_(turn * tiles.tallest * resumes, 0)
-            prefetch = _prefetcher(self.group, panel, turn, block.count)
-            left = self._left(rows, first)
+            fetch = prefetcher(self.group, panel, turn, block.count)
+            left = self.left.tile(rows, tiles.tallest, first)
             multiply_tile(
-                self.group, left, panel, rows.height, sums, resumes=resumes, each_trip=prefetch
+                self.group, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
             )
             with k.when(Condition.equal(first + length, self.depth)):
-                finish_tile(
-                    self.group, self.product, sums, (), rows, number * self.width, self.width
-                )
+                finish_tile(self.group, self.result, sums, (), rows, columns)
+
+    def _most_streamed(self, rows: Dim, tallest: int) -> int:
+        """Each height is more code, which an image of symbolic size would hardly ever use."""
+        is_image = sum(size != 1 for size in self.result.shape[1:-1]) > 1
+        if self.columns != self.result.shape[-1] or (is_image and not isinstance(rows, int)):
+            return 0
+        return tallest if isinstance(rows, int) else 2
+
+    def _rows_per_block(self) -> int:
+        """A block stays in the cache for all panels. So does its result, if that costs nothing."""
+        read = typical(self.left.row_size)
+        if self.stays_cached:
+            return max(min(self.cached // 4 // (read + typical(self.columns)), 256), 24)
+        return max(self.cached // 2 // read, _FEWEST_ROWS_PER_BLOCK)
 
     def _streams(self, height: int) -> int:
-        return int(
-            max(1, min(self.tiles.tallest // height, _MOST_STREAMS, interval(self.panel_count)[1]))
-        )
+        most = min(self.tiles.tallest // height, _MOST_STREAMS, interval(self.panel_count)[1])
+        return int(max(1, most))
 
     def _deepest(self) -> Dim:
         """How much of a panel all tiles of a block use before they go on to the rest."""
@@ -122,47 +162,21 @@ class _Dense:
             return self.depth
         if isinstance(self.depth, int):
             deepest = -(-self.depth // -(-self.depth // deepest))
-        unit = UNROLL if self.run is None else maximum(self.run, 1)
+        unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
         return ceil_div(deepest, unit) * unit
 
     def _panel(self, numbers: list[Dim], first: Dim, length: Dim) -> Panel:
         parts = [self.weights.from_(number * self.depth + first, 0) for number in numbers]
-        return Panel(parts, length, self.width, length if self.run is None else self.run)
-
-    def _left(self, rows: Rows, first: Dim) -> Left:
-        reader = Reader(self.group)
-        return lambda row, depth: reader.read(self.left, (rows.start + row, first + depth))
+        return Panel(
+            parts, length, self.width, length if self.left.run == self.depth else self.left.run
+        )
 
     def _sums(self, resumes: bool) -> Matrix:
         """Room for one tile, or zeros for a whole block if its tiles are taken up again."""
-        k, tiles, dtype = self.k, self.tiles, self.product.dtype
+        k, tiles, dtype = self.k, self.tiles, self.result.dtype
         if not resumes:
             return Matrix(k.local("tile", dtype, tiles.tallest * self.width), 0, self.width)
         rows = ceil_div(tiles.count, maximum(self.blocks, 1)) * tiles.tallest
         sums = Matrix(k.scratch("sums", dtype, rows * self.width), 0, self.width)
         zero(self.group, sums, rows)
         return sums
-
-
-def _prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[Dim], None] | None:
-    """Each tile fetches its share of the next panel, evenly over its own time.
-
-    Weights then come from memory at a steady rate, and no tile waits for them.
-    """
-    if not group.target.vector_bytes:
-        return None
-    k, (weights,), per_trip = group.k, panel.parts, UNROLL * panel.width
-    line = group.target.line_bytes // weights.pointer.dtype.itemsize
-    fewest = (
-        turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
-    )
-    fetches = -(-per_trip // (line * fewest))
-    step = k.index("step", ceil_div(per_trip, turns * fetches), per_trip)
-    ahead = weights.offset(panel.depth, turn * panel.depth * panel.width // turns)
-    start = k.index("ahead", ahead, ahead)
-
-    def prefetch(trip: Dim) -> None:
-        for fetch in range(fetches):
-            k.prefetch(weights.pointer, start + (trip * fetches + fetch) * step)
-
-    return prefetch

@@ -1,42 +1,66 @@
 """Takes a finished tile through whatever was fused after the product, to the output."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 from tensorkiln import ops
-from tensorkiln.graph import Value
+from tensorkiln.graph import Value, unvisited
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader, Source
-from tensorkiln.kernels.sweep import part_length, sweep, write
+from tensorkiln.kernels.sweep import Step, part_length, sweep
 from tensorkiln.kernels.tile import Rows
-from tensorkiln.loop import Pointer
-from tensorkiln.symbolic import Dim, Index, flatten
+from tensorkiln.loop import Builder, Expr
+from tensorkiln.symbolic import Dim, Index, flatten, unflatten
+from tensorkiln.symbolic import product as size_of
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A run along the last axis: `width` of them, or fewer at its end."""
+
+    start: Dim
+    length: Dim
+    width: int
+
+    @staticmethod
+    def of_panel(k: Builder, size: Dim, number: Dim, width: int) -> "Columns":
+        return Columns(number * width, part_length(k, size, number * width, width), width)
 
 
 def finish_tile(
-    group: Group, product: Value, sums: Matrix, batch: Index, rows: Rows, edge: Dim, width: int
+    group: Group, product: Value, sums: Matrix, batch: Index, rows: Rows, columns: Columns
 ) -> None:
-    """The first of the `sums` is the product's element [*batch, rows.start, edge]."""
-    k, (height, columns) = group.k, product.shape[-2:]
-    length = part_length(k, columns, edge, width)
-    lanes = min(group.lanes(product.dtype), group.lanes(group.result.dtype))
-    unroll = width // lanes if length == width else 1
+    """The rows count through the product's axes between the `batch` and the last."""
+    k, shape = group.k, product.shape[len(batch) : -1]
     with k.loop(rows.height, "r") as offset:
-        row = k.index("row", rows.start + offset, height - 1)
-        for step in sweep(k, columns, lanes, edge, length, unroll):
-            reader = Reader(group)
-            places = _places(group, product, (*batch, row, step.column))
-            reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
-            reader.sources[product] = _from(
-                reader, sums.pointer, sums.offset(offset, step.column - edge)
-            )
-            at = places[group.result]
-            element = reader.read(group.result, at, step.span)
-            write(k, group.output, flatten(at, group.result.shape), element, step.span)
+        row = k.index("row", rows.start + offset, size_of(shape) - 1)
+        finish_row(group, product, sums.from_(offset, 0), batch + unflatten(row, shape), columns)
 
 
-def _places(group: Group, product: Value, start: Index) -> dict[Value, Index]:
+def finish_row(group: Group, product: Value, sums: Matrix, row: Index, columns: Columns) -> None:
+    for step, at, element in through_epilogue(group, product, group.result, sums, row, columns):
+        group.write(flatten(at, group.result.shape), element, step.span)
+
+
+def through_epilogue(
+    group: Group, product: Value, result: Value, sums: Matrix, row: Index, columns: Columns
+) -> Iterator[tuple[Step, Index, Expr]]:
+    """Pieces of `result`, given that the first of the `sums` is `product[*row, columns.start]`."""
+    lanes = min(group.lanes(product.dtype), group.lanes(result.dtype))
+    unroll = columns.width // lanes if columns.length == columns.width else 1
+    for step in sweep(group.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
+        reader = Reader(group)
+        places = _places(product, result, (*row, step.column))
+        reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
+        reader.sources[product] = _from(reader, sums, step.column - columns.start)
+        yield step, places[result], reader.read(result, places[result], step.span)
+
+
+def _places(product: Value, result: Value, start: Index) -> dict[Value, Index]:
     """Where an element of the product ends up in each value that follows from it."""
     places = {product: start}
-    for node in group.body.nodes:
+    for node in unvisited([result], {product.node}):
         value = node.results[0]
         if source := next((operand for operand in node.operands if operand in places), None):
             at = places[source]
@@ -52,5 +76,5 @@ def _at(reader: Reader, value: Value, place: Index) -> Source:
     return lambda _, span: reader.compute(value, place, span)
 
 
-def _from(reader: Reader, sums: Pointer, offset: Dim) -> Source:
-    return lambda _, span: reader.load(sums, offset, span)
+def _from(reader: Reader, sums: Matrix, column: Dim) -> Source:
+    return lambda _, span: reader.load(sums.pointer, sums.offset(0, column), span)

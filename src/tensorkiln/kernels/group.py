@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from tensorkiln.dtypes import DType
 from tensorkiln.graph import Graph, Value
+from tensorkiln.kernels.sweep import Span, write
 from tensorkiln.loop import Builder, Expr, Pointer
+from tensorkiln.ops import Insert
+from tensorkiln.symbolic import Dim, product
 from tensorkiln.targets import Target
 
 
@@ -21,7 +24,8 @@ class Group:
     def __init__(self, body: Graph, target: Target) -> None:
         self.body, self.target = body, target
         self.k = Builder()
-        (self.result,) = body.outputs
+        (self._root,) = body.outputs
+        self.result = self._root.operands[-1] if isinstance(self._root.op, Insert) else self._root
         self.inputs = {
             value: Pointer(name, value.dtype) for name, value in body.named_inputs.items()
         }
@@ -30,6 +34,16 @@ class Group:
 
     def lanes(self, dtype: DType) -> int:
         return self.target.lanes(dtype)
+
+    def write(self, offset: Dim, element: Expr, span: Span | None) -> None:
+        """Store what lies at `offset` in the result, which may be only a part of the output."""
+        if isinstance(insert := self._root.op, Insert):
+            step, length = (
+                product(self.result.shape[insert.axis + 1 :]),
+                self.result.shape[insert.axis],
+            )
+            offset += (offset // (length * step) * (insert.size - length) + insert.start) * step
+        write(self.k, self.output, offset, element, span)
 
     def fail_when(self, condition: Expr, value: Value, operand: int, problem: str) -> None:
         fault = Fault(self.body.nodes.index(value.node), operand, problem)

@@ -7,6 +7,7 @@ the long chain at the end of one (fold the lanes, divide, take a root) with the 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from tensorkiln import ops
 from tensorkiln.graph import Value, unvisited
@@ -20,6 +21,9 @@ from tensorkiln.scalars import identity_of
 from tensorkiln.symbolic import Dim, Index, Shape, flatten, product, unflatten
 
 _ACCUMULATORS = 4
+
+Store: TypeAlias = Callable[[Dim, Step, Expr], None]
+"""Takes a row's place among those that are run together, and a piece of that row."""
 
 
 def row_width(value: Value, rows: Dim) -> Dim:
@@ -53,11 +57,11 @@ class RowProgram:
         self,
         count: Dim,
         row_at: Callable[[Dim], Dim],
-        output: Matrix,
+        store: Store,
         start: Dim = 0,
         length: Dim | None = None,
     ) -> None:
-        """Write rows `row_at(0)` to `row_at(count - 1)`, or the given columns of them."""
+        """Store rows `row_at(0)` to `row_at(count - 1)`, or the given columns of them."""
         for number, reduction in enumerate(self.reductions):
             with self._each_row(count, row_at, number) as row:
                 row.reduce(reduction)
@@ -66,8 +70,7 @@ class RowProgram:
         with self._each_row(count, row_at, len(self.reductions)) as row:
             lanes = self.group.lanes(self.result.dtype)
             for step in sweep(self.k, row_width(self.result, self.rows), lanes, start, length):
-                offset = output.offset(row.offset, step.column)
-                write(self.k, output.pointer, offset, row.read(self.result, step), step.span)
+                store(row.offset, step, row.read(self.result, step))
 
     @contextmanager
     def _each_row(self, count: Dim, row_at: Callable[[Dim], Dim], number: int) -> Iterator["_Row"]:

@@ -85,7 +85,7 @@ def _merge(group: Group, sort: Value, number: Dim, merged: Pointer, bounds: list
         return k.index("item", k.load(group.output, number * size + slot), size - 1)
 
     with k.loop(high - low) as step:
-        from_right = k.variable(operate("equal", left, index_value(middle)), "from_right")
+        from_right = k.variable(operate("equal", left, index_value(middle)), "from")
         with k.when(
             operate(
                 "select", from_right, Literal(BOOL, 1, 0), operate("less", right, index_value(high))

@@ -68,6 +68,10 @@ class Step:
     slot: int = 0
     """Which copy of an unrolled body this is."""
 
+    @property
+    def first(self) -> Dim:
+        return self.span.start if self.span else self.column
+
 
 def sweep(
     k: Builder, size: Dim, lanes: int, start: Dim = 0, length: Dim | None = None, unroll: int = 1

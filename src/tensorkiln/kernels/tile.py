@@ -15,6 +15,7 @@ from tensorkiln.symbolic import Condition, Dim, ceil_div, interval, maximum, min
 
 UNROLL = 4
 _TALLEST = 8
+_FEWEST_EXPECTED_TURNS = 3
 
 Left: TypeAlias = Callable[[int, Dim], Expr]
 """The element of the left operand at a row of the tile and a depth."""
@@ -97,13 +98,38 @@ def multiply_tile(
         totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
         # Going along the shorter side first keeps only that side's operands in registers.
         order = sorted(totals, key=lambda at: at[::-1] if rows < len(columns) else at)
-        for depth in _depths(k, right, each_trip):
+        is_usual = rows >= interval(height)[1] - 1
+        for depth in _depths(k, right, each_trip, unrolled=is_usual):
             for row, column in order:
                 a = k.remember((spread, row, depth), partial(spread, row, depth))
                 b = k.remember((weight, column, depth), partial(weight, depth, column))
                 k.assign(totals[row, column], add_product(totals[row, column], a, b))
         for at, total in totals.items():
             k.store(sums.pointer, sums.offset(*at), total)
+
+
+def prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[Dim], None] | None:
+    """Each of `turns` tiles fetches its share of the next panel, evenly over its own time.
+
+    Weights then come from memory at a steady rate, and no tile waits for them.
+    """
+    if not group.target.vector_bytes:
+        return None
+    k, (weights,), per_trip = group.k, panel.parts, UNROLL * panel.width
+    line = group.target.line_bytes // weights.pointer.dtype.itemsize
+    fewest = (
+        turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
+    )
+    fetches = -(-per_trip // (line * fewest))
+    step = k.index("step", ceil_div(per_trip, turns * fetches), per_trip)
+    ahead = weights.offset(panel.depth, turn * panel.depth * panel.width // turns)
+    start = k.index("ahead", ahead, ahead)
+
+    def prefetch(trip: Dim) -> None:
+        for fetch in range(fetches):
+            k.prefetch(weights.pointer, start + (trip * fetches + fetch) * step)
+
+    return prefetch
 
 
 def zero(group: Group, matrix: Matrix, rows: Dim) -> None:
@@ -122,13 +148,15 @@ def _heights(k: Builder, height: Dim) -> Iterator[int]:
             yield rows
 
 
-def _depths(k: Builder, panel: Panel, each_trip: Callable[[Dim], None] | None) -> Iterator[Dim]:
+def _depths(
+    k: Builder, panel: Panel, each_trip: Callable[[Dim], None] | None, unrolled: bool
+) -> Iterator[Dim]:
     run, trips = panel.run, panel.run // UNROLL
     with k.loop(1 if run == panel.depth else panel.depth // run, "run") as number:
         with k.loop(trips, "k") as trip:
             if each_trip:
                 each_trip(number * trips + trip)
-            for step in range(UNROLL):
+            with k.loop(UNROLL, "k", unrolled) as step:
                 yield number * run + trip * UNROLL + step
         with k.loop(run % UNROLL, "k") as extra:
             yield number * run + trips * UNROLL + extra
@@ -149,6 +177,10 @@ class TileRange:
         return TileRange(
             first, k.index("count", count, ceil_div(tiles, shares), maximum(tiles // shares, 1))
         )
+
+    def rows(self, tiles: RowTiles) -> Rows:
+        first = tiles.start(self.first)
+        return Rows(first, tiles.start(self.first + self.count) - first)
 
     @contextmanager
     def each(self, k: Builder, tiles: RowTiles) -> Iterator[tuple[Dim, Rows]]:

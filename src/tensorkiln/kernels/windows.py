@@ -1,25 +1,118 @@
-"""Finds where the left operand of a product is regular, when it is a convolution's windows."""
+"""A convolution's windows as the rows of a matrix, which is never stored."""
+
+from functools import partial
+from itertools import pairwise
 
 from tensorkiln import ops
-from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, flatten, product, split_linear, symbol, symbols_in
+from tensorkiln.graph import Input, Value
+from tensorkiln.kernels.group import Group
+from tensorkiln.kernels.staging import Stage, Strided, copy_line
+from tensorkiln.kernels.tile import Left, Rows, RowTiles
+from tensorkiln.loop import Expr
+from tensorkiln.symbolic import (
+    Dim,
+    Index,
+    ceil_div,
+    flatten,
+    maximum,
+    minimum,
+    product,
+    provably_le,
+    split_linear,
+    symbol,
+    symbols_in,
+    typical,
+    unflatten,
+)
 
 
-def regular_run(left: Value) -> Dim | None:
-    """How many steps in depth are steps of one size in memory. `None` if all of them are."""
-    if _is_regular(left, left.shape[1], 0):
-        return None
-    merged = left.operands[0].shape if isinstance(left.op, ops.Reshape) else ()
-    runs = (product(merged[axis:]) for axis in range(len(merged)))
-    fitting = (run for run in runs if run != 0 and left.shape[1] % run == 0)
-    return next((run for run in fitting if _is_regular(left, run, symbol("run") * run)), None)
+class Windows:
+    """They are read in place if they stay inside a stored tensor, and else from a `Stage`."""
+
+    def __init__(self, group: Group, conv: Value) -> None:
+        assert isinstance(conv.op, ops.PackedConv)
+        self.group, self.k, self.x, self.axes = group, group.k, conv.operands[0], conv.op.axes
+        self.grid, self.inputs = conv.shape[:-1], self.x.shape[-1] // maximum(conv.op.groups, 1)
+        self._stored = self._in_place() if conv.op.groups == 1 else None
+        pitch, last = self._stored.strides[-2] if self._stored else self.inputs, self.axes[-1]
+        joins_taps = pitch == self.inputs and last.dilation == 1
+        self.run = self.inputs * (last.taps if joins_taps else 1)
+        """How many steps in depth are neighbours in memory."""
+        self.row_size = self.inputs * product(minimum(x.stride, x.taps) for x in self.axes)
+        self._taps = [each.taps for each in self.axes[: -1 if joins_taps else None]]
+
+    def blocks(self, tiles: RowTiles, rows: int) -> Dim:
+        """How many blocks of about `rows` rows there are. This also sets the stage's size."""
+        if self._stored:
+            return ceil_div(tiles.count, ceil_div(rows, tiles.tallest))
+        (images, height), length, top = self.grid[:2], product(self.grid[2:]), self.axes[0]
+        lines = max(rows // typical(length), 2 * typical(top.reach - 1) // top.stride, 1)
+        blocks = minimum(ceil_div(images * height, lines), tiles.count)
+        touched = lines + 1 + ceil_div(2 * tiles.tallest, maximum(length, 1))
+        touched = minimum(touched, images * height)
+        crossed = minimum(ceil_div(touched - 1, maximum(height, 1)) + 1, images)
+        self._stage = Stage(self.group, self.x, self.axes, self.inputs, touched, crossed)
+        return blocks
+
+    def prepare(self, rows: Rows, number: Dim, task: Dim, sharers: Dim) -> None:
+        """Make these rows readable, for the group of channels with this number."""
+        if self._stored:
+            self._band = self._stored
+            return
+        first, last = (self._line_of(row) for row in (rows.start, rows.start + rows.height - 1))
+        self._band = self._stage.band_from(first)
+        with self.k.once_for(task, sharers):
+            copy = partial(copy_line, self.group, self.x, number * self.inputs, self.inputs)
+            self._stage.load(first, last, copy)
+
+    def tile(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
+        k, band, run = self.k, self._band, self.run
+        origins = self._origins(rows, tallest)
+
+        def element(row: int, depth: Dim) -> Expr:
+            taps = unflatten((first_depth + depth) // run, tuple(self._taps))
+            steps = (at * x.dilation * n for at, x, n in zip(taps, self.axes, band.strides[1:]))
+            within = (
+                (first_depth + depth) % run if product(self._taps) != 1 else first_depth + depth
+            )
+            return k.load(band.pointer, origins[row] + sum(steps) + within)
+
+        return element
+
+    def _line_of(self, row: Dim) -> Index:
+        place = unflatten(self.k.index("end", row, product(self.grid) - 1), self.grid)
+        return tuple(self.k.index("line", at, size - 1) for at, size in zip(place[:2], self.grid))
+
+    def _origins(self, rows: Rows, tallest: int) -> list[Dim]:
+        """Where rows are evenly spaced, a tile needs only one pointer."""
+        offsets = [self._origin(rows.start + row) for row in range(tallest)]
+        spacing = {b - a for a, b in pairwise(offsets)}
+        return offsets if len(spacing) < 2 else [self.k.index("origin", x) for x in offsets]
+
+    def _origin(self, row: Dim) -> Dim:
+        image, *places = unflatten(row, self.grid)
+        return self._band.offset((image, *(at * x.stride for at, x in zip(places, self.axes))))
+
+    def _in_place(self) -> Strided | None:
+        sizes = self.x.shape[1:]
+        if not all(x.before == 0 and provably_le(x.extent, n) for x, n in zip(self.axes, sizes)):
+            return None
+        found = _strided(self.group, self.x)
+        return found if found and (found.strides[-1] == 1 or self.inputs == 1) else None
 
 
-def _is_regular(value: Value, length: Dim, start: Dim) -> bool:
-    step = symbol("step", 0, length - 1)
-    at: Index = (symbol("row", 0, value.shape[0] - 1), start + step)
+def _strided(group: Group, value: Value) -> Strided | None:
+    """For a view of a stored tensor in which each axis has one stride."""
+    indices = [symbol(f"axis{axis}", 0, size - 1) for axis, size in enumerate(value.shape)]
+    at: Index = tuple(indices)
     while isinstance(value.op, ops.View):
         at, value = value.op.source_index(at, value.operands[0].shape), value.operands[0]
-    return step.symbols.isdisjoint(
-        symbols_in(*split_linear(flatten(at, value.shape), step.atoms()[0]))
-    )
+    if not isinstance(value.op, Input):
+        return None
+    start, strides = flatten(at, value.shape), []
+    for index in indices:
+        stride, start = split_linear(start, index.atoms()[0])
+        strides.append(stride)
+    if any(index.symbols <= symbols_in(start, *strides) for index in indices):
+        return None
+    return Strided(group.inputs[value], start, tuple(strides))

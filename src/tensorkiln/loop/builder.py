@@ -57,6 +57,8 @@ class Builder:
         return 0 if count == 1 else symbol("task", 0, count - 1)
 
     def fresh(self, name: str) -> str:
+        """Inputs, sizes and hoisted indices have an underscore, so that this cannot hide one."""
+        assert name.isalpha()
         self._names[name] += 1
         return f"{name}{self._names[name]}"
 
@@ -78,7 +80,7 @@ class Builder:
             self._remembered[key] = self.let(compute())
         return self._remembered[key]
 
-    def index(self, name: str, value: Dim | Expr, high: Dim, low: Dim = 0) -> Dim:
+    def index(self, name: str, value: Dim | Expr, high: Dim | None = None, low: Dim = 0) -> Dim:
         """Name an index and state its bounds, which may be tighter than could be derived."""
         if isinstance(value, int):
             return value
@@ -134,6 +136,14 @@ class Builder:
             yield
         if body and verdict is None:
             self._block.append(If(_as_expression(condition), tuple(body)))
+
+    @contextmanager
+    def once_for(self, task: Dim, run: Dim) -> Iterator[None]:
+        """For filling scratch that each `run` neighbouring tasks can share."""
+        numbers = (index_value(each // run) for each in (symbol("previous", -1), task))
+        is_new = operate("not", operate("equal", *numbers))
+        with self.when(Condition.equal(0, 0) if run == 1 else is_new):
+            yield
 
     @contextmanager
     def _nested(self) -> Iterator[list[Statement]]:

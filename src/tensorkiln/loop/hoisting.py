@@ -70,7 +70,7 @@ class _Hoister:
             value = from_atom(Call(atom.function, self._part(atom.arguments)))
             self._count += 1
             low = interval(whole)[0]
-            name = Symbol(f"e{self._count}", int(low) if low >= 0 else None)
+            name = Symbol(f"e_{self._count}", int(low) if low >= 0 else None)
             level.statements.append(Let(Var(INT64, 1, name.name), index_value(value)))
             level.named[atom] = from_atom(name)
         return level.named[atom]

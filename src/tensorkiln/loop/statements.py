@@ -82,14 +82,18 @@ Block: TypeAlias = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class Kernel:
-    """The body runs once for each value of `task` below `tasks`, in any order and on any thread."""
+    """The body runs once for each value of `task` below `tasks`, in any order and on any thread.
+
+    `previous` is the task that the same thread did last in this call, or -1. The scratch is still
+    as that one left it.
+    """
 
     inputs: tuple[Pointer, ...]
     outputs: tuple[Pointer, ...]
     sizes: tuple[Symbol, ...]
     """The symbols whose values each call gives."""
     scratch: tuple[tuple[Pointer, Dim], ...]
-    """Arrays private to a task, each with its offset in bytes."""
+    """Arrays private to a thread, each with its offset in bytes."""
     scratch_bytes: Dim
     tasks: Dim
     work: Dim

@@ -31,7 +31,7 @@ class Catalogue:
     def entry(self, body: Graph) -> tuple[Entry, tuple[Dim, ...]]:
         """The kernel, and the values for its sizes. Groups that differ only in names share one."""
         sizes = _symbols_in_order(body)
-        plain = [replace(each, name=f"n{at}") for at, each in enumerate(sizes)]
+        plain = [replace(each, name=f"n_{at}") for at, each in enumerate(sizes)]
         body = body.substitute({each: from_atom(new) for each, new in zip(sizes, plain)})
         bounds = repr([(each.low, each.high) for each in sizes])
         text = format_graph(body) + bounds

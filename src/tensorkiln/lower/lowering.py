@@ -77,12 +77,24 @@ class _Block:
         """Each condition is checked as soon as its symbols have their values."""
         unbound = {each for value in graph.bindings for each in value.op.binds}
         waiting = self._check(graph.conditions, unbound)
+        self._share_buffers(graph)
         for node in graph.nodes:
             self._node(node)
             if node.op.binds:
                 unbound.difference_update(node.op.binds)
                 waiting = self._check(waiting, unbound)
         return [self.buffers[output] for output in graph.outputs]
+
+    def _share_buffers(self, graph: Graph) -> None:
+        """All stages of a result that is written in parts are one buffer."""
+        for node in reversed(graph.nodes):
+            if isinstance(node.op, ops.Fused) and node.op.continued is not None:
+                self.buffers[node.operands[node.op.continued]] = self._buffer(node.results[0])
+
+    def _buffer(self, value: Value) -> Buffer:
+        if value not in self.buffers:
+            self.buffers[value] = Buffer(f"t{next(self.model.numbers)}", value.dtype, value.shape)
+        return self.buffers[value]
 
     def _check(self, conditions: Iterable[Condition], unbound: set[Symbol]) -> list[Condition]:
         waiting = []
@@ -127,20 +139,16 @@ class _Block:
 
     def _results(self, node: Node) -> list[Buffer]:
         for value in node.results:
-            if value not in self.buffers:
-                self.buffers[value] = Buffer(
-                    f"t{next(self.model.numbers)}", value.dtype, value.shape
-                )
             if not symbols_in(value.type.size) & set(node.op.binds):
                 self._guard(value.type.nbytes)
-        return [self.buffers[value] for value in node.results]
+        return list(map(self._buffer, node.results))
 
     def _call(self, node: Node, fused: ops.Fused, operands: list[Buffer]) -> None:
         model, (result,) = self.model, self._results(node)
         if result.nbytes == 0:
             return
         call = call_for(node, model.catalogue, operands, result, self.is_model, self.carried)
-        is_fixed = not (call.sizes or call.scratch) and all(
+        is_fixed = not (call.sizes or call.scratch or fused.inserts) and all(
             operand.place is Place.WEIGHTS for operand in operands
         )
         if (

@@ -73,10 +73,10 @@ def _overwritable(step: Step, result: Buffer) -> list[Buffer]:
     return [x for x in step.inputs if x not in needed and x.nbytes == result.nbytes]
 
 
-def live_peak(timeline: Timeline, sizes: Mapping[Buffer, int]) -> int:
-    """No plan can need less than this unless it works in place."""
-    change = [0] * (len(timeline.steps) + 1)
-    for lifetime in lifetimes(timeline, sizes, in_place=False):
-        change[lifetime.first] += lifetime.size
-        change[lifetime.last + 1] -= lifetime.size
+def peak(pieces: list[Lifetime]) -> int:
+    """The most bytes that are alive at once. No plan for these can need less."""
+    change = [0] * (max((piece.last for piece in pieces), default=0) + 2)
+    for piece in pieces:
+        change[piece.first] += piece.size
+        change[piece.last + 1] -= piece.size
     return max(accumulate(change))

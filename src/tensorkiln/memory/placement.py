@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from random import Random
 
-from tensorkiln.memory.liveness import Lifetime
+from tensorkiln.memory.liveness import Lifetime, peak
 from tensorkiln.symbolic import Dim
 
 _STEPS_PER_BUCKET = 32
+_MOST_TRIES = 200
+_MOST_PLACEMENTS = 10_000
 
 
 class _Placed:
@@ -28,11 +31,35 @@ class _Placed:
         return range(piece.first // _STEPS_PER_BUCKET, piece.last // _STEPS_PER_BUCKET + 1)
 
 
+def place(pieces: list[Lifetime]) -> dict[Lifetime, int]:
+    """Largest first. While that wastes room, try other orders among the pieces near the top."""
+    order = sorted(pieces, key=lambda piece: -piece.size)
+    best, least, random = fill_gaps(order), peak(pieces), Random(0)
+    for _ in range(min(_MOST_TRIES, _MOST_PLACEMENTS // (len(pieces) + 1))):
+        if (top := extent(best)) <= least:
+            break
+        highest = random.choice([x for x in order if best[x] + x.size == top])
+        near = [
+            at
+            for at, x in enumerate(order)
+            if x.first <= highest.last + 2 and highest.first <= x.last + 2
+        ]
+        tried = order.copy()
+        tried.insert(random.choice(near), tried.pop(random.choice(near)))
+        if extent(plan := fill_gaps(tried)) <= top:
+            order, best = tried, plan
+    return best
+
+
+def extent(plan: dict[Lifetime, int]) -> int:
+    return max((offset + piece.size for piece, offset in plan.items()), default=0)
+
+
 def fill_gaps(pieces: list[Lifetime]) -> dict[Lifetime, int]:
-    """Largest first, each into the tightest gap among those that are alive at the same time."""
+    """Each in turn goes into the tightest gap among those that are alive at the same time."""
     offsets: dict[Lifetime, int] = {}
     placed = _Placed()
-    for piece in sorted(pieces, key=lambda piece: -piece.size):
+    for piece in pieces:
         taken = sorted((offsets[other], other.size) for other in placed.beside(piece))
         offsets[piece] = _tightest_gap(taken, piece.size)
         placed.add(piece)

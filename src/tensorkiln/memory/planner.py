@@ -11,8 +11,8 @@ from tensorkiln.loop.guards import LARGEST_PRODUCT, guards
 from tensorkiln.loop.statements import aligned
 from tensorkiln.loop.steps import Define, Guard, Step
 from tensorkiln.memory.allocations import with_allocations
-from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, live_peak
-from tensorkiln.memory.placement import fill_gaps, stack_like
+from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, peak
+from tensorkiln.memory.placement import extent, place, stack_like
 from tensorkiln.symbolic import (
     Atom,
     Call,
@@ -65,7 +65,11 @@ def footprint(program: Program) -> Footprint:
     if not (is_all_planned and isinstance(program.shared_bytes, int)):
         return Footprint(None, None, weight_bytes)
     sizes = {buffer: _largest(size) for buffer, size in _planned_sizes(program).items()}
-    return Footprint(program.shared_bytes, live_peak(Timeline(program.steps), sizes), weight_bytes)
+    return Footprint(
+        program.shared_bytes,
+        peak(lifetimes(Timeline(program.steps), sizes, in_place=False)),
+        weight_bytes,
+    )
 
 
 def _plan_for_example(
@@ -74,7 +78,7 @@ def _plan_for_example(
     """Working in place lengthens lifetimes, which now and then costs more than it saves."""
     example = {each: each.nearest(_EXAMPLE_SIZE) for each in program.dims}
     numbers = {buffer: _largest(substitute(size, example)) for buffer, size in sizes.items()}
-    return min((fill_gaps(lifetimes(timeline, numbers, x)) for x in (True, False)), key=_extent)
+    return min((place(lifetimes(timeline, numbers, x)) for x in (True, False)), key=extent)
 
 
 def _planned_sizes(program: Program) -> dict[Buffer, Dim]:
@@ -112,10 +116,6 @@ def _largest(size: Dim) -> int:
     if (high := interval(size)[1]) > LARGEST_PRODUCT:
         raise OptionError("the sizes allow a tensor that no machine can hold. Lower their bounds.")
     return max(int(high), 0)
-
-
-def _extent(plan: dict[Lifetime, int]) -> int:
-    return max((offset + piece.size for piece, offset in plan.items()), default=0)
 
 
 def _weight_offsets(program: Program) -> dict[Buffer, Dim]:

@@ -8,16 +8,27 @@ from tensorkiln.ops.contractions import (
     PackedDense,
     batch_matmul,
     dense,
+    pack,
 )
 from tensorkiln.ops.control import Cond, Loop
-from tensorkiln.ops.convolution import convolution, transposed_convolution
+from tensorkiln.ops.convolution import (
+    Conv,
+    ConvTranspose,
+    DepthwiseConv,
+    PackedConv,
+    conv,
+    conv_transpose,
+)
+from tensorkiln.ops.deferred import deferred
 from tensorkiln.ops.fused import Fused
 from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
 from tensorkiln.ops.movement import (
     Broadcast,
     Concat,
+    Insert,
     Reshape,
     Slice,
+    Stretch,
     Transpose,
     View,
     broadcast,
@@ -25,8 +36,10 @@ from tensorkiln.ops.movement import (
     move_axis,
     reshape,
     slice_axis,
+    stretch,
     transpose,
 )
+from tensorkiln.ops.padding import Extend, Pad, pad
 from tensorkiln.ops.pointwise import Cast, Map, cast, compute, full
 from tensorkiln.ops.random import normal, uniform
 from tensorkiln.ops.reductions import (
@@ -36,11 +49,13 @@ from tensorkiln.ops.reductions import (
     arg_reduce,
     cumulate,
     reduce,
+    reduces_columns,
     reduces_rows,
 )
 from tensorkiln.ops.sizes import Assume, Bind, Dims, Draw, Iota, assume, dims, iota, size
+from tensorkiln.ops.sliding import Pool, Sliding, Windowed, pool
 from tensorkiln.ops.values import constant, contents, is_known, literal
-from tensorkiln.ops.windows import Extend, Pad, Window, pad, window
+from tensorkiln.ops.winograd import WinogradConv
 
 __all__ = [
     "ArgReduce",
@@ -52,27 +67,36 @@ __all__ = [
     "Compact",
     "Concat",
     "Cond",
+    "Conv",
+    "ConvTranspose",
     "Cumulate",
     "Dense",
+    "DepthwiseConv",
     "Dims",
     "Draw",
     "Extend",
     "Fused",
     "Gather",
+    "Insert",
     "Iota",
     "Loop",
     "Map",
     "Pack",
+    "PackedConv",
     "PackedDense",
     "Pad",
+    "Pool",
     "Reduce",
     "Reshape",
     "Scatter",
     "Slice",
+    "Sliding",
     "Sort",
+    "Stretch",
     "Transpose",
     "View",
-    "Window",
+    "Windowed",
+    "WinogradConv",
     "arg_reduce",
     "assume",
     "batch_matmul",
@@ -82,8 +106,10 @@ __all__ = [
     "concat",
     "constant",
     "contents",
-    "convolution",
+    "conv",
+    "conv_transpose",
     "cumulate",
+    "deferred",
     "dense",
     "dims",
     "full",
@@ -96,16 +122,18 @@ __all__ = [
     "mean",
     "move_axis",
     "normal",
+    "pack",
     "pad",
+    "pool",
     "reduce",
+    "reduces_columns",
     "reduces_rows",
     "reshape",
     "scatter",
     "size",
     "slice_axis",
     "softmax",
+    "stretch",
     "transpose",
-    "transposed_convolution",
     "uniform",
-    "window",
 ]

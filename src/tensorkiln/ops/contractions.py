@@ -82,9 +82,12 @@ class PackedDense(Op):
         return Dense().infer(left, panels.with_shape((panels.shape[1], self.columns)))
 
     def evaluate(self, left: Array, panels: Array) -> Array:
-        count, depth, width = panels.shape
-        (columns,) = concrete([self.columns])
-        return left @ panels.swapaxes(0, 1).reshape(depth, count * width)[:, :columns]
+        return left @ unpack(panels, *concrete([self.columns]))
+
+
+def unpack(panels: Array, columns: int) -> Array:
+    count, depth, width = panels.shape
+    return panels.swapaxes(0, 1).reshape(depth, count * width)[:, :columns]
 
 
 def batch_matmul(left: Value, right: Value) -> Value:
@@ -93,3 +96,7 @@ def batch_matmul(left: Value, right: Value) -> Value:
 
 def dense(left: Value, right: Value) -> Value:
     return apply(Dense(), left, right)
+
+
+def pack(x: Value, width: int) -> Value:
+    return apply(Pack(width), x)

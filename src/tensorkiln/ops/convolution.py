@@ -1,104 +1,99 @@
-"""Convolutions as products over windows. The register tile reads the windows in place.
+"""Convolutions. Weights are [*taps, inputs, groups, outputs], counting the channels of one group.
 
-Data is channels-last, [batch, *space, channels]. Weights are [*taps, inputs, groups, outputs], with
-the inputs and outputs of one group.
+Padding is zeros. The last two classes are the forms that kernels take, with packed weights.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorkiln.graph import Value
-from tensorkiln.ops.contractions import batch_matmul, dense
-from tensorkiln.ops.movement import broadcast, move_axis, reshape, slice_axis, transpose
-from tensorkiln.ops.pointwise import compute
-from tensorkiln.ops.reductions import reduce
-from tensorkiln.ops.values import constant
-from tensorkiln.ops.windows import pad, window
-from tensorkiln.symbolic import Dim, ceil_div, product
+import numpy as np
+
+from tensorkiln import scalars
+from tensorkiln.dtypes import Array
+from tensorkiln.errors import require
+from tensorkiln.graph import TensorType, Value, apply
+from tensorkiln.ops.contractions import unpack
+from tensorkiln.ops.movement import concrete
+from tensorkiln.ops.sliding import Sliding, Windowed, taps_of
+from tensorkiln.symbolic import Dim
 
 
 @dataclass(frozen=True)
-class Sliding:
-    """How a filter moves along one axis."""
-
-    stride: int = 1
-    dilation: int = 1
-    before: Dim = 0
-    after: Dim = 0
-
-
-def convolution(x: Value, weight: Value, axes: Sequence[Sliding]) -> Value:
-    *taps, inputs, groups, outputs = weight.shape
-    windows = _windows(x, taps, axes)
-    places = windows.shape[: len(axes) + 1]
-    rows, depth = product(places), product(taps) * inputs
-    if groups == 1:
-        result = dense(reshape(windows, (rows, depth)), reshape(weight, (depth, outputs)))
-    elif inputs == outputs == 1:
-        each = reshape(windows, (*places, depth, groups))
-        weighted = compute("mul", each, broadcast(reshape(weight, (depth, groups)), each.shape))
-        result = reduce("add", weighted, [len(places)])
-    else:
-        by_group = move_axis(reshape(windows, (rows, product(taps), groups, inputs)), 2, 0)
-        filters = move_axis(reshape(weight, (depth, groups, outputs)), 1, 0)
-        result = move_axis(batch_matmul(reshape(by_group, (groups, rows, depth)), filters), 0, 1)
-    return reshape(result, (*places, groups * outputs))
+class Filtered(Windowed):
+    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
+        *_, inputs, groups, outputs = weight.shape
+        require(x.shape[-1] == inputs * groups, f"cannot convolve {x} with {weight}")
+        scalars.result_dtype("mul", x.dtype, weight.dtype)
+        return x.with_shape(self.shape(x, groups * outputs))
 
 
-def _windows(x: Value, taps: Sequence[Dim], axes: Sequence[Sliding]) -> Value:
-    """[batch, *places, *taps, channels]."""
-    for axis, sliding in enumerate(axes, 1):
-        x = pad(x, axis, sliding.before, sliding.after, constant(0, x.dtype))
-    for at, sliding in enumerate(axes):
-        x = window(x, 2 * at + 1, taps[at], sliding.stride, sliding.dilation)
-    return transpose(x, [0, *range(1, x.rank - 1, 2), *range(2, x.rank - 1, 2), x.rank - 1])
+@dataclass(frozen=True)
+class Conv(Filtered):
+    def evaluate(self, x: Array, weight: Array) -> Array:
+        return np.asarray(sum(_mix(seen, weight[tap]) for tap, seen in taps_of(x, self.axes)))
 
 
-def transposed_convolution(x: Value, weight: Value, axes: Sequence[Sliding]) -> Value:
-    """`before` and `after` are cut from the result.
+@dataclass(frozen=True)
+class ConvTranspose(Filtered):
+    """The windows are the operand's positions, and slide over a result that is `count` long."""
 
-    Output position i * stride + phase takes every stride-th tap from `phase` on. So one plain
-    convolution with a set of channels for each phase gives them all, and multiplies no zeros in.
-    """
-    rank, (groups, outputs) = len(axes), weight.shape[-2:]
-    strides = [sliding.stride for sliding in axes]
-    sizes = [
-        (size - 1) * each.stride + (taps - 1) * each.dilation + 1 - each.before - each.after
-        for size, taps, each in zip(x.shape[1:], weight.shape, axes)
-    ]
-    filters = _by_phase(weight, axes)
-    reaches = [
-        Sliding(before=taps - 1, after=ceil_div(each.before + size, each.stride) - length)
-        for taps, each, size, length in zip(filters.shape, axes, sizes, x.shape[1:])
-    ]
-    phased = convolution(x, filters, reaches)
-    batch, *places, _ = phased.shape
-    phased = reshape(phased, (batch, *places, groups, *strides, outputs))
-    pairs = (axis for at in range(1, rank + 1) for axis in (at, at + rank + 1))
-    result = transpose(phased, [0, *pairs, rank + 1, phased.rank - 1])
-    result = reshape(result, (batch, *map(product, zip(places, strides)), groups * outputs))
-    for axis, (each, size) in enumerate(zip(axes, sizes), 1):
-        result = pad(
-            result,
-            axis,
-            -each.before,
-            size + each.before - result.shape[axis],
-            constant(0, x.dtype),
-        )
-    return result
+    def evaluate(self, x: Array, weight: Array) -> Array:
+        sizes = concrete(each.count for each in self.axes)
+        result = np.zeros((len(x), *sizes, weight.shape[-2] * weight.shape[-1]), x.dtype)
+        for tap in np.ndindex(weight.shape[:-3]):
+            places = [
+                np.arange(length) * each.stride + at * each.dilation - each.before
+                for length, at, each in zip(x.shape[1:], tap, self.axes)
+            ]
+            inside = [(at >= 0) & (at < size) for at, size in zip(places, sizes)]
+            kept = np.ix_(*(at[flags] for at, flags in zip(places, inside)))
+            result[:, *kept] += _mix(x, weight[tap])[:, *np.ix_(*inside)]
+        return result
 
 
-def _by_phase(weight: Value, axes: Sequence[Sliding]) -> Value:
-    """[*taps of a phase, inputs, groups, phases * outputs], with the taps reversed."""
-    zero, rank = constant(0, weight.dtype), len(axes)
-    for axis, each in enumerate(axes):
-        before, (taps, *after) = weight.shape[:axis], weight.shape[axis:]
-        spaced = pad(
-            reshape(weight, (*before, taps, 1, *after)), axis + 1, 0, each.dilation - 1, zero
-        )
-        count = ceil_div((taps - 1) * each.dilation + 1, each.stride)
-        spaced = reshape(spaced, (*before, taps * each.dilation, *after))
-        spaced = pad(spaced, axis, 0, count * each.stride - taps * each.dilation, zero)
-        phases = reshape(spaced, (*before, count, each.stride, *after))
-        weight = move_axis(slice_axis(phases, axis, count - 1, count, -1), axis + 1, -2)
-    return reshape(weight, (*weight.shape[: rank + 2], product(weight.shape[rank + 2 :])))
+@dataclass(frozen=True)
+class PackedConv(Windowed):
+    """The weights are [taps * inputs, outputs] through `Pack`, one group after the other."""
+
+    groups: Dim
+    outputs: Dim
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        return x.with_shape(self.shape(x, self.groups * self.outputs))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        groups, outputs, *taps = concrete((self.groups, self.outputs, *(a.taps for a in self.axes)))
+        weight = np.stack([unpack(each, outputs) for each in np.split(panels, groups)], 1)
+        shape = (*taps, x.shape[-1] // groups, groups, outputs)
+        return Conv(self.axes).evaluate(x, weight.reshape(shape))
+
+
+@dataclass(frozen=True)
+class DepthwiseConv(Windowed):
+    """Each channel is a group. The weights are [taps, channels] through `Pack`."""
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        return x.with_shape(self.shape(x, x.shape[-1]))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        pairs = zip(taps_of(x, self.axes), unpack(panels, x.shape[-1]))
+        return np.asarray(sum(seen * weights for (_, seen), weights in pairs))
+
+
+def _mix(x: Array, weight: Array) -> Array:
+    inputs, groups, outputs = weight.shape
+    rows = x.reshape(np.prod(x.shape[:-1]), groups, inputs).swapaxes(0, 1)
+    mixed: Array = (rows @ weight.swapaxes(0, 1)).swapaxes(0, 1)
+    return mixed.reshape(*x.shape[:-1], groups * outputs)
+
+
+def conv(x: Value, weight: Value, axes: Sequence[Sliding]) -> Value:
+    return apply(Conv(tuple(axes)), x, weight)
+
+
+def conv_transpose(x: Value, weight: Value, axes: Sequence[Sliding]) -> Value:
+    return apply(ConvTranspose(tuple(axes)), x, weight)

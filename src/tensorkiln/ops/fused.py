@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tensorkiln.dtypes import Array
 from tensorkiln.graph import Graph, Op, TensorType, interpret
+from tensorkiln.ops.movement import Insert
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,14 @@ class Fused(Op):
 
     def evaluate(self, *operands: Array) -> Array:
         return interpret(self.body, operands)[0]
+
+    @property
+    def inserts(self) -> bool:
+        """Whether it writes only a part of its result."""
+        return isinstance(self.body.outputs[0].op, Insert)
+
+    @property
+    def continued(self) -> int | None:
+        """The position of the operand that is the result so far, and so the same buffer."""
+        so_far = self.body.outputs[0].operands[:-1] if self.inserts else ()
+        return self.body.inputs.index(so_far[0]) if so_far else None

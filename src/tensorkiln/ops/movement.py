@@ -125,6 +125,23 @@ class Slice(View):
 
 
 @dataclass(frozen=True)
+class Stretch(View):
+    """Each element along an axis comes `times` times in a row."""
+
+    axis: int
+    times: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_axis(self.axis, x.shape[self.axis] * self.times)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.repeat(self.times, self.axis)
+
+    def source_index(self, at: Index, source: Shape) -> Index:
+        return (*at[: self.axis], at[self.axis] // self.times, *at[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
 class Concat(Op):
     axis: int
 
@@ -135,6 +152,30 @@ class Concat(Op):
 
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
+
+
+@dataclass(frozen=True)
+class Insert(Op):
+    """One part of a concatenation, written from `start` into an axis that is `size` long.
+
+    The operands are the result so far, unless this is the first part, and the part. The former
+    has no other use, and the result takes its storage.
+    """
+
+    axis: int
+    start: Dim
+    size: Dim
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[-1].with_axis(self.axis, self.size)
+
+    def evaluate(self, *operands: Array) -> Array:
+        *so_far, part = operands
+        start, size = concrete((self.start, self.size))
+        shape = (*part.shape[: self.axis], size, *part.shape[self.axis + 1 :])
+        whole = so_far[0].copy() if so_far else np.zeros(shape, part.dtype)
+        whole[(*[slice(None)] * self.axis, slice(start, start + part.shape[self.axis]))] = part
+        return whole
 
 
 def reshape(x: Value, shape: Iterable[Dim]) -> Value:
@@ -161,6 +202,10 @@ def broadcast(x: Value, shape: Iterable[Dim]) -> Value:
 def slice_axis(x: Value, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Value:
     whole = start == 0 and count == x.shape[axis] and step == 1
     return x if whole else apply(Slice(axis, start, count, step), x)
+
+
+def stretch(x: Value, axis: int, times: int) -> Value:
+    return x if times == 1 else apply(Stretch(axis, times), x)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:

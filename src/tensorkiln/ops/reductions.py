@@ -11,8 +11,9 @@ from tensorkiln.dtypes import FLOAT64, INT64, Array, is_float
 from tensorkiln.errors import require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import reshape
-from tensorkiln.symbolic import product
+from tensorkiln.symbolic import product, provably_le
 
+_FEW_ROWS = 8
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
@@ -77,6 +78,14 @@ class Cumulate(Op):
 def reduces_rows(value: Value) -> bool:
     """Whether this is a `Reduce` of elements that lie next to each other."""
     return isinstance(value.op, Reduce) and product(value.shape[value.op.axis :]) == 1
+
+
+def reduces_columns(value: Value) -> bool:
+    """Whether this is a `Reduce` of many rows to one."""
+    match value:
+        case Value(Reduce(_, axis), [x]) if axis == x.rank - 2:
+            return x.shape[-1] != 1 and not provably_le(x.shape[axis], _FEW_ROWS)
+    return False
 
 
 def reduce(combine: str, x: Value, axes: Iterable[int]) -> Value:

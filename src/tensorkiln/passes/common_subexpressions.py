@@ -1,10 +1,10 @@
 """Compute once what is written twice."""
 
-from tensorkiln.graph import Graph, Node, Op, Rule, Value, rewrite, rule
+from tensorkiln.graph import Graph, Node, Op, Rule, RuleLog, Value, rewrite, rule
 
 
-def merge_common_subexpressions(graph: Graph) -> Graph:
-    return rewrite(graph, [reusing_equal_nodes()])
+def merge_common_subexpressions(graph: Graph, log: RuleLog | None = None) -> Graph:
+    return rewrite(graph, [reusing_equal_nodes()], log)
 
 
 def reusing_equal_nodes() -> Rule:

@@ -13,7 +13,7 @@ from tensorkiln.ops.control import failing_like
 from tensorkiln.passes.common_subexpressions import reusing_equal_nodes
 from tensorkiln.passes.fold_constants import fold_constant
 from tensorkiln.passes.fold_dims import fold_dims, fold_numeric_dims
-from tensorkiln.passes.simplify import merge_broadcasts
+from tensorkiln.passes.rules.views import merge_broadcasts
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, symbol, symbols_in
 
 

@@ -1,7 +1,7 @@
 """Compute at compile time what depends on no input, unless that would make the model grow."""
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Op, Value, rewrite, rule
+from tensorkiln.graph import Constant, Graph, Op, RuleLog, Value, rewrite, rule
 from tensorkiln.graph.interpreter import evaluate
 from tensorkiln.symbolic import Dim, provably_le
 
@@ -9,8 +9,8 @@ SMALL = 4096
 """A constant of this many elements is always worth having."""
 
 
-def fold_constants(graph: Graph) -> Graph:
-    return rewrite(graph, [fold_constant])
+def fold_constants(graph: Graph, log: RuleLog | None = None) -> Graph:
+    return rewrite(graph, [fold_constant], log)
 
 
 @rule(Op)

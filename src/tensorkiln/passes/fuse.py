@@ -36,7 +36,7 @@ def _fused(root: Value, plan: FusionPlan) -> tuple[ops.Fused, list[Value]]:
     for node in [*unvisited(root.operands, plan.stored), root.node]:
         for operand in node.operands:
             if operand not in inside:
-                inside[operand] = apply(Input(f"x{len(operands)}", operand.type))
+                inside[operand] = apply(Input(f"x_{len(operands)}", operand.type))
                 operands.append(operand)
         copy = node.rebuilt(node.op, [inside[operand] for operand in node.operands])
         inside[node.results[0]] = copy.results[0]

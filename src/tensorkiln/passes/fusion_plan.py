@@ -8,15 +8,19 @@ Attention, for one, is a product whose left operand is row-wise work on another 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tensorkiln import ops
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
-from tensorkiln.symbolic import Dim, Shape, product
+from tensorkiln.passes.tails import Chains
+from tensorkiln.symbolic import Dim, Shape, maximum, product, provably_le, typical
 
 _LONGEST_ROUTE = 48
 _MOST_ROUTES = 64
+_CACHED_BYTES = 400_000
+_MOST_REPEATED_WORK = 128
 _SERIAL = (ops.Cumulate, ops.Scatter, ops.Compact, ops.Sort)
 """Their elements depend on each other, so each ends its kernel."""
 
@@ -34,6 +38,8 @@ class Role(Enum):
     """An operand of which each element is asked for once."""
     STORED_OPERAND = auto()
     """An operand that is read over and over, as those of a dense product are."""
+    STAGED_OPERAND = auto()
+    """The data under sliding windows. It is read a band at a time, and bands overlap."""
 
 
 @dataclass(eq=False)
@@ -47,6 +53,8 @@ class Nest:
     product_rows: Shape | None = None
     """For a row operand, the leading axes that a product inside it must have."""
     has_product: bool = False
+    user: Value | None = None
+    """For an operand, what takes it."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +70,13 @@ class Route:
     def through(self, node: Node, position: int) -> Route:
         """The route to an operand."""
         value, operand = node.results[0], node.operands[position]
-        if isinstance(node.op, ops.Map | ops.Cast | ops.Reshape):
+        if isinstance(node.op, ops.Map | ops.Cast | ops.Reshape | ops.Insert):
             return replace(self, length=self.length + 1)
-        is_data = isinstance(node.op, ops.Gather | ops.Window) and position == 0
+        is_data = isinstance(node.op, ops.Gather) and position == 0
         is_whole_row = ops.reduces_rows(value)
         spreads = (
-            isinstance(node.op, ops.Broadcast | ops.Gather) and operand.type.size != value.type.size
+            isinstance(node.op, ops.Broadcast | ops.Gather | ops.Stretch)
+            and operand.type.size != value.type.size
         )
         return Route(
             self.nest,
@@ -91,8 +100,7 @@ class FusionPlan:
     def __init__(self, graph: Graph) -> None:
         self.stored: set[Node] = set()
         self._routes: defaultdict[Value, dict[Route, None]] = defaultdict(dict)
-        self._dense_tails = _dense_tails(graph)
-        self._windows = _views_of_windows(graph)
+        self._epilogues, self._row_work = epilogues(graph), _ends_of_row_work(graph)
         needed = set(graph.roots)
         for node in reversed(graph.nodes):
             value, routes = node.results[0], list(self._routes[node.results[0]])
@@ -105,37 +113,42 @@ class FusionPlan:
                 self._continue(value, routes)
 
     def may_overwrite(self, root: Value, operand: Value) -> bool:
+        if isinstance(root.op, ops.Insert):
+            return operand in root.operands[:-1]
         alike = (root.type.size, root.dtype.itemsize) == (operand.type.size, operand.dtype.itemsize)
         routes = (route for route in self._routes[operand] if route.nest.root is root)
         return alike and all(each.within_row and each.nest.role is Role.RESULT for each in routes)
 
     def _can_inline(self, value: Value, routes: list[Route]) -> bool:
         op = value.op
-        if isinstance(op, _SERIAL) or not (is_computed(op) or isinstance(op, Constant)):
+        if isinstance(op, (*_SERIAL, ops.Insert)) or not (
+            is_computed(op) or isinstance(op, Constant)
+        ):
             return False
-        if any(route.nest.role is Role.STORED_OPERAND for route in routes):
-            return (isinstance(op, ops.Reshape) or value in self._windows) and _is_modest(routes)
+        nests = [route.nest for route in routes if route.nest.role is Role.STORED_OPERAND]
+        if nests:
+            return all(_is_read_in_place(value, nest) for nest in nests) and _is_modest(routes)
         if not value.operands:
             return not isinstance(op, Constant) or value.type.size == 1
         if isinstance(op, ops.View):
             return _is_modest(routes)
         if not _is_modest(routes) or any(route.nest is not routes[0].nest for route in routes):
             return False
-        if isinstance(op, ops.PackedDense | ops.BatchMatmul):
+        if isinstance(op, ops.BatchMatmul):
             return _takes_epilogue(routes) or _takes_scores(value, routes)
-        if value in self._dense_tails:
-            return _takes_epilogue(routes)
+        if value in self._epilogues:
+            return _takes_epilogue(routes) or _fills_stage(self._epilogues[value], routes)
+        is_costly = value in self._row_work or isinstance(op, ops.Reduce | ops.ArgReduce)
+        if is_costly and routes[0].nest.role is Role.STAGED_OPERAND:
+            return False
         return _takes_elements(value, routes)
 
     def _continue(self, value: Value, routes: list[Route]) -> None:
         nest = routes[0].nest
-        is_serial = isinstance(value.op, _SERIAL)
-        if roles := _OPERAND_ROLES.get(
-            type(value.op), [Role.ELEMENT_OPERAND] * len(value.operands) * is_serial
-        ):
+        if roles := _operand_roles(value, nest):
             nest.has_product = True
-            for operand, role in zip(value.operands, roles):
-                self._routes[operand][Route(_operand_nest(value, role, nest))] = None
+            for position, (operand, role) in enumerate(zip(value.operands, roles)):
+                self._routes[operand][Route(_operand_nest(value, position, role, nest))] = None
             return
         if ops.reduces_rows(value):
             nest.rows = value.type.size
@@ -153,9 +166,24 @@ _OPERAND_ROLES = {
 }
 
 
-def _operand_nest(value: Value, role: Role, outer: Nest) -> Nest:
+def _operand_roles(value: Value, nest: Nest) -> Sequence[Role]:
+    """Empty unless the op has loops of its own."""
+    if isinstance(value.op, ops.Windowed):
+        return (
+            Role.STAGED_OPERAND if nest.role is Role.RESULT else Role.STORED_OPERAND,
+            Role.STORED_OPERAND,
+        )
+    has_loops = isinstance(value.op, _SERIAL) or ops.reduces_columns(value)
+    return _OPERAND_ROLES.get(
+        type(value.op), [Role.ELEMENT_OPERAND] * len(value.operands) * has_loops
+    )
+
+
+def _operand_nest(value: Value, position: int, role: Role, outer: Nest) -> Nest:
+    if isinstance(value.op, ops.PackedDense) and position == 0:
+        return Nest(outer.root, role, value.shape[0])
     if role is not Role.ROW_OPERAND:
-        return Nest(outer.root, role)
+        return Nest(outer.root, role, user=value)
     leading = value.shape[:-1]
     return Nest(outer.root, role, product(leading), leading if outer.role is Role.RESULT else None)
 
@@ -170,6 +198,25 @@ def _takes_epilogue(routes: list[Route]) -> bool:
     nest = routes[0].nest
     is_free = nest.role is Role.RESULT and nest.rows is None and not nest.has_product
     return is_free and len(routes) == 1 and routes[0].one_to_one
+
+
+def _fills_stage(product: Value, routes: list[Route]) -> bool:
+    """Whether a pointwise convolution should run inside the depthwise one that follows it.
+
+    Its result then never goes to memory, but the lines where bands overlap are computed twice.
+    """
+    nest = routes[0].nest
+    if len(routes) > 1 or routes[0].turns or nest.has_product:
+        return False
+    match nest.user, product.op:
+        case Value(ops.DepthwiseConv([top, _, *_]), [staged, _]), ops.PackedConv(axes, groups=1):
+            (x, weights), overlap = product.operands, top.reach - top.stride
+            is_pointwise = axes == tuple(ops.Sliding(1, size) for size in x.shape[1:-1])
+            is_cheap = provably_le(overlap * weights.shape[1], _MOST_REPEATED_WORK)
+            is_large = typical(product.type.nbytes // maximum(product.shape[0], 1)) > _CACHED_BYTES
+            fits = is_pointwise and product.shape == staged.shape and weights.type.is_static
+            return fits and is_cheap and is_large
+    return False
 
 
 def _takes_scores(value: Value, routes: list[Route]) -> bool:
@@ -192,23 +239,29 @@ def _takes_elements(value: Value, routes: list[Route]) -> bool:
     return len(routes) == 1 or (within_row and nest.rows is not None)
 
 
-def _views_of_windows(graph: Graph) -> set[Value]:
-    """Storing one of these would copy each element once for every tap."""
+def _is_read_in_place(value: Value, nest: Nest) -> bool:
+    match value:
+        case Value(ops.Slice(axis, step=1)):
+            return axis == value.rank - 1 and product(value.shape[:-1]) == nest.rows
+    return isinstance(value.op, ops.Reshape)
+
+
+def _has_epilogue(value: Value) -> bool:
+    return isinstance(value.op, ops.PackedDense | ops.Windowed) or ops.reduces_columns(value)
+
+
+def epilogues(graph: Graph) -> dict[Value, Value]:
+    """Products and the pointwise chains after them, cheapest in one kernel, with the product."""
+    chains, values = Chains(graph), (node.results[0] for node in graph.nodes)
+    return {each: value for value in filter(_has_epilogue, values) for each in chains.after(value)}
+
+
+def _ends_of_row_work(graph: Graph) -> set[Value]:
+    """What a norm or a softmax does after its last reduction."""
     found: set[Value] = set()
     for node in graph.nodes:
-        rearranges = isinstance(node.op, ops.Reshape | ops.Transpose) and node.operands[0] in found
-        if rearranges or isinstance(node.op, ops.Window):
+        follows = any(x in found and len(graph.users[x]) == 1 for x in node.operands)
+        is_pointwise = isinstance(node.op, ops.Map | ops.Cast | ops.Reshape | ops.Broadcast)
+        if ops.reduces_rows(node.results[0]) or (follows and is_pointwise):
             found.update(node.results)
     return found
-
-
-def _dense_tails(graph: Graph) -> set[Value]:
-    """Pointwise chains that follow a dense product. They are cheapest as its epilogue."""
-    users = Counter(operand for node in graph.nodes for operand in set(node.operands))
-    tails: set[Value] = set()
-    for node in graph.nodes:
-        follows = any(operand in tails and users[operand] == 1 for operand in node.operands)
-        is_pointwise = isinstance(node.op, ops.Map | ops.Cast | ops.Reshape)
-        if isinstance(node.op, ops.PackedDense) or (follows and is_pointwise):
-            tails.update(node.results)
-    return tails

@@ -1,13 +1,15 @@
 """`[..., M, K] x [K, N]` is one dense product over all the rows, whatever the leading axes."""
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Parameter, Value, rewrite, rule
-from tensorkiln.passes.simplify import RULES
+from tensorkiln.graph import Constant, Graph, Parameter, RuleLog, Value, rewrite, rule
+from tensorkiln.passes.fold_constants import fold_constant
+from tensorkiln.passes.rules.views import drop_unchanged, merge_reshapes
 from tensorkiln.symbolic import product
 
 
-def matmul_to_dense(graph: Graph) -> Graph:
-    return rewrite(graph, [shared_right_operand_is_dense, *RULES])
+def matmul_to_dense(graph: Graph, log: RuleLog | None = None) -> Graph:
+    tidying = (drop_unchanged, merge_reshapes, fold_constant)
+    return rewrite(graph, [shared_right_operand_is_dense, *tidying], log)
 
 
 @rule(ops.BatchMatmul)

@@ -1,7 +1,7 @@
 """`tensorkiln.compile` and its options."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tensorkiln import passes
 from tensorkiln.errors import OptionError
 from tensorkiln.frontends.onnx import Source, from_onnx
-from tensorkiln.graph import Graph
+from tensorkiln.graph import Graph, Rule, RuleLog
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.pipeline.admission import require_possible_sizes, require_static
 from tensorkiln.pipeline.order import build
@@ -30,6 +30,8 @@ def compile(
     executor: str = "aot",
     threads: int | None = None,
     name: str | None = None,
+    disable: Collection[str] = (),
+    rules: Sequence[Rule] = (),
 ) -> Model:
     """Compile a model to native code.
 
@@ -43,8 +45,12 @@ def compile(
         executor: `aot` is one native call for a run; `graph` and `vm` step from Python.
         threads: how many work on a run. By default, the CPUs that this process may use.
         name: the prefix of files and C symbols. By default it comes from the file's name.
+        disable: the names of passes (`passes.OPTIONAL`) and rules (`passes.RULES`) to leave out.
+        rules: rewrites of your own, made with `passes.rule`, for `simplify` to apply.
     """
-    options = Options(shapes, dims, constants, freeze_params, target, executor, threads, name)
+    options = Options(
+        shapes, dims, constants, freeze_params, target, executor, threads, name, disable, rules
+    )
     return compile_with(source, options, Stages())
 
 
@@ -58,6 +64,8 @@ class Options:
     executor: str = "aot"
     threads: int | None = None
     name: str | None = None
+    disable: Collection[str] = ()
+    rules: Sequence[Rule] = ()
 
     def __post_init__(self) -> None:
         for option in ("shapes", "dims", "constants"):
@@ -71,6 +79,18 @@ class Options:
             raise OptionError(
                 f"name {self.name!r} must be a C name in lower case, such as 'my_model'."
             )
+        self._check_rewrites()
+
+    def _check_rewrites(self) -> None:
+        if not (isinstance(self.rules, Sequence) and all(isinstance(x, Rule) for x in self.rules)):
+            raise OptionError("rules must be a list of functions decorated with passes.rule(...).")
+        if isinstance(self.disable, str) or not isinstance(self.disable, Collection):
+            raise OptionError("disable must be a list of names, such as ['winograd'].")
+        known = [*passes.OPTIONAL, *(each.name for each in (*passes.RULES, *self.rules))]
+        for name in (name for name in self.disable if name not in known):
+            raise OptionError(f"{name!r} is no pass or rule. `tensorkiln passes` lists them.")
+        if self.rules and "simplify" in self.disable:
+            raise OptionError("rules are applied by simplify. Leave that on, or give no rules.")
 
 
 def compile_with(source: Source | Graph, options: Options, stage: Stages) -> Model:
@@ -80,7 +100,9 @@ def compile_with(source: Source | Graph, options: Options, stage: Stages) -> Mod
     require_possible_sizes(graph)
     if options.executor == "graph":
         require_static(graph)
-    return Model(build(graph, find_compiler(target), options.executor, stage), threads)
+    stage.log = RuleLog(frozenset(options.disable))
+    bundle = build(graph, find_compiler(target), options.executor, stage, options.rules)
+    return Model(bundle, threads)
 
 
 def _graph(source: Source | Graph, options: Options) -> Graph:

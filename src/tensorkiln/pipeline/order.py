@@ -1,7 +1,9 @@
 """The whole way through, in order."""
 
+from collections.abc import Sequence
+
 from tensorkiln import emit, memory, passes
-from tensorkiln.graph import Graph
+from tensorkiln.graph import Graph, Rule
 from tensorkiln.lower import lower
 from tensorkiln.pipeline.packaging import describe, map_weights
 from tensorkiln.pipeline.stages import Stages
@@ -9,18 +11,28 @@ from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.toolchain import Compiler
 
 
-def build(graph: Graph, compiler: Compiler, executor: str, stage: Stages) -> Bundle:
-    target = compiler.target
+def build(
+    graph: Graph, compiler: Compiler, executor: str, stage: Stages, rules: Sequence[Rule] = ()
+) -> Bundle:
+    target, optional, log = compiler.target, stage.optional, stage.log
 
-    graph = stage("fold_constants", passes.fold_constants, graph)
-    graph = stage("simplify", passes.simplify, graph)
-    graph = stage("matmul_to_dense", passes.matmul_to_dense, graph)
-    graph = stage("common_subexpressions", passes.merge_common_subexpressions, graph)
+    graph = optional(passes.fold_constants, graph, log)
+    graph = optional(passes.layout, graph, log)
+    graph = optional(passes.simplify, graph, log, rules)
+    graph = optional(passes.matmul_to_dense, graph, log)
+    graph = optional(passes.merge_common_subexpressions, graph, log)
+    graph = optional(passes.fold_scale_axis, graph, log)
+    graph = optional(passes.combine_parallel_dense, graph, log)
+    graph = optional(passes.combine_parallel_conv, graph, log)
+    graph = optional(passes.combine_parallel_batch_matmul, graph, log)
+    graph = stage("expand_conv_transpose", passes.expand_conv_transpose, graph)
+    graph = optional(passes.winograd, graph, target, log)
     graph = stage("pack_weights", passes.pack_weights, graph, target)
+    graph = optional(passes.concat_in_place, graph, target, log)
     graph = stage("fuse", passes.fuse, graph)
 
     program = stage("lower", lower, graph, target)
-    program = stage("remove_reshapes", memory.remove_reshapes, program)
+    program = optional(memory.remove_reshapes, program)
     program = stage("plan_memory", memory.plan_memory, program, executor != "vm")
     stage("check_plan", memory.check_plan, program)
 
@@ -30,6 +42,4 @@ def build(graph: Graph, compiler: Compiler, executor: str, stage: Stages) -> Bun
     weights = stage("write_weights", map_weights, interface)
 
     files = {name: text.encode() for name, text in sources.files.items()}
-    return Bundle(
-        describe(interface, executor, sources.table, stage.seconds), library, files, weights
-    )
+    return Bundle(describe(interface, executor, sources.table, stage), library, files, weights)

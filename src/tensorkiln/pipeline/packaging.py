@@ -9,6 +9,7 @@ from tensorkiln.errors import storage
 from tensorkiln.loop import Buffer
 from tensorkiln.loop.steps import Draw, walk
 from tensorkiln.ops.movement import concrete
+from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime.bundle import map_file
 from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
 from tensorkiln.toolchain.cache import cache_folder
@@ -35,7 +36,7 @@ def describe(
     interface: emit.Interface,
     executor: str,
     table: dict[str, Any] | None,
-    seconds: dict[str, float],
+    stages: Stages,
 ) -> Manifest:
     program, target, sizes = interface.program, interface.target, interface.footprint
     architecture = target.architecture or host.architecture()
@@ -46,7 +47,14 @@ def describe(
         Platform(target.name, system, architecture, target.features),
         tuple(map(_info, program.inputs)),
         tuple(map(_info, program.outputs)),
-        Report(sizes.workspace_bytes, sizes.live_peak_bytes, sizes.weight_bytes, seconds, kernels),
+        Report(
+            sizes.workspace_bytes,
+            sizes.live_peak_bytes,
+            sizes.weight_bytes,
+            stages.seconds,
+            kernels,
+            dict(stages.log.fired),
+        ),
         tuple(
             (_info(buffer), concrete([program.offsets[buffer]])[0]) for buffer in program.parameters
         ),

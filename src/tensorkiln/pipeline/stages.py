@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from tensorkiln.emit import Sources
 from tensorkiln.errors import storage
-from tensorkiln.graph import Graph
+from tensorkiln.graph import Graph, RuleLog
 from tensorkiln.loop import Program, format_program
 
 Arguments = ParamSpec("Arguments")
@@ -20,6 +20,18 @@ class Stages:
     ) -> None:
         self._dump, self._on_start = dump, on_start
         self.seconds: dict[str, float] = {}
+        self.log = RuleLog()
+
+    def optional(
+        self,
+        work: Callable[Concatenate[Result, Arguments], Result],
+        subject: Result,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        """A stage that the user can turn off by the name of its function."""
+        name = work.__name__
+        return subject if name in self.log.disabled else self(name, work, subject, *args, **kwargs)
 
     def __call__(
         self,

@@ -46,6 +46,8 @@ class Report:
     """Seconds for each stage of the compilation."""
     kernels: tuple[KernelInfo, ...]
     """One for each call, in order."""
+    rules: dict[str, int]
+    """How often each rewrite fired."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)

@@ -50,12 +50,13 @@ static void tk_work(void *argument, int worker) {
     tk_job *job = argument;
     const tk_call *call = job->call;
     char *scratch = call->scratch;
+    int64_t previous = -1;
     if (worker && scratch)
         scratch = call->spare ? call->spare + (worker - 1) * call->stride : scratch + worker * call->stride;
     for (int turn = 0; turn < job->workers; turn++) {
         uint64_t *share = &job->shares[(worker + turn) % job->workers].run;
-        for (int64_t task; (task = tk_take_task(share, turn == 0)) >= 0;) {
-            int fault = call->kernel(call->buffers, call->sizes, task, scratch);
+        for (int64_t task; (task = tk_take_task(share, turn == 0)) >= 0; previous = task) {
+            int fault = call->kernel(call->buffers, call->sizes, task, previous, scratch);
             if (fault) TK_STORE(&job->fault, fault);
         }
     }

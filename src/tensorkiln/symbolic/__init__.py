@@ -7,10 +7,19 @@ from tensorkiln.symbolic.arithmetic import (
     maximum,
     minimum,
     substitute,
+    typical,
 )
 from tensorkiln.symbolic.bounds import interval, provably_equal, provably_le
 from tensorkiln.symbolic.conditions import Condition
-from tensorkiln.symbolic.indexing import LARGEST_SIZE, Index, Shape, flatten, product, unflatten
+from tensorkiln.symbolic.indexing import (
+    LARGEST_SIZE,
+    Index,
+    Shape,
+    flatten,
+    product,
+    rejoin,
+    unflatten,
+)
 from tensorkiln.symbolic.polynomial import (
     Atom,
     Call,
@@ -47,10 +56,12 @@ __all__ = [
     "product",
     "provably_equal",
     "provably_le",
+    "rejoin",
     "render",
     "split_linear",
     "substitute",
     "symbol",
     "symbols_in",
+    "typical",
     "unflatten",
 ]

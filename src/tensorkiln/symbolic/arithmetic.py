@@ -19,6 +19,7 @@ from tensorkiln.symbolic.polynomial import (
     Term,
     from_atom,
     from_terms,
+    symbols_in,
     terms_of,
 )
 
@@ -54,6 +55,13 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         return _FUNCTIONS[atom.function](*(substitute(part, values) for part in atom.arguments))
 
     return sum(math.prod(map(replace, monomial), start=factor) for monomial, factor in dim.terms)
+
+
+def typical(dim: Dim, example: int = 512) -> int:
+    """For choices that concern only speed: the value if each symbol is near `example`."""
+    value = substitute(dim, {each: each.nearest(example) for each in symbols_in(dim)})
+    assert isinstance(value, int)
+    return max(value, 1)
 
 
 @lru_cache(maxsize=16384)

@@ -20,7 +20,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 def flatten(index: Index, shape: Shape) -> Dim:
     offset: Dim = 0
     for position, size in zip(index, shape, strict=True):
-        offset = _rejoin(offset * size + position)
+        offset = rejoin(offset * size + position)
     return offset
 
 
@@ -35,7 +35,7 @@ def unflatten(offset: Dim, shape: Shape) -> Index:
     return tuple(index)
 
 
-def _rejoin(dim: Dim) -> Dim:
+def rejoin(dim: Dim) -> Dim:
     """Turn `x // n * n + x % n` back into `x`."""
     for atom in dim.atoms() if isinstance(dim, Polynomial) else ():
         if isinstance(atom, Call) and atom.function == "mod":
@@ -43,7 +43,7 @@ def _rejoin(dim: Dim) -> Dim:
             slope, rest = split_linear(dim, atom)
             joined = slope * (whole - whole // divisor * divisor) + rest
             if _calls(joined) < _calls(dim):
-                return _rejoin(joined)
+                return rejoin(joined)
     return dim
 
 

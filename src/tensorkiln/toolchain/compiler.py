@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ _FLAGS = ("-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-fno-t
 _GCC_FLAGS = ("-fno-tree-loop-vectorize",)
 """GCC 12 vectorises several sums of truth values in one loop wrongly. Our vectors are our own."""
 _SHOWN_LINES = 12
+_SHORTEST_PART = 60_000
 
 
 @dataclass(frozen=True)
@@ -41,33 +43,41 @@ class Compiler:
 
     def shared_library(self, name: str, files: Mapping[str, str]) -> bytes:
         """`files` holds NAME.c and what it includes."""
-        arguments = [
-            *self.command,
-            *self.flags,
-            "-shared",
-            f"{name}.c",
-            "-o",
-            f"lib{name}.so",
-            "-lm",
-        ]
-        key = hashlib.sha256(repr((arguments, self.version, dict(files))).encode()).hexdigest()
+        described = repr((self.command, self.flags, self.version, name, dict(files)))
+        key = hashlib.sha256(described.encode()).hexdigest()
         if (library := cache.fetch(key)) is None:
-            library = self._run(arguments, files, f"lib{name}.so")
+            with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
+                for file, text in files.items():
+                    Path(folder, file).write_text(text)
+                inputs = self._objects(folder, f"{name}.c", len(files[f"{name}.c"]))
+                self._make(folder, f"lib{name}.so", "-shared", *inputs, "-lm")
+                library = Path(folder, f"lib{name}.so").read_bytes()
             cache.keep(key, library)
         return library
 
-    def _run(self, arguments: list[str], files: Mapping[str, str], product: str) -> bytes:
-        with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
-            for file, text in files.items():
-                Path(folder, file).write_text(text)
-            done = _execute(arguments, folder)
-            if done.returncode == 0 and Path(folder, product).exists():
-                return Path(folder, product).read_bytes()
-        said = "\n".join(done.stdout.splitlines()[:_SHOWN_LINES])
-        raise ToolchainError(
-            f"the C compiler {shlex.join(self.command)} failed for target {self.target.name}. "
-            f"Set CC to a GCC or Clang that builds for it. It said:\n{said}"
-        )
+    def _objects(self, folder: str, source: str, length: int) -> list[str]:
+        """A long source is compiled in parts, side by side. A short one is left to the linking."""
+        parts = min(host.usable_cpus(), length // _SHORTEST_PART)
+        if parts < 2:
+            return [source]
+
+        def compile_part(part: int) -> str:
+            self._make(
+                folder, f"{part}.o", "-c", f"-DTK_PARTS={parts}", f"-DTK_PART={part}", source
+            )
+            return f"{part}.o"
+
+        with ThreadPoolExecutor(parts + 1) as pool:
+            return list(pool.map(compile_part, range(parts + 1)))
+
+    def _make(self, folder: str, product: str, *arguments: str) -> None:
+        done = _execute([*self.command, *self.flags, *arguments, "-o", product], folder)
+        if done.returncode or not Path(folder, product).exists():
+            said = "\n".join(done.stdout.splitlines()[:_SHOWN_LINES])
+            raise ToolchainError(
+                f"the C compiler {shlex.join(self.command)} failed for target {self.target.name}. "
+                f"Set CC to a GCC or Clang that builds for it. It said:\n{said}"
+            )
 
 
 def find_compiler(target: Target) -> Compiler:

@@ -7,6 +7,8 @@ from tensorkiln.frontends.onnx.operators import (  # noqa: F401
     convolution,
     creation,
     indexing,
+    norms,
+    pooling,
     products,
     random,
     recurrent,

@@ -1,14 +1,15 @@
 """Conv and ConvTranspose, in any number of dimensions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tensorkiln import ops
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
+from tensorkiln.frontends.onnx.operators.windows import Windows, per_axis
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.graph import Value
-from tensorkiln.ops.convolution import Sliding
-from tensorkiln.symbolic import Condition, Dim, ceil_div, maximum
+from tensorkiln.symbolic import Condition, Dim, Shape, maximum
 
 
 @converts("Conv")
@@ -24,19 +25,11 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    axes = _slidings(x, weight, group, kernel_shape, auto_pad, strides, dilations, pads)
-    x = conform(
-        x, 1, weight.shape[1] * group, f"{x.type} does not have the channels of {weight.type}"
-    )
-    for at, (each, size, taps) in enumerate(zip(axes, x.shape[2:], weight.shape[2:])):
-        reach = (taps - 1) * each.dilation + 1
-        if auto_pad.startswith("SAME"):
-            total = maximum((ceil_div(size, each.stride) - 1) * each.stride + reach - size, 0)
-            axes[at] = each = Sliding(each.stride, each.dilation, *_halves(total, auto_pad))
-        fits = Condition.at_most(reach, size + each.before + each.after)
-        x = ops.assume(x, fits, f"the window of {reach} is larger than the padded axis {at + 2}")
+    taps = _taps(x, weight, group, kernel_shape)
+    x = _with_channels(x, weight.shape[1] * group, weight)
+    x, windows = Windows.given(taps, auto_pad, strides, dilations, pads).over(x)
     filters = ops.transpose(_by_group(weight, group), [*range(3, weight.rank + 1), 2, 0, 1])
-    return _finished(ops.convolution(ops.move_axis(x, 1, -1), filters, axes), bias)
+    return _finished(ops.conv(x, filters, windows.axes), bias)
 
 
 @converts("ConvTranspose")
@@ -54,65 +47,44 @@ def conv_transpose(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    axes = _slidings(x, weight, group, kernel_shape, auto_pad, strides, dilations, pads)
-    x = conform(x, 1, weight.shape[0], f"{x.type} does not have the channels of {weight.type}")
-    extras = _per_axis("output_padding", output_padding, len(axes), 0)
-    wanted = _per_axis("output_shape", output_shape[-len(axes) :], len(axes), 0)
-    for at, (each, size, taps) in enumerate(zip(axes, x.shape[2:], weight.shape[2:])):
-        full = (size - 1) * each.stride + (taps - 1) * each.dilation + 1 + extras[at]
-        before, after = each.before, each.after
+    taps = _taps(x, weight, group, kernel_shape)
+    x = _with_channels(x, weight.shape[0] // group * group, weight)
+    windows, axes = Windows.given(taps, auto_pad, strides, dilations, pads), []
+    extras = per_axis("output_padding", output_padding, len(taps), 0)
+    wanted = per_axis("output_shape", output_shape[-len(taps) :], len(taps), 0)
+    for at, (each, size) in enumerate(zip(windows.axes, x.shape[2:])):
+        full = replace(each, count=size).extent + extras[at]
+        before, count = each.before, full - each.before - windows.after[at]
         if output_shape or auto_pad.startswith("SAME"):
-            total = full - (wanted[at] if output_shape else size * each.stride)
-            before = _halves(maximum(total, 0), auto_pad)[0]
-            after = total - before
-        x = ops.assume(
-            x, Condition.at_most(before + after, full), "the pads cut more than there is"
-        )
-        axes[at] = Sliding(each.stride, each.dilation, before, after - extras[at])
+            count = wanted[at] if output_shape else size * each.stride
+            before = windows.halves(maximum(full - count, 0))[0]
+        x = ops.assume(x, Condition.at_most(0, count), "the pads cut more than there is")
+        axes.append(replace(each, count=count, before=before))
     filters = ops.transpose(_by_group(weight, group), [*range(3, weight.rank + 1), 1, 0, 2])
-    return _finished(ops.transposed_convolution(ops.move_axis(x, 1, -1), filters, axes), bias)
+    return _finished(ops.conv_transpose(ops.move_axis(x, 1, -1), filters, axes), bias)
 
 
-def _slidings(
-    x: Value,
-    weight: Value,
-    group: int,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Sequence[int],
-) -> list[Sliding]:
-    rank = x.rank - 2
-    require(rank > 0 and weight.rank == x.rank, f"cannot convolve {x.type} with {weight.type}")
-    require(
-        group > 0 and weight.shape[0] % group == 0, f"{group} groups do not divide {weight.type}"
-    )
-    require(0 not in weight.shape[2:], f"the filter {weight.type} is empty")
-    agree = (
-        Condition.equal(a, b).decide() is not False for a, b in zip(kernel_shape, weight.shape[2:])
-    )
-    require(all(agree), f"kernel_shape {list(kernel_shape)} is not that of {weight.type}")
-    require(
-        auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad is {auto_pad!r}"
-    )
-    pads = _per_axis("pads", pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
-    steps = _per_axis("strides", strides, rank, 1), _per_axis("dilations", dilations, rank, 1)
-    return [Sliding(*numbers) for numbers in zip(*steps, pads, pads[rank:])]
+def _taps(x: Value, weight: Value, group: int, kernel_shape: Sequence[int]) -> Shape:
+    taps = weight.shape[2:]
+    require(x.rank > 2 and weight.rank == x.rank, f"cannot convolve {x.type} with {weight.type}")
+    divides = group > 0 and Condition.equal(weight.shape[0] % group, 0).decide() is not False
+    require(divides, f"{group} groups do not divide {weight.type}")
+    require(0 not in taps, f"the filter {weight.type} is empty")
+    agree = (Condition.equal(a, b).decide() is not False for a, b in zip(kernel_shape, taps))
+    fits = len(kernel_shape) in (0, len(taps)) and all(agree)
+    require(fits, f"kernel_shape {list(kernel_shape)} is not that of {weight.type}")
+    return taps
 
 
-def _per_axis(name: str, given: Sequence[int], count: int, least: int) -> Sequence[int]:
-    valid = len(given) in (0, count) and min(given, default=least) >= least
-    require(valid, f"{name} must be {count} numbers of {least} or more, not {list(given)}")
-    return given or [least] * count
-
-
-def _halves(total: Dim, auto_pad: str) -> tuple[Dim, Dim]:
-    smaller = total // 2
-    return (smaller, total - smaller) if auto_pad == "SAME_UPPER" else (total - smaller, smaller)
+def _with_channels(x: Value, channels: Dim, weight: Value) -> Value:
+    for taps in weight.shape[2:]:
+        x = ops.assume(x, Condition.at_most(1, taps), "the filter is empty")
+    return conform(x, 1, channels, f"{x.type} does not have the channels of {weight.type}")
 
 
 def _by_group(weight: Value, group: int) -> Value:
+    divides = Condition.equal(weight.shape[0] % group, 0)
+    weight = ops.assume(weight, divides, f"{group} groups do not divide {weight.type}")
     return ops.reshape(weight, (group, weight.shape[0] // group, *weight.shape[1:]))
 
 

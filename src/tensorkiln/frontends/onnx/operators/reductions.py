@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64, is_float
+from tensorkiln.dtypes import FLOAT64, is_float
 from tensorkiln.frontends.conventions import (
-    broadcast_to,
     known_ints,
     known_number,
     reversed_along,
@@ -127,30 +126,3 @@ def distribution_of_trailing_axes(
 for name, layer in (("Softmax", ops.softmax), ("LogSoftmax", ops.log_softmax)):
     converts(name, since=13)(partial(distribution, layer))
     converts(name)(partial(distribution_of_trailing_axes, layer))
-
-
-@converts("LayerNormalization")
-def layer_normalization(
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> tuple[Value, Value, Value]:
-    """Statistics have the precision of `x`, which is never less than `stash_type` asks for."""
-    result, mean, spread = ops.layer_norm(x, range(wrap_axis(axis, x.rank), x.rank), epsilon)
-    result = compute("mul", result, broadcast_to(scale, x.shape))
-    result = result if bias is None else compute("add", result, broadcast_to(bias, x.shape))
-    return result, ops.cast(mean, FLOAT32), ops.cast(spread, FLOAT32)
-
-
-@converts("RMSNormalization")
-def rms_normalization(
-    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
-    power = ops.mean(compute("mul", x, x), range(wrap_axis(axis, x.rank), x.rank))
-    spread = compute("div", 1, compute("sqrt", compute("add", power, epsilon)))
-    result = ops.cast(compute("mul", x, ops.broadcast(spread, x.shape)), scale.dtype)
-    return compute("mul", result, broadcast_to(scale, x.shape))

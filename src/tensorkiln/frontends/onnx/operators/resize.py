@@ -10,7 +10,7 @@ from functools import partial, reduce
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT64, INT64, is_float
+from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import wrap_axes
 from tensorkiln.frontends.onnx.registry import converts
@@ -32,6 +32,11 @@ _ROUNDINGS = {
     "floor": ("floor", 0),
     "ceil": ("ceil", 0),
 }
+_REPEATING = {
+    ("nearest", "asymmetric", "floor"),
+    *(("nearest", x, y) for x in _COORDINATES[:3] for y in _ROUNDINGS if y.startswith("round")),
+}
+"""With these, enlarging by a whole factor repeats each element."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class _Target:
     size: Dim
     exact: Value
     """The size before it was rounded down, as a float64."""
+    times: int | None
+    """The scale, if it is known to be a whole number."""
 
 
 @converts("Resize", since=11)
@@ -83,7 +90,10 @@ def resize(
             "a size is negative",
         )
         at = _coordinates(coordinate_transformation_mode, target, length)
-        if mode == "nearest":
+        repeats = (mode, coordinate_transformation_mode, nearest_mode) in _REPEATING
+        if repeats and target.times:
+            x = ops.stretch(x, target.axis, target.times)
+        elif mode == "nearest":
             function, shift = _ROUNDINGS[nearest_mode]
             x = _take(x, target.axis, compute(function, compute("add", at, shift)))
         else:
@@ -91,6 +101,34 @@ def resize(
                 x, target.axis, at, cubic_coeff_a if mode == "cubic" else None, exclude_outside
             )
     return ops.cast(x, dtype)
+
+
+@converts("Upsample", since=9)
+def upsample(x: Value, scales: Value, *, mode: str = "nearest", scope: Scope) -> Value:
+    return resize(
+        x,
+        scales=scales,
+        coordinate_transformation_mode="asymmetric",
+        mode=mode,
+        nearest_mode="floor",
+        scope=scope,
+    )
+
+
+@converts("Resize", since=10)
+def resize_like_upsample(x: Value, scales: Value, *, mode: str = "nearest", scope: Scope) -> Value:
+    if mode == "nearest" and not (ops.is_known(scales) and (ops.contents(scales) >= 1).all()):
+        raise UnsupportedError(
+            "opset 10 does not say how to round where an axis may shrink. Export at 11 or later."
+        )
+    return upsample(x, scales, mode=mode, scope=scope)
+
+
+@converts("Upsample")
+def upsample_by_attribute(
+    x: Value, *, scales: Sequence[float], mode: str = "nearest", scope: Scope
+) -> Value:
+    return upsample(x, ops.constant(scales, FLOAT32), mode=mode, scope=scope)
 
 
 def _targets(
@@ -103,7 +141,11 @@ def _targets(
     )
     if given[0] is sizes:
         pairs = zip(axes, scope.sizes(given[0], "the sizes"))
-        return [_Target(at, n, ops.full((1,), n, FLOAT64)) for at, n in pairs if n != x.shape[at]]
+        return [
+            _Target(at, n, ops.full((1,), n, FLOAT64), _whole_ratio(n, x.shape[at]))
+            for at, n in pairs
+            if n != x.shape[at]
+        ]
     lengths = [x.shape[axis] for axis in axes]
     exact = compute("mul", ops.cast(given[0], FLOAT64), ops.cast(ops.dims(lengths), FLOAT64))
     known: list[Any] = (
@@ -115,7 +157,16 @@ def _targets(
         require(all(0 < scale < float("inf") for scale in known), f"the scales are {known}")
         rounded = [n * x.numerator // x.denominator for n, x in zip(lengths, map(Fraction, known))]
     changing = (at for at, scale in enumerate(known) if scale != 1)
-    return [_Target(axes[at], rounded[at], ops.slice_axis(exact, 0, at, 1)) for at in changing]
+    whole = [int(scale) if scale and scale % 1 == 0 else None for scale in known]
+    return [
+        _Target(axes[at], rounded[at], ops.slice_axis(exact, 0, at, 1), whole[at])
+        for at in changing
+    ]
+
+
+def _whole_ratio(size: Dim, length: Dim) -> int | None:
+    times = size // length
+    return times if isinstance(times, int) and times > 0 and times * length == size else None
 
 
 def _coordinates(mode: str, target: _Target, length: Dim) -> Value:

@@ -127,6 +127,36 @@ def tile(x: Value, repeats: Value, *, scope: Scope) -> Value:
     return ops.reshape(repeated, map(product, zip(counts, x.shape)))
 
 
+@converts("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require(x.rank == 4 and blocksize > 0, f"cannot make blocks of {blocksize} from {x.type}")
+    require(mode in ("DCR", "CRD"), f"there is no mode {mode!r}")
+    (batch, channels, height, width), n = x.shape, blocksize
+    depth = channels // (n * n)
+    x = conform(x, 1, depth * n * n, f"blocks of {n} do not divide the channels of {x.type}")
+    if mode == "DCR":
+        blocks = ops.transpose(
+            ops.reshape(x, (batch, n, n, depth, height, width)), [0, 3, 4, 1, 5, 2]
+        )
+    else:
+        blocks = ops.transpose(
+            ops.reshape(x, (batch, depth, n, n, height, width)), [0, 1, 4, 2, 5, 3]
+        )
+    return ops.reshape(blocks, (batch, depth, height * n, width * n))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int) -> Value:
+    problem, n = f"cannot cut {x.type} into blocks of {blocksize}", blocksize
+    require(x.rank == 4 and n > 0, problem)
+    batch, channels, height, width = *x.shape[:2], x.shape[2] // n, x.shape[3] // n
+    x = conform(conform(x, 2, height * n, problem), 3, width * n, problem)
+    blocks = ops.transpose(
+        ops.reshape(x, (batch, channels, height, n, width, n)), [0, 3, 5, 1, 2, 4]
+    )
+    return ops.reshape(blocks, (batch, channels * n * n, height, width))
+
+
 @converts("Concat")
 def concat(first: Value, *others: Value, axis: int) -> Value:
     axis = wrap_axis(axis, first.rank)

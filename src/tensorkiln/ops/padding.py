@@ -1,4 +1,4 @@
-"""Reading past the ends of an axis, and in overlapping pieces."""
+"""Reading past the ends of an axis."""
 
 from dataclasses import dataclass
 
@@ -64,38 +64,9 @@ class Extend(View):
         return minimum(offset % period, period - offset % period)
 
 
-@dataclass(frozen=True)
-class Window(View):
-    """An axis becomes two, [count, taps], that read position i * stride + j * dilation."""
-
-    axis: int
-    count: Dim
-    taps: Dim
-    stride: int
-    dilation: int
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x.with_shape(
-            (*x.shape[: self.axis], self.count, self.taps, *x.shape[self.axis + 1 :])
-        )
-
-    def evaluate(self, x: Array) -> Array:
-        starts, taps = map(np.arange, concrete((self.count, self.taps)))
-        return x.take(starts[:, None] * self.stride + taps * self.dilation, self.axis)
-
-    def source_index(self, at: Index, source: Shape) -> Index:
-        start, tap = at[self.axis : self.axis + 2]
-        return (*at[: self.axis], start * self.stride + tap * self.dilation, *at[self.axis + 2 :])
-
-
 def pad(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
     """Negative amounts cut."""
     if before == 0 and after == 0:
         return x
     shape = x.type.with_axis(axis, x.shape[axis] + before + after).shape
     return apply(Pad(axis, before, shape[axis]), x, broadcast(reshape(fill, ()), shape))
-
-
-def window(x: Value, axis: int, taps: Dim, stride: int, dilation: int) -> Value:
-    count = (x.shape[axis] - (taps - 1) * dilation - 1) // stride + 1
-    return apply(Window(axis, count, taps, stride, dilation), x)

@@ -1,0 +1,87 @@
+"""Convolution by Winograd's method: a patch of outputs from fewer multiplications than it has taps.
+
+Filter and data are taken as polynomials and evaluated at a few points. There they multiply one to
+one, and the outputs are interpolated from the products.
+"""
+
+from dataclasses import dataclass
+from functools import cache, reduce
+
+import numpy as np
+
+from tensorkiln.dtypes import Array
+from tensorkiln.graph import TensorType
+from tensorkiln.ops.contractions import unpack
+from tensorkiln.ops.movement import concrete
+from tensorkiln.ops.sliding import Sliding, Windowed, taps_of
+from tensorkiln.symbolic import ceil_div
+
+_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+"""By their number, which counts infinity too. Pairs share work; these sizes round least."""
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """Along one axis, the outputs are `result @ ((filter @ taps) * (data @ inputs))`."""
+
+    filter: Array
+    data: Array
+    result: Array
+
+
+@cache
+def transforms(outputs: int, taps: int) -> Transforms:
+    points, size = np.array(_POINTS[outputs + taps - 1], float), outputs + taps - 1
+    others = [np.delete(points, at) for at in range(size - 1)]
+    scales = np.array([*(np.prod(point - rest) for point, rest in zip(points, others)), 1])
+    data = np.zeros((size, size))
+    for row, roots in zip(data, [*others, points]):
+        row[: len(roots) + 1] = np.polynomial.polynomial.polyfromroots(roots)
+    return Transforms(_powers(points, taps) / scales[:, None], data, _powers(points, outputs).T)
+
+
+def _powers(points: Array, count: int) -> Array:
+    return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+
+def patch_lengths(taps: int) -> list[int]:
+    """How many outputs along an axis a patch can have."""
+    return [1] if taps == 1 else [size - taps + 1 for size in _POINTS if size > taps]
+
+
+def on_all_axes(matrices: list[Array]) -> Array:
+    return reduce(np.kron, matrices)
+
+
+@dataclass(frozen=True)
+class WinogradConv(Windowed):
+    """One group, steps of 1, and an operand that is padded to whole patches already.
+
+    The weights are [points * inputs, outputs] through `Pack`.
+    """
+
+    patch: tuple[int, ...]
+    outputs: int
+
+    @property
+    def transforms(self) -> list[Transforms]:
+        return list(map(transforms, self.patch, concrete(each.taps for each in self.axes)))
+
+    @property
+    def patches(self) -> list[Sliding]:
+        pairs = zip(self.axes, self.patch)
+        return [Sliding(each.taps + n - 1, ceil_div(each.count, n), n) for each, n in pairs]
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        return x.with_shape(self.shape(x, self.outputs))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        data = on_all_axes([each.data for each in self.transforms])
+        result = on_all_axes([each.result for each in self.transforms])
+        weights = unpack(panels, self.outputs).reshape(len(data), -1, self.outputs)
+        at_points = np.tensordot(data, [seen for _, seen in taps_of(x, self.patches)], 1)
+        outputs = np.tensordot(result, [a @ b for a, b in zip(at_points, weights)], 1)
+        whole = np.empty((len(x), *outputs.shape[2:-1] * np.array(self.patch), self.outputs))
+        for at, part in zip(np.ndindex(self.patch), outputs):
+            whole[:, *(slice(start, None, n) for start, n in zip(at, self.patch))] = part
+        return whole[:, *(slice(each.count) for each in self.axes)].astype(x.dtype)

@@ -1,0 +1,1 @@
+"""The local identities of `simplify`, by subject."""

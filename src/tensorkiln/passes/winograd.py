@@ -1,0 +1,76 @@
+"""Use Winograd's method for the convolutions that a cost model says it speeds up.
+
+It saves multiplications, but adds transforms and makes the weights larger. Where an image is small,
+those are read once for few uses, and memory sets the pace.
+"""
+
+import itertools
+import math
+from dataclasses import replace
+
+from tensorkiln import ops
+from tensorkiln.dtypes import FLOAT32
+from tensorkiln.graph import Graph, Input, RuleLog, Value, apply, rewrite, rule, unvisited
+from tensorkiln.ops.movement import concrete
+from tensorkiln.ops.winograd import on_all_axes, patch_lengths
+from tensorkiln.symbolic import typical
+from tensorkiln.targets import Target
+
+# Costs are counted in vector multiply-adds.
+_TRANSFORM = 9
+"""For a vector at one point of a patch, on the way in or out."""
+_WEIGHT = 14
+"""For a vector of weights that comes from memory."""
+_WORTHWHILE = 0.85
+_MOST_POINTS = 64
+
+
+def winograd(graph: Graph, target: Target, log: RuleLog | None = None) -> Graph:
+    @rule(ops.Conv, exact=False)
+    def multiply_at_points(value: Value) -> Value | None:
+        patch = _best_patch(value, target.lanes(FLOAT32)) if _is_eligible(value) else None
+        return _transformed(value, patch, target) if patch else None
+
+    return rewrite(graph, [multiply_at_points], log)
+
+
+def _is_eligible(value: Value) -> bool:
+    assert isinstance(value.op, ops.Conv)
+    weight = value.operands[1]
+    is_plain = weight.type.is_static and weight.dtype == FLOAT32 and weight.shape[-2] == 1
+    steps_by_one = all(each.stride == each.dilation == 1 for each in value.op.axes)
+    is_fixed = not any(isinstance(node.op, Input) for node in unvisited([weight]))
+    return is_plain and steps_by_one and is_fixed
+
+
+def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
+    *taps, inputs, _, outputs = concrete(value.operands[1].shape)
+    batch, counts = typical(value.shape[0], 1), [typical(size) for size in value.shape[1:-1]]
+    reads, writes = -(-inputs // lanes), -(-outputs // lanes)
+
+    def multiplying(rows: int, points: int) -> int:
+        return points * inputs * writes * max(rows, _WEIGHT)
+
+    def cost(patch: tuple[int, ...]) -> float:
+        rows = batch * math.prod(-(-count // length) for count, length in zip(counts, patch))
+        points = math.prod(length + each - 1 for length, each in zip(patch, taps))
+        transforming = rows * points * (reads + writes) * _TRANSFORM
+        return multiplying(rows, points) + transforming if points <= _MOST_POINTS else math.inf
+
+    best = min(itertools.product(*map(patch_lengths, taps)), key=cost, default=None)
+    direct = multiplying(batch * math.prod(counts), math.prod(taps))
+    return best if best and cost(best) < _WORTHWHILE * direct else None
+
+
+def _transformed(value: Value, patch: tuple[int, ...], target: Target) -> Value:
+    assert isinstance(value.op, ops.Conv)
+    (x, weight), axes = value.operands, value.op.axes
+    *taps, inputs, _, outputs = concrete(weight.shape)
+    op = ops.WinogradConv(tuple(replace(each, before=0) for each in axes), patch, outputs)
+    for axis, (each, patches) in enumerate(zip(axes, op.patches), 1):
+        after = patches.extent - each.before - x.shape[axis]
+        x = ops.pad(x, axis, each.before, after, ops.constant(0, x.dtype))
+    matrix = ops.constant(on_all_axes([each.filter for each in op.transforms]), FLOAT32)
+    at_points = ops.dense(matrix, ops.reshape(weight, (math.prod(taps), inputs * outputs)))
+    columns = ops.reshape(at_points, (matrix.shape[0] * inputs, outputs))
+    return apply(op, x, ops.deferred(ops.pack(columns, target.panel_width(FLOAT32, outputs))))
