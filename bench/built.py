@@ -1,4 +1,4 @@
-"""Models that need no download: the classic CNNs that ship with `onnx`, and one made up."""
+"""Models that need no download: the classic CNNs that ship with `onnx`, and two made up."""
 
 from pathlib import Path
 
@@ -57,4 +57,18 @@ def grouped_heads(path: Path) -> None:
     """)
     weights = np.random.default_rng(0).standard_normal((3, 8, 256, 32), np.float32) / 32
     model.graph.initializer.extend(map(numpy_helper.from_array, weights, ["wq", "wk", "wv"]))
+    onnx.save(model, path)
+
+
+def stacked_lstm(path: Path) -> None:
+    """Two layers as PyTorch exports them. Fusion cannot absorb the reshapes around their loops."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[n, 1, 64] x) => (float[n, 1, 64] y) <int64[1] axis = {1}> {
+            a = LSTM<hidden_size = 64>(x, w0, r0) between = Squeeze(a, axis)
+            b = LSTM<hidden_size = 64>(between, w1, r1) y = Squeeze(b, axis)
+        }
+    """)
+    weights = np.random.default_rng(0).standard_normal((4, 1, 256, 64), np.float32) / 8
+    model.graph.initializer.extend(map(numpy_helper.from_array, weights, ["w0", "r0", "w1", "r1"]))
     onnx.save(model, path)

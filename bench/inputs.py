@@ -63,8 +63,6 @@ def for_case(model: str, names: list[str], shape: tuple[int, ...]) -> dict[str, 
     """`shape` is that of the first input."""
     if "input_ids" in names:
         return padded_text(names, shape)
-    if model == "silero":
-        return sound(shape[0])
     if model == "piper":
         return phonemes(*[shape[1]] * shape[0])
     noise = np.random.default_rng(0).standard_normal(shape, np.float32)

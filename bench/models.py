@@ -103,6 +103,7 @@ CATALOGUE: dict[str, Fetcher] = {
     "wav2vec2-base": partial(export_speech_encoder, "facebook/wav2vec2-base-960h"),
     "silero": partial(unpack, "silero-vad", "silero_vad/data/silero_vad.onnx"),
     **{name: partial(built.classic, name) for name in built.CLASSICS},
+    "stacked-lstm": built.stacked_lstm,
     "grouped-heads": built.grouped_heads,
     "piper": partial(
         download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"

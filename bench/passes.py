@@ -21,7 +21,7 @@ CASES = {
     "combine_parallel_batch_matmul": ["grouped-heads:8x128x256"],
     "winograd": [f"resnet-50:{_IMAGE}", f"vgg19:{_IMAGE}"],
     "concat_in_place": [f"squeezenet:{_IMAGE}", "ocr-detector:1x3x640x640"],
-    "remove_reshapes": ["silero:1x576", "piper:1x60"],
+    "remove_reshapes": ["minilm:1x128", "stacked-lstm:100x1x64"],
 }
 
 

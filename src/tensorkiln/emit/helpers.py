@@ -66,8 +66,7 @@ class Helpers:
             dtypes = [operand.dtype for operand in operands]
             return scalar_body(function, dtypes, operation.dtype, self._target.has_fma)
         body = vector_body(function, last.dtype, operation.lanes, self._target)
-        if body is None:
-            return self._lane_by_lane(operation)
+        body = body or self._lane_by_lane(operation)
         if last.dtype == FLOAT32 and (builtin := self._target.gcc_spellings.get(function)):
             return f"\n#ifdef __clang__{_statements(body)}\n#else{_statements(builtin)}\n#endif"
         return body

@@ -16,7 +16,8 @@ from tensorkiln.kernels.epilogue import Columns, finish_tile, through_epilogue
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader
-from tensorkiln.kernels.staging import Stage, Strided, copy_line
+from tensorkiln.kernels.staging import Stage, copy_line
+from tensorkiln.kernels.strided import Strided
 from tensorkiln.kernels.sweep import part_length
 from tensorkiln.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile
 from tensorkiln.loop import Expr, Literal

@@ -5,16 +5,16 @@ does any transpose or pointwise work that comes before. The windows then need no
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorkiln.graph import Value
+from tensorkiln.graph import Input, Value
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader
-from tensorkiln.kernels.sweep import sweep
+from tensorkiln.kernels.strided import Strided, source_of
+from tensorkiln.kernels.sweep import Step, sweep
 from tensorkiln.kernels.tile import Rows
-from tensorkiln.loop import Literal, Pointer
+from tensorkiln.loop import Literal
 from tensorkiln.loop.expressions import splat
 from tensorkiln.ops import Sliding
 from tensorkiln.symbolic import (
@@ -22,28 +22,15 @@ from tensorkiln.symbolic import (
     Index,
     ceil_div,
     clamp,
+    flatten,
     maximum,
     minimum,
     product,
     provably_le,
-    rejoin,
     typical,
 )
 
 _FEWEST_FOR_VECTORS = 4
-
-
-@dataclass(frozen=True)
-class Strided:
-    """A tensor in memory, with a stride for each axis."""
-
-    pointer: Pointer
-    start: Dim
-    strides: tuple[Dim, ...]
-
-    def offset(self, at: Index) -> Dim:
-        """Missing indices at the end count as 0."""
-        return self.start + rejoin(sum(a * b for a, b in zip(at, self.strides)))
 
 
 CopyLine: TypeAlias = Callable[[Index, Rows, Matrix], None]
@@ -54,15 +41,31 @@ def copy_line(
     group: Group, x: Value, first: Dim, count: Dim, line: Index, pixels: Rows, into: Matrix
 ) -> None:
     """With `count` channels from `first` on."""
-    k = group.k
+    k, lanes = group.k, group.lanes(x.dtype)
+
+    def copy(row: Dim, step: Step) -> None:
+        at = (*line, k.index("at", pixels.start + row, x.shape[-2] - 1), step.column)
+        element = splat(Reader(group).read(x, at, step.span), lanes if step.span else 1)
+        k.store(into.pointer, into.offset(row, step.first - first), element)
+
     is_narrow = isinstance(count, int) and 0 < count < _FEWEST_FOR_VECTORS
-    lanes, unroll = (1, typical(count)) if is_narrow else (group.lanes(x.dtype), 1)
+    if _is_scattered(x) and not is_narrow:
+        for step in sweep(k, x.shape[-1], 1, first, count):
+            with k.loop(pixels.height, "p") as row:
+                copy(row, step)
+        return
+    width, unroll = (1, typical(count)) if is_narrow else (lanes, 1)
     with k.loop(pixels.height, "p") as row:
-        at = (*line, k.index("at", pixels.start + row, x.shape[-2] - 1))
-        for step in sweep(k, x.shape[-1], lanes, first, count, unroll):
-            element = Reader(group).read(x, (*at, step.column), step.span)
-            offset = into.offset(row, step.first - first)
-            k.store(into.pointer, offset, splat(element, lanes if step.span else 1))
+        for step in sweep(k, x.shape[-1], width, first, count, unroll):
+            copy(row, step)
+
+
+def _is_scattered(x: Value) -> bool:
+    """Whether it only moves data, and neighbouring channels lie apart."""
+
+    places = [source_of(x, (*[0] * (x.rank - 1), channel)) for channel in (0, 1)]
+    first, second = (flatten(at, source.shape) for source, at in places)
+    return isinstance(places[0][0].op, Input) and second != first + 1
 
 
 class Stage:

@@ -4,23 +4,20 @@ from functools import partial
 from itertools import pairwise
 
 from tensorkiln import ops
-from tensorkiln.graph import Input, Value
+from tensorkiln.graph import Value
 from tensorkiln.kernels.group import Group
-from tensorkiln.kernels.staging import Stage, Strided, copy_line
+from tensorkiln.kernels.staging import Stage, copy_line
+from tensorkiln.kernels.strided import Strided, strided
 from tensorkiln.kernels.tile import Left, Rows, RowTiles
 from tensorkiln.loop import Expr
 from tensorkiln.symbolic import (
     Dim,
     Index,
     ceil_div,
-    flatten,
     maximum,
     minimum,
     product,
     provably_le,
-    split_linear,
-    symbol,
-    symbols_in,
     typical,
     unflatten,
 )
@@ -97,22 +94,5 @@ class Windows:
         sizes = self.x.shape[1:]
         if not all(x.before == 0 and provably_le(x.extent, n) for x, n in zip(self.axes, sizes)):
             return None
-        found = _strided(self.group, self.x)
+        found = strided(self.group, self.x)
         return found if found and (found.strides[-1] == 1 or self.inputs == 1) else None
-
-
-def _strided(group: Group, value: Value) -> Strided | None:
-    """For a view of a stored tensor in which each axis has one stride."""
-    indices = [symbol(f"axis{axis}", 0, size - 1) for axis, size in enumerate(value.shape)]
-    at: Index = tuple(indices)
-    while isinstance(value.op, ops.View):
-        at, value = value.op.source_index(at, value.operands[0].shape), value.operands[0]
-    if not isinstance(value.op, Input):
-        return None
-    start, strides = flatten(at, value.shape), []
-    for index in indices:
-        stride, start = split_linear(start, index.atoms()[0])
-        strides.append(stride)
-    if any(index.symbols <= symbols_in(start, *strides) for index in indices):
-        return None
-    return Strided(group.inputs[value], start, tuple(strides))

@@ -42,8 +42,11 @@ class _Winograd:
         self.inputs = depth // self.points
         self.grid = (result.shape[0], *(each.count for each in self.op.patches))
         self.tiles = RowTiles.fitting(group, product(self.grid), self.width // self.lanes)
-        fitting = group.target.cache_bytes // 12 // (self.points * (self.inputs + self.width))
-        per_block = -(-max(fitting, _FEWEST_ROWS_PER_BLOCK) // self.tiles.tallest)
+        cached = group.target.cache_bytes // FLOAT32.itemsize
+        fitting = cached // 3 // (self.points * (self.inputs + self.width))
+        # Each block reads all weights, which matters more than its own size if they are large.
+        fewest = _FEWEST_ROWS_PER_BLOCK * (2 if depth * self.op.outputs > 2 * cached else 1)
+        per_block = -(-max(fitting, fewest) // self.tiles.tallest)
         self.blocks = ceil_div(self.tiles.count, per_block)
         self.most = typical(minimum(per_block * self.tiles.tallest, self.tiles.rows), 2**20)
         self.data = self._scratch("data", -(-self.inputs // self.lanes) * self.lanes)

@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -43,9 +44,10 @@ class Bundle:
         with storage(
             f"load {folder}", "Give the folder that `tensorkiln compile` or `save` wrote."
         ):
-            described = _read_manifest(folder)
+            text = (folder / MANIFEST).read_bytes()
+            described = _parsed(folder, text)
             try:
-                return _read_files(folder, described)
+                return _read_files(folder, described, text)
             except (KeyError, TypeError, ValueError) as error:
                 raise StorageError(f"{folder} is damaged. {_COMPILE_AGAIN}") from error
 
@@ -64,7 +66,8 @@ class Bundle:
 
     def _write_files(self, folder: Path) -> None:
         described = {"format": FORMAT, "version": VERSION, **self.manifest.to_dict()}
-        described["checksum"] = _checksum(described, self.library)
+        text = json.dumps(described | {"checksum": ""}, indent=1).encode()
+        described["checksum"] = _checksum(text, self.library)
         library, weights, _, _ = _file_names(self.manifest.name)
         manifest = json.dumps(described, indent=1).encode()
         files: dict[str, bytes | mmap.mmap] = {library: self.library, weights: self.weights}
@@ -87,7 +90,7 @@ def _replaceable_files(folder: Path) -> set[str]:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return set()
     try:
-        return {MANIFEST, *_file_names(_read_manifest(folder)["name"])}
+        return {MANIFEST, *_file_names(_parsed(folder, (folder / MANIFEST).read_bytes())["name"])}
     except (OSError, KeyError, StorageError) as error:
         raise StorageError(
             f"{folder} exists and is not a saved model that this version can replace. "
@@ -99,14 +102,16 @@ def _file_names(name: str) -> tuple[str, str, str, str]:
     return f"lib{name}.so", f"{name}.weights", f"{name}.h", f"{name}.c"
 
 
-def _checksum(described: Mapping[str, Any], library: bytes) -> str:
-    covered = {key: value for key, value in described.items() if key != "checksum"}
-    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode() + library).hexdigest()
+def _checksum(manifest: bytes, library: bytes) -> str:
+    """The manifest's own checksum is empty here. Line endings do not count."""
+    digest = hashlib.sha256(manifest.replace(b"\r", b""))
+    digest.update(library)
+    return digest.hexdigest()
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def _parsed(folder: Path, text: bytes) -> dict[str, Any]:
     try:
-        described = json.loads((folder / MANIFEST).read_bytes())
+        described = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise StorageError(f"{folder / MANIFEST} is damaged. {_COMPILE_AGAIN}") from error
     if not isinstance(described, dict) or described.get("format") != FORMAT:
@@ -119,23 +124,25 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return described
 
 
-def _read_files(folder: Path, described: dict[str, Any]) -> Bundle:
+def _read_files(folder: Path, described: dict[str, Any], text: bytes) -> Bundle:
     if not str(described["name"]).isidentifier():
         raise ValueError("the name would lead out of the folder")
     library_path, weights_path, *sources = (
         folder / name for name in _file_names(described["name"])
     )
     library = library_path.read_bytes()
-    if _checksum(described, library) != described["checksum"]:
+    checksum = str(described["checksum"])
+    if _checksum(text.replace(checksum.encode(), b""), library) != checksum:
         raise ValueError("the library and the manifest do not belong together")
     manifest = Manifest.from_dict(described)
     if weights_path.stat().st_size != manifest.report.weight_bytes:
         raise StorageError(
             f"{weights_path} is incomplete. Copy it again, or compile the model again."
         )
-    texts = {
-        path.name: _map_path(path) for path in sources if path.exists() and path.stat().st_size
-    }
+    texts = {}
+    for path in sources:
+        with suppress(FileNotFoundError, ValueError):
+            texts[path.name] = _map_path(path)
     return Bundle(manifest, library, texts, _map_path(weights_path))
 
 

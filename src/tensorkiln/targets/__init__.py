@@ -63,6 +63,7 @@ _TARGETS = (
         gcc_spellings={
             "fma": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
             "add_product": _FMA_IN_PLACE,
+            "sqrt": "__builtin_ia32_sqrtps512_mask(a, a, 0xffff, 4)",
             "greater_of": "__builtin_ia32_maxps512_mask(a, b, a, 0xffff, 4)",
             "lesser_of": "__builtin_ia32_minps512_mask(a, b, a, 0xffff, 4)",
         },
@@ -83,6 +84,7 @@ _TARGETS = (
         gcc_spellings={
             "fma": "__builtin_ia32_vfmaddps256(a, b, c)",
             "add_product": _FMA_IN_PLACE,
+            "sqrt": "__builtin_ia32_sqrtps256(a)",
             "greater_of": "__builtin_ia32_maxps256(a, b)",
             "lesser_of": "__builtin_ia32_minps256(a, b)",
         },
@@ -96,6 +98,7 @@ _TARGETS = (
         "x86_64",
         vector_bytes=16,
         gcc_spellings={
+            "sqrt": "__builtin_ia32_sqrtps(a)",
             "greater_of": "__builtin_ia32_maxps(a, b)",
             "lesser_of": "__builtin_ia32_minps(a, b)",
         },
@@ -109,7 +112,11 @@ _TARGETS = (
         cache_bytes=512 << 10,
         has_fma=True,
         headers=("arm_neon.h",),
-        spellings={"fma": "vfmaq_f32(c, a, b)", "add_product": "vfmaq_f32(c, a, b)"},
+        spellings={
+            "sqrt": "vsqrtq_f32(a)",
+            "fma": "vfmaq_f32(c, a, b)",
+            "add_product": "vfmaq_f32(c, a, b)",
+        },
     ),
     Target("generic", has_threads=False),
 )
