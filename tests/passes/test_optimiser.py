@@ -2,7 +2,10 @@
 
 from collections import Counter
 
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 
 import tensorkiln
@@ -351,6 +354,16 @@ class TestControl:
         assert fired["cancel_inverses"] == fired["fold_scale_backward"] == 1
         model = tensorkiln.compile(net.proto, disable=["cancel_inverses"])
         assert "cancel_inverses" not in model.report.rules and "neg" in calls(model)[0]
+
+    def test_the_rule_in_the_manual_works(self, tmp_path, monkeypatch):
+        net, manual = Net(), Path(__file__).parents[2] / "docs" / "optimiser.md"
+        monkeypatch.chdir(tmp_path)
+        onnx.save(net.model(net.Log(net.Exp(net.input(np.float32([1000]))))), "model.onnx")
+        exec(
+            manual.read_text().split("```python")[-1].split("```")[0],
+            names := {"tensorkiln": tensorkiln},
+        )
+        assert_close(names["model"].run(net.feeds).values(), [[1000.0]], 0)
 
     def test_a_rule_of_the_user_is_applied(self, net):
         @passes.rule(ops.Map, exact=False)

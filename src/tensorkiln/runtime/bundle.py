@@ -66,8 +66,7 @@ class Bundle:
 
     def _write_files(self, folder: Path) -> None:
         described = {"format": FORMAT, "version": VERSION, **self.manifest.to_dict()}
-        text = json.dumps(described | {"checksum": ""}, indent=1).encode()
-        described["checksum"] = _checksum(text, self.library)
+        described["checksum"] = _checksum(_unsigned(described), self.library)
         library, weights, _, _ = _file_names(self.manifest.name)
         manifest = json.dumps(described, indent=1).encode()
         files: dict[str, bytes | mmap.mmap] = {library: self.library, weights: self.weights}
@@ -102,9 +101,21 @@ def _file_names(name: str) -> tuple[str, str, str, str]:
     return f"lib{name}.so", f"{name}.weights", f"{name}.h", f"{name}.c"
 
 
+def _unsigned(described: dict[str, Any]) -> bytes:
+    """The manifest as it is written, but with an empty checksum."""
+    return json.dumps(described | {"checksum": ""}, indent=1).encode()
+
+
+def _is_intact(described: dict[str, Any], text: bytes, library: bytes) -> bool:
+    """Spelling the manifest again takes time, and is needed only if something reformatted it."""
+    checksum = str(described["checksum"])
+    if _checksum(text.replace(checksum.encode(), b""), library) == checksum:
+        return True
+    return _checksum(_unsigned(described), library) == checksum
+
+
 def _checksum(manifest: bytes, library: bytes) -> str:
-    """The manifest's own checksum is empty here. Line endings do not count."""
-    digest = hashlib.sha256(manifest.replace(b"\r", b""))
+    digest = hashlib.sha256(manifest)
     digest.update(library)
     return digest.hexdigest()
 
@@ -131,8 +142,7 @@ def _read_files(folder: Path, described: dict[str, Any], text: bytes) -> Bundle:
         folder / name for name in _file_names(described["name"])
     )
     library = library_path.read_bytes()
-    checksum = str(described["checksum"])
-    if _checksum(text.replace(checksum.encode(), b""), library) != checksum:
+    if not _is_intact(described, text, library):
         raise ValueError("the library and the manifest do not belong together")
     manifest = Manifest.from_dict(described)
     if weights_path.stat().st_size != manifest.report.weight_bytes:
