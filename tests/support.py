@@ -27,7 +27,9 @@ SIXTEEN_LANES = replace(
 )
 """The tiles and vectors of AVX-512, in portable spellings that any machine runs."""
 
-RUNNABLE = [target for target in TARGETS.values() if runs_here(target)] + [SIXTEEN_LANES]
+RUNNABLE = [
+    target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags
+] + [SIXTEEN_LANES]
 
 
 def normal(*shape, seed=0, dtype=np.float32):

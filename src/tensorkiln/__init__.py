@@ -9,12 +9,18 @@ from tensorkiln.runtime import Model, load
 if TYPE_CHECKING:
     from tensorkiln import passes
     from tensorkiln.frontends.onnx import from_onnx
+    from tensorkiln.frontends.tflite import from_tflite
     from tensorkiln.graph import Graph
     from tensorkiln.pipeline import compile
 
-__all__ = ["Error", "Graph", "Model", "compile", "from_onnx", "load", "passes"]
+__all__ = ["Error", "Graph", "Model", "compile", "from_onnx", "from_tflite", "load", "passes"]
 
-_COMPILER = {"compile": "pipeline", "from_onnx": "frontends.onnx", "Graph": "graph"}
+_COMPILER = {
+    "compile": "pipeline",
+    "from_onnx": "frontends.onnx",
+    "from_tflite": "frontends.tflite",
+    "Graph": "graph",
+}
 
 
 def __getattr__(name: str) -> Any:

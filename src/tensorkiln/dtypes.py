@@ -9,6 +9,8 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
@@ -18,6 +20,8 @@ FLOAT64: DType = np.dtype(np.float64)
 
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 SUPPORTED: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
+IN_VECTORS: tuple[DType, ...] = (FLOAT32, INT32, INT16, INT8, UINT8)
+"""Each takes a lane of 32 bits."""
 
 
 def is_float(dtype: DType) -> bool:

@@ -9,6 +9,9 @@ import numpy as np
 from tensorkiln.dtypes import BOOL, INT64, UINT64, Array, DType, is_float, is_integer, limits
 from tensorkiln.errors import require
 
+ALMOST_HALF = 0.49999999999999994
+"""Adding it and truncating rounds every float64 as C's `round` does."""
+
 FLOATS, NUMBERS, LOGIC, ANY = "f", "fiu", "b", "fiub"
 
 
@@ -67,6 +70,28 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
 
 
+def _mul_high(a: Array, b: Array) -> Array:
+    """a * b / 2^31, with ties going up."""
+    return np.asarray((a.astype(INT64) * b + 2**30) >> 31).astype(a.dtype)
+
+
+def _shift_rounding(a: Array, b: Array) -> Array:
+    """a / 2^b for b from 0 to 31, with ties going away from zero."""
+    mask = (np.int64(1) << b) - 1
+    return np.asarray((a >> b) + ((a & mask) > (mask >> 1) + (a < 0))).astype(a.dtype)
+
+
+def _leading_zeros(a: Array) -> Array:
+    return np.asarray(32 - np.frexp(a.astype(np.uint32))[1], a.dtype)
+
+
+def _mul_double(a: Array, high: Array, low: Array) -> Array:
+    """a times the float64 with these two halves, rounded with ties away from zero. It saturates."""
+    factor = np.asarray(high.astype(INT64) << 32 | low.astype(np.uint32)).view(np.float64)
+    product = np.clip(a * factor, -(2.0**30), 2.0**30)
+    return np.asarray(product + np.copysign(ALMOST_HALF, product)).astype(a.dtype)
+
+
 SCALARS: dict[str, Scalar] = {
     "add": Scalar(2, NUMBERS, np.add),
     "sub": Scalar(2, NUMBERS, np.subtract),
@@ -94,6 +119,7 @@ SCALARS: dict[str, Scalar] = {
     "erf": Scalar(1, FLOATS, _erf),
     "sin": Scalar(1, FLOATS, np.sin),
     "cos": Scalar(1, FLOATS, np.cos),
+    "atan2": Scalar(2, FLOATS, np.arctan2),
     "equal": Scalar(2, ANY, np.equal, compares=True),
     "less": Scalar(2, NUMBERS, np.less, compares=True),
     "less_equal": Scalar(2, NUMBERS, np.less_equal, compares=True),
@@ -102,7 +128,14 @@ SCALARS: dict[str, Scalar] = {
     "xor": Scalar(2, LOGIC, np.logical_xor),
     "not": Scalar(1, LOGIC, np.logical_not),
     "bit_xor": Scalar(2, "iu", np.bitwise_xor),
-    "shift_right": Scalar(2, "u", np.right_shift),
+    "bit_and": Scalar(2, "iu", np.bitwise_and),
+    "shift_left": Scalar(2, "iu", np.left_shift),
+    "shift_right": Scalar(2, "iu", np.right_shift),
+    # Fixed-point arithmetic, for int32 only.
+    "mul_high": Scalar(2, "i", _mul_high),
+    "shift_rounding": Scalar(2, "i", _shift_rounding),
+    "leading_zeros": Scalar(1, "i", _leading_zeros),
+    "mul_double": Scalar(3, "i", _mul_double),
     "select": Scalar(3, ANY, np.where),
 }
 

@@ -181,7 +181,7 @@ def test_a_nan_spreads_through_a_max_pool_from_any_position():
         ("Conv", (5, 2, 3, 3), {"group": 2}, "2 groups do not divide"),
         ("Conv", (6, 2, 3, 3), {"group": 3}, "does not have the channels"),
         ("Conv", (6, 2, 3, 3), {"group": 0}, "0 groups"),
-        ("Conv", (6, 4, 7, 3), {}, "window of 7 is larger than the padded axis 2"),
+        ("Conv", (6, 4, 7, 3), {}, "window of 7 is larger than the padded spatial axis 0"),
         ("Conv", (6, 4, 3, 3), {"dilations": [1, 3]}, "window of 7 is larger"),
         ("Conv", (6, 4, 3, 3), {"strides": [1, 0]}, "strides must be"),
         ("Conv", (6, 4, 3, 3), {"pads": [1, 1]}, "pads must be 4"),

@@ -1,7 +1,6 @@
 """Where each optional pass fires, where it must not, and that the results are ONNX Runtime's."""
 
 from collections import Counter
-
 from pathlib import Path
 
 import numpy as np

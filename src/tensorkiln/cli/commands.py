@@ -64,7 +64,7 @@ def demo(
 
 @app.command("compile")
 def compile_command(
-    source: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    source: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file.")],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -78,6 +78,18 @@ def compile_command(
     executor: Annotated[str, typer.Option(help="aot, graph or vm.")] = "aot",
     freeze_params: Annotated[bool, typer.Option(help="Whether the weights are constants.")] = True,
     name: Annotated[str | None, typer.Option(help="The prefix of files and C symbols.")] = None,
+    goal: Annotated[
+        str | None,
+        typer.Option(help="speed or memory.", show_default="memory on a microcontroller"),
+    ] = None,
+    pool: flags.Pools = None,
+    planner: Annotated[
+        str, typer.Option(help="greedy_by_size, greedy_by_conflicts or hill_climb.")
+    ] = "hill_climb",
+    io_in_workspace: Annotated[
+        bool, typer.Option("--io-in-workspace", help="Keep inputs and outputs in the workspace.")
+    ] = False,
+    rounding: flags.Rounding = "litert",
     disable: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Turn a pass or a rule off. Repeatable."),
@@ -95,6 +107,11 @@ def compile_command(
         freeze_params=freeze_params,
         name=name,
         disable=disable or (),
+        goal=goal,
+        pools=flags.pools(pool),
+        planner=planner,
+        io_in_workspace=io_in_workspace,
+        rounding=rounding,
     )
     output = output or Path(f"{source.stem}.kiln")
     check_replaceable(output)

@@ -33,6 +33,12 @@ def describe(model: Model) -> None:
         else f"{decimal(bound)} of workspace"
     )
     say("memory", f"{decimal(report.weight_bytes)} of weights, {workspace}")
+    for name, nbytes in report.pools.items():
+        say("pool", f"{name}: {nbytes:,} bytes")
+    if report.flash_bytes and report.context_bytes and bound is not None:
+        say("flash", f"{report.flash_bytes:,} bytes, of which {report.weight_bytes:,} are weights")
+        parts = f"{bound:,} of workspace, {report.context_bytes:,} of context"
+        say("RAM", f"{bound + report.context_bytes:,} bytes and the stack: {parts}")
     slowest = sorted(report.stages.items(), key=lambda stage: -stage[1])[:3]
     parts = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in slowest)
     say("compiled", f"in {sum(report.stages.values()):.2f} s ({parts})")

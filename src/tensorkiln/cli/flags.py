@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from tensorkiln.pipeline.api import Options
+from tensorkiln.targets import TARGETS
 from tensorkiln.tools.array_files import read_array
 
 Parsed = TypeVar("Parsed")
@@ -28,18 +29,27 @@ Constants = Annotated[
     list[str] | None,
     typer.Option("--constant", metavar="INPUT=FILE.npy", help="Fix an input's value. Repeatable."),
 ]
-Target = Annotated[
-    str, typer.Option(help="native, x86-64, x86-64-v3, x86-64-v4, aarch64 or generic.")
-]
+Target = Annotated[str, typer.Option(help=f"native, {', '.join(TARGETS)}.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="How many threads run.", show_default="the usable CPUs")
 ]
 Dump = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write the IR after each stage, and the C, here.")
 ]
+Rounding = Annotated[
+    str, typer.Option(help="Whose int8 arithmetic to follow: litert or tflite-micro.")
+]
+Pools = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--pool",
+        metavar="NAME=SIZE[,OPTION...]",
+        help="A memory to use; SIZE may be 'any'. Options: align=N, section=NAME, constant. Repeatable.",
+    ),
+]
 AnyModel = Annotated[
     Path,
-    typer.Argument(metavar="MODEL", help="A compiled folder, or an ONNX file to compile first."),
+    typer.Argument(metavar="MODEL", help="A compiled folder, or a model's file to compile first."),
 ]
 Inputs = Annotated[
     list[str] | None,
@@ -55,6 +65,25 @@ def size_options(dims: Dims, shapes: Shapes, constants: Constants) -> Options:
             "--constant", constants, "x=value.npy", lambda file: read_array(Path(file))
         ),
     )
+
+
+def pools(given: Pools) -> list[dict[str, object]]:
+    try:
+        return [_pool(text) for text in given or ()]
+    except (ValueError, KeyError):
+        example = "sram=64k,align=16,section=.dtcm"
+        raise typer.BadParameter(f"it should look like {example}.", param_hint="--pool") from None
+
+
+def _pool(text: str) -> dict[str, object]:
+    (name, _, size), *options = (part.partition("=") for part in text.split(","))
+    unit = {"k": 1 << 10, "m": 1 << 20}.get(size[-1:].lower(), 1)
+    pool: dict[str, object] = {"name": name}
+    pool["size"] = None if size == "any" else int(size if unit == 1 else size[:-1]) * unit
+    for key, _, value in options:
+        field = {"align": "alignment", "section": "section", "constant": "constant"}[key]
+        pool[field] = int(value) if key == "align" else value if key == "section" else True
+    return pool
 
 
 def _assignments(

@@ -2,10 +2,17 @@
 
 from collections.abc import Callable
 
-from tensorkiln.dtypes import FLOAT32, DType, short_name
+from tensorkiln.dtypes import BOOL, FLOAT32, DType, short_name
 from tensorkiln.emit.scalars import scalar_body
 from tensorkiln.emit.text import scalar_type
-from tensorkiln.emit.vectors import shuffles, vector_body, vector_prelude, vector_type
+from tensorkiln.emit.vectors import (
+    shuffles,
+    spelling_name,
+    vector_body,
+    vector_cast,
+    vector_prelude,
+    vector_type,
+)
 from tensorkiln.loop.expressions import Expr, Operation, Var
 from tensorkiln.targets import Target
 
@@ -26,11 +33,11 @@ def c_type(dtype: DType, lanes: int) -> str:
 
 class Helpers:
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self.target = target
         self._definitions: dict[str, str] = {}
 
     def text(self) -> str:
-        lanes = self._target.lanes(FLOAT32)
+        lanes = self.target.lanes(FLOAT32)
         prelude = [vector_prelude(lanes)] if lanes > 1 else []
         return "\n".join([*prelude, *self._definitions.values()])
 
@@ -38,14 +45,19 @@ class Helpers:
         parameters = "int64_t a, int64_t b"
         return self._define(f"tk_{function}", "int64_t", parameters, lambda: _ON_INDICES[function])
 
-    def partial_access(self, function: str, lanes: int) -> str:
-        vector = vector_type(FLOAT32, lanes)
+    def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
+        vector, element = vector_type(dtype, lanes), scalar_type(dtype)
         result, parameters = {
-            "load_first": (vector, "const float *from, int count"),
-            "store_first": ("void", f"float *to, {vector} a, int count"),
+            "load_first": (vector, f"const {element} *from, int count"),
+            "store_first": ("void", f"{element} *to, {vector} a, int count"),
         }[function]
-        body = vector_body(function, FLOAT32, lanes, self._target)
-        return self._define(f"tk_{function}", result, parameters, lambda: body or "")
+        body = vector_body(function, dtype, lanes, self.target) or ""
+        body = self._with_gcc_spelling(function, dtype, body, result != "void")
+        return self._define(f"tk_{function}_{short_name(dtype)}", result, parameters, lambda: body)
+
+    def word(self) -> str:
+        body = "int32_t a; memcpy(&a, from, 4); return a;"
+        return self._define("tk_word", "int32_t", "const void *from", lambda: body)
 
     def for_operation(self, operation: Operation) -> str:
         last = operation.operands[-1]
@@ -64,27 +76,34 @@ class Helpers:
             return self._fold(function.removeprefix("fold_"), last)
         if operation.lanes == 1:
             dtypes = [operand.dtype for operand in operands]
-            return scalar_body(function, dtypes, operation.dtype, self._target.has_fma)
-        body = vector_body(function, last.dtype, operation.lanes, self._target)
-        body = body or self._lane_by_lane(operation)
-        if last.dtype == FLOAT32 and (builtin := self._target.gcc_spellings.get(function)):
-            return f"\n#ifdef __clang__{_statements(body)}\n#else{_statements(builtin)}\n#endif"
-        return body
+            return scalar_body(function, dtypes, operation.dtype, self.target.has_fma)
+        if function == "cast":
+            return vector_cast(last.dtype, operation.dtype, last.lanes) or self._lane_by_lane(
+                operation
+            )
+        body = vector_body(function, last.dtype, operation.lanes, self.target)
+        return self._with_gcc_spelling(function, last.dtype, body or self._lane_by_lane(operation))
+
+    def _with_gcc_spelling(
+        self, function: str, dtype: DType, body: str, returns: bool = True
+    ) -> str:
+        builtin = self.target.gcc_spellings.get(spelling_name(function, dtype))
+        if dtype == BOOL or not builtin:
+            return body
+        for_clang, for_gcc = (_statements(each, returns) for each in (body, builtin))
+        return f"\n#ifdef __clang__{for_clang}\n#else{for_gcc}\n#endif"
 
     def _fold(self, function: str, x: Expr) -> str:
-        step = "a + {}" if function == "add" else "a * {}"
-        if function not in ("add", "mul"):
-            step = self.for_operation(Operation(x.dtype, x.lanes, function, (x, x))) + "(a, {})"
-        steps = "".join(f"\n    a = {step.format(shuffled)};" for shuffled in shuffles(x.lanes))
+        step = self.for_operation(Operation(x.dtype, x.lanes, function, (x, x)))
+        steps = "".join(f"\n    a = {step}(a, {shuffled});" for shuffled in shuffles(x.lanes))
         return f"{steps}\n    return a[0];"
 
     def _lane_by_lane(self, operation: Operation) -> str:
         scalars = tuple(Var(operand.dtype, 1, "") for operand in operation.operands)
         scalar = self.for_operation(Operation(operation.dtype, 1, operation.function, scalars))
         arguments = ", ".join(f"{letter}[i]" for letter in "abc"[: len(scalars)])
-        return (
-            f"for (int i = 0; i < {operation.lanes}; i++) a[i] = {scalar}({arguments}); return a;"
-        )
+        loop = f"for (int i = 0; i < {operation.lanes}; i++) r[i] = {scalar}({arguments});"
+        return f"{c_type(operation.dtype, operation.lanes)} r = {{0}}; {loop} return r;"
 
     def _define(self, name: str, result: str, parameters: str, body: Callable[[], str]) -> str:
         if name not in self._definitions:
@@ -96,7 +115,7 @@ class Helpers:
 
 
 def _suffix(value: Expr) -> str:
-    return short_name(value.dtype) if value.lanes == 1 else vector_type(value.dtype, value.lanes)
+    return short_name(value.dtype) + f"x{value.lanes}" * (value.lanes > 1)
 
 
 def _statements(body: str, returns: bool = True) -> str:

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from tensorkiln.dtypes import FLOAT32
+from tensorkiln.emit import pools
 from tensorkiln.emit.text import (
     comment,
     distinct_identifiers,
     identifier,
     indent,
+    number,
     scalar_type,
     template,
 )
 from tensorkiln.loop import Buffer, Place, Program
+from tensorkiln.loop.steps import Transfer
 from tensorkiln.memory import footprint, is_allocated
 from tensorkiln.symbolic import symbols_in
 from tensorkiln.targets import Target
@@ -39,6 +43,15 @@ class Interface:
             )
         }
 
+    @cached_property
+    def slots(self) -> dict[Buffer, Buffer]:
+        """Where the inputs and outputs lie, if that is in the workspace."""
+        transfers = [step for step in self.program.steps if isinstance(step, Transfer)]
+        if not transfers:
+            return {}
+        first, last = transfers
+        return dict(zip((*first.sources, *last.destinations), (*first.destinations, *last.sources)))
+
     def fill(self, file: str, **fields: object) -> str:
         names = {"name": self.name, "NAME": self.name.upper(), "target": self.target.name}
         return template("emit", file, **names, **fields)
@@ -50,6 +63,7 @@ class Interface:
             weight_bytes=self.footprint.weight_bytes,
             max_threads=_MOST_THREADS if self.target.has_threads else 1,
             pool_words=_POOL_WORDS if self.target.has_threads else 1,
+            state_words=max(self.footprint.state_bytes // 8, 1),
             macros="\n".join(self._macros()),
             dims=_members([f"int64_t {name};" for name in dims]),
             inputs=_members(list(map(self._member, self.program.inputs))),
@@ -62,10 +76,27 @@ class Interface:
             further = "(size_t)((threads) > 1 ? (threads) - 1 : 0)"
             yield f"#define {prefix}_WORKSPACE_BYTES(threads) \\"
             yield f"    ((size_t){program.shared_bytes} + {program.scratch_bytes} * {further})"
+        yield from pools.macros(program, prefix)
+        for buffer, field in self.fields.items():
+            facts = self._facts(buffer).items()
+            yield from (
+                f"#define {prefix}_{buffer.place.name}_{field.upper()}_{a} {b}" for a, b in facts
+            )
         names = distinct_identifiers((buffer.name for buffer in program.parameters), "parameter")
         for buffer, name in zip(program.parameters, names):
             macro = f"{prefix}_OFFSET_OF_{name.upper()}"
             yield f"#define {macro} {program.offsets[buffer]} {_comment(buffer)}"
+
+    def _facts(self, buffer: Buffer) -> dict[str, object]:
+        facts: dict[str, object] = {}
+        if isinstance(buffer.nbytes, int):
+            facts |= {"COUNT": buffer.nbytes // buffer.dtype.itemsize, "BYTES": buffer.nbytes}
+        if found := self.program.quantisation.get(buffer.name):
+            facts |= {"SCALE": number(found[0], FLOAT32), "ZERO_POINT": f"({found[1]})"}
+        if buffer in self.slots and self.slots[buffer] in self.program.offsets:
+            pool, offset = self.program.locate(self.slots[buffer])
+            facts |= {"OFFSET": offset} | ({} if pool is None else {"POOL": pool})
+        return facts
 
     def _member(self, buffer: Buffer) -> str:
         element = "const " * (buffer.place is Place.INPUT) + scalar_type(buffer.dtype)

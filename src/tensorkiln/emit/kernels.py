@@ -1,12 +1,12 @@
 """Loop IR as C functions."""
 
-from tensorkiln.dtypes import is_float
+from tensorkiln.dtypes import FLOAT32, is_float
 from tensorkiln.emit.helpers import Helpers, c_type
 from tensorkiln.emit.indices import IndexWriter
 from tensorkiln.emit.text import indent, number, scalar_type
 from tensorkiln.loop import statements as s
 from tensorkiln.loop.expressions import Expr, IndexValue, Literal, Load, Operation, Pointer, Var
-from tensorkiln.symbolic import Dim, provably_le
+from tensorkiln.symbolic import Dim, interval, provably_le
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
@@ -20,7 +20,7 @@ class KernelWriter:
 
     def function(self, name: str, kernel: s.Kernel) -> str:
         """Does one task."""
-        lines = []
+        lines, self._has_sizes = [], bool(kernel.sizes)
         for at, pointer in enumerate((*kernel.inputs, *kernel.outputs)):
             element = "const " * (at < len(kernel.inputs)) + scalar_type(pointer.dtype)
             lines.append(f"{element} *{pointer.name} = buffers[{at}];")
@@ -56,6 +56,8 @@ class KernelWriter:
 
     def _statement(self, statement: s.Statement) -> list[str]:
         match statement:
+            case s.Let(var, IndexValue(index=index)) if var.is_index:
+                return [f"{self._index_type(index)} {var.name} = {self.index(index)};"]
             case s.Let(var, value):
                 return [f"{c_type(var.dtype, var.lanes)} {var.name} = {self._expression(value)};"]
             case s.Assign(var, value):
@@ -67,19 +69,28 @@ class KernelWriter:
             case s.Prefetch(pointer, offset):
                 return [f"TK_PREFETCH({pointer.name}, {self.index(offset)});"]
             case s.Loop(index, extent, body, unrolled):
-                head = f"for (int64_t {index} = 0; {index} < {self.index(extent)}; {index}++) {{"
-                pragma = [f"#pragma GCC unroll {extent}"] if unrolled else []
+                head = f"for ({self._index_type(extent)} {index} = 0; {index} < {self.index(extent)}; {index}++) {{"
+                pragma = (
+                    [f"#pragma GCC unroll {extent}"]
+                    if unrolled and self._helpers.target.vector_bytes
+                    else []
+                )
                 return [*pragma, head, *indent(self._block(body)), "}"]
             case s.If(condition, body):
                 return [f"if ({self._expression(condition)}) {{", *indent(self._block(body)), "}"]
             case s.Fail(fault):
                 return [f"return {fault + 1};"]
 
+    def _index_type(self, largest: Dim) -> str:
+        """A microcontroller's registers are 32 bits wide."""
+        fits = max(map(abs, interval(largest))) < 2**31 and not self._has_sizes
+        return "int32_t" if self._helpers.target.firmware_flags and fits else "int64_t"
+
     def _store(self, store: s.Store) -> str:
         value, lanes = self._expression(store.value), store.value.lanes
-        if store.count == lanes:
+        if store.count == lanes and (lanes == 1 or store.pointer.dtype == FLOAT32):
             return f"{self._element(store.pointer, store.offset, lanes)} = {value};"
-        helper = self._helpers.partial_access("store_first", lanes)
+        helper = self._helpers.partial_access("store_first", store.pointer.dtype, lanes)
         first = self._element(store.pointer, store.offset)
         return f"{helper}(&{first}, {value}, {self.index(store.count)});"
 
@@ -99,10 +110,12 @@ class KernelWriter:
                 return self._operation(
                     Operation(dtype, lanes, "splat", (Literal(dtype, 1, given),))
                 )
-            case Load(_, lanes, pointer, offset, count):
-                if count == lanes:
+            case Load(dtype, lanes, pointer, offset, count):
+                if dtype != pointer.dtype:
+                    return f"{self._helpers.word()}(&{self._element(pointer, offset)})"
+                if count == lanes and (lanes == 1 or dtype == FLOAT32):
                     return self._element(pointer, offset, lanes)
-                helper = self._helpers.partial_access("load_first", lanes)
+                helper = self._helpers.partial_access("load_first", dtype, lanes)
                 return f"{helper}(&{self._element(pointer, offset)}, {self.index(count)})"
             case Operation():
                 return self._operation(value)

@@ -5,6 +5,7 @@ Each spelling is the body of a function of `a`, `b` and `c`, or just the express
 
 from tensorkiln.dtypes import BOOL, FLOAT32, UINT64, DType, is_float, is_integer
 from tensorkiln.emit.text import scalar_type
+from tensorkiln.scalars import ALMOST_HALF
 
 _ANY = {
     "equal": "a == b",
@@ -34,13 +35,15 @@ _FLOAT = {
 _LIBRARY = {"abs": "fabs", "rem": "fmod", "round": "rint"}
 
 _UNSIGNED = {
-    "add": "({T})((uint64_t)a + (uint64_t)b)",
-    "sub": "({T})((uint64_t)a - (uint64_t)b)",
-    "mul": "({T})((uint64_t)a * (uint64_t)b)",
+    "add": "({T})(({U})a + ({U})b)",
+    "sub": "({T})(({U})a - ({U})b)",
+    "mul": "({T})(({U})a * ({U})b)",
     "neg": "({T})(0 - (uint64_t)a)",
     "abs": "a",
     "sign": "a != 0",
     "bit_xor": "a ^ b",
+    "bit_and": "a & b",
+    "shift_left": "(uint64_t)b < 8 * sizeof a ? ({T})(({U})a << b) : 0",
     "shift_right": "b < 8 * sizeof a ? a >> b : 0",
     "div": "a / b",
     "rem": "a % b",
@@ -52,6 +55,14 @@ _UNSIGNED = {
 _SIGNED = {
     "abs": "a < 0 ? ({T})(0 - (uint64_t)a) : a",
     "sign": "(a > 0) - (a < 0)",
+    "shift_right": "(uint64_t)b < 8 * sizeof a ? a >> b : -(a < 0)",
+    "mul_high": "(int32_t)(((int64_t)a * b + 0x40000000) >> 31)",
+    "shift_rounding": "const int32_t mask = (int32_t)(((uint32_t)1 << b) - 1); "
+    "return (a >> b) + ((a & mask) > (mask >> 1) + (a < 0));",
+    "leading_zeros": "int32_t n = 32; uint32_t x = (uint32_t)a; for (; x; x >>= 1) n--; return n;",
+    "mul_double": "const uint64_t bits = (uint64_t)(uint32_t)b << 32 | (uint32_t)c; double x; "
+    "memcpy(&x, &bits, 8); x *= a; x = x > 0x1p30 ? 0x1p30 : x < -0x1p30 ? -0x1p30 : x; "
+    f"return (int32_t)(x < 0 ? x - {ALMOST_HALF} : x + {ALMOST_HALF});",
     "div": "b == -1 ? ({T})(0 - (uint64_t)a) : a / b",
     "rem": "b == -1 ? 0 : a % b",
     "mod": "{T} r = b == -1 ? 0 : a % b; return r != 0 && (r < 0) != (b < 0) ? r + b : r;",
@@ -59,18 +70,47 @@ _SIGNED = {
 }
 
 
+_WITH_DSP = {
+    "even_bytes": ("sxtb16 %0, %1", "TK_PAIR((int8_t)a, (int8_t)(a >> 16))"),
+    "odd_bytes": ("sxtb16 %0, %1, ror #8", "TK_PAIR((int8_t)(a >> 8), a >> 24)"),
+    "even_bytes_plus": (
+        "sxtab16 %0, %2, %1",
+        "TK_PAIR((int8_t)a + b, (int8_t)(a >> 16) + (b >> 16))",
+    ),
+    "odd_bytes_plus": (
+        "sxtab16 %0, %2, %1, ror #8",
+        "TK_PAIR((int8_t)(a >> 8) + b, (a >> 24) + (b >> 16))",
+    ),
+    "dot_pairs": ("smlad %0, %1, %2, %3", "c + (int16_t)a * (int16_t)b + (a >> 16) * (b >> 16)"),
+}
+"""Each works on words of two int16: the instruction, and the same in plain C."""
+
+
+def _with_dsp(function: str, arity: int) -> str:
+    instruction, plain = _WITH_DSP[function]
+    operands = ", ".join(f'"r"({letter})' for letter in "abc"[:arity])
+    return (
+        "\n#if defined(__ARM_FEATURE_DSP) && defined(__GNUC__)"
+        f'\n    int32_t r;\n    __asm__("{instruction}" : "=r"(r) : {operands});\n    return r;'
+        f"\n#else\n    return {plain};\n#endif"
+    )
+
+
 def scalar_body(function: str, operands: list[DType], result: DType, has_fma: bool) -> str:
     dtype = operands[-1]
     suffix = "f" * (dtype == FLOAT32)
     if function == "cast":
         return _cast(dtype, result)
+    if function in _WITH_DSP:
+        return _with_dsp(function, len(operands))
     if function == "fma" and has_fma:
         return f"__builtin_fma{suffix}(a, b, c)"
     table = (
         _ANY | (_FLOAT if is_float(dtype) else _UNSIGNED) | (_SIGNED if dtype.kind == "i" else {})
     )
     if function in table:
-        return table[function].format(T=scalar_type(dtype), f=suffix)
+        unsigned = "uint64_t" if dtype.itemsize == 8 else "uint32_t"
+        return table[function].format(T=scalar_type(dtype), U=unsigned, f=suffix)
     return f"{_LIBRARY.get(function, function)}{suffix}({', '.join('abc'[: len(operands)])})"
 
 

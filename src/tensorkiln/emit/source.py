@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensorkiln.emit import tensors
+from tensorkiln.emit import pools, tensors
 from tensorkiln.emit.helpers import Helpers
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.kernels import KernelWriter
@@ -10,6 +10,8 @@ from tensorkiln.emit.steps import StepWriter
 from tensorkiln.emit.table import StepTable
 from tensorkiln.emit.text import comment, indent, string, template
 from tensorkiln.emit.weights import weights_header
+from tensorkiln.errors import OptionError
+from tensorkiln.loop import Place
 
 
 class Sources:
@@ -17,6 +19,7 @@ class Sources:
 
     def __init__(self, interface: Interface, is_stepped: bool) -> None:
         self._interface, self._helpers = interface, Helpers(interface.target)
+        self._is_firmware = bool(interface.target.firmware_flags)
         self._writer = StepWriter(interface, self._helpers)
         parts = self._kernels() | self._bodies()
         table = StepTable(self._writer) if is_stepped else None
@@ -24,6 +27,8 @@ class Sources:
         parts["stepping"] = table.functions() if table else ""
         source = interface.fill("model.c.in", **parts, **self._surroundings())
         self.files = {f"{interface.name}.h": interface.header(), f"{interface.name}.c": source}
+        if self._is_firmware:
+            self.files["CMakeLists.txt"] = interface.fill("CMakeLists.txt.in")
 
     def _kernels(self) -> dict[str, object]:
         writer, kernels = KernelWriter(self._helpers), self._interface.program.kernels().items()
@@ -36,14 +41,19 @@ class Sources:
 
     def _bodies(self) -> dict[str, object]:
         writer, program = self._writer, self._interface.program
-        steps = tensors.check_pointers(writer) + writer.lines(program.steps)
+        weights, workspace = (
+            pools.pointers(program, place, self._is_firmware)
+            for place in (Place.WEIGHTS, Place.WORKSPACE)
+        )
+        steps = weights + workspace + tensors.check_pointers(writer) + writer.lines(program.steps)
         bodies = {
             "entry": tensors.check_bounds(writer) + writer.lines(program.entry, "BAD_INPUT"),
             "read_shapes": tensors.read_shapes(writer),
             "steps": steps
             + tensors.report_shapes(writer, True)
             + tensors.hand_over_outputs(writer),
-            "prepare": writer.lines(program.prepare),
+            "prepare": weights + writer.lines(program.prepare),
+            "reset": weights + writer.lines(program.reset),
             "predicted_shapes": tensors.report_shapes(writer, False),
             "free_outputs": tensors.free_outputs(writer),
         }
@@ -60,12 +70,20 @@ class Sources:
             weights_header(interface.program),
             writer.blocks or interface.workspace_varies,
         )
+        if self._is_firmware and uses_heap:
+            raise OptionError(
+                f"target {target.name} has no heap, but some of the model's sizes have no bound. "
+                "Fix or bound them with `dims`, and use the aot executor."
+            )
         return {
             "includes": "\n".join(
                 f"#include <{x}>" for x in ("math.h", "string.h", *target.headers)
             ),
             "threads": template("runtime", "threads.c" if target.has_threads else "serial.c"),
             "heap": template("runtime", "heap.c" if uses_heap else "no_heap.c"),
+            "built_in": pools.built_in_weights(interface.program, interface.footprint.weight_bytes)
+            if self._is_firmware
+            else "#define TK_BUILT_IN NULL",
             "helpers": self._helpers.text(),
             "legend": comment(f"The sizes in `s` begin with: {list(interface.program.dims)}"),
             "size_count": len(writer.slots) + 1,

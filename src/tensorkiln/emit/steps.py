@@ -56,6 +56,10 @@ class StepWriter:
                 target = f"(char *)({self._address(destination)}) + {index(offset)}"
                 copy = f"    memcpy({target}, {self._address(source)}, (size_t)({index(nbytes)}));"
                 return [f"if ({index(nbytes)} > 0)", copy] if nbytes != 0 else []
+            case s.Transfer(sources, destinations):
+                return [
+                    line for pair in zip(sources, destinations) for line in self._transfer(*pair)
+                ]
             case s.ReadSizes(targets, source, problem):
                 elements = f"((const int64_t *)(void *)({self._address(source)}))"
                 reads = [
@@ -122,6 +126,14 @@ class StepWriter:
             lines += fail_if(f"fault == {number}", "BAD_DATA", problem)
         return lines
 
+    def _transfer(self, source: Buffer, destination: Buffer) -> list[str]:
+        is_input = source.place is Place.INPUT
+        given, slot = (source, destination) if is_input else (destination, source)
+        data, inner = f"{self.tensor(given)}.data", self._address(slot)
+        move = f"memmove({self._address(destination)}, {self._address(source)}, {given.nbytes});"
+        lines = [f"if ({data} && (const char *){data} != {inner})", f"    {move}"]
+        return lines if is_input else [*lines, f"if (!{data})", f"    {data} = (void *)({inner});"]
+
     def _flag(self, flag: Buffer) -> str:
         return f"*(const uint8_t *)({self._address(flag)})"
 
@@ -130,4 +142,5 @@ class StepWriter:
             return f"{self.block(buffer)}.data"
         if buffer.place in (Place.INPUT, Place.OUTPUT):
             return "(void *)" * (buffer.place is Place.INPUT) + f"{self.tensor(buffer)}.data"
-        return f"{buffer.place.value} + {self.index(self.program.offsets[buffer])}"
+        pool, offset = self.program.locate(buffer)
+        return f"{buffer.place.value}{'' if pool is None else f'_{pool}'} + {self.index(offset)}"

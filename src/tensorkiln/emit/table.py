@@ -83,6 +83,12 @@ class StepTable:
                 ]
             case s.Copy(source, destination, offset, nbytes):
                 return ["copy", buffer(source), buffer(destination), size(offset), size(nbytes)]
+            case s.Transfer(sources, destinations):
+                copies = (
+                    s.Copy(a, b, 0, (a if a.place is Place.INPUT else b).nbytes)
+                    for a, b in zip(sources, destinations)
+                )
+                return ["block", self._block(tuple(copies))]
             case s.ReadSizes(targets, source, problem):
                 return [
                     "read_sizes",

@@ -39,6 +39,8 @@ def check_bounds(writer: StepWriter) -> list[str]:
 def check_pointers(writer: StepWriter) -> list[str]:
     """Kernels take for granted that an output overlaps nothing else."""
     program, lines = writer.program, []
+    if writer.interface.slots:
+        return []
     given = [x for x in (*program.inputs, *program.outputs) if not is_allocated(program, x)]
     for buffer in (buffer for buffer in given if buffer.nbytes != 0):
         has_data = (

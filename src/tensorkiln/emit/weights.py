@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorkiln.loop import Place, Program
 from tensorkiln.memory import WEIGHTS_HEADER_BYTES
+from tensorkiln.symbolic import interval
 
 _MAGIC = b"tensorkiln weights 1\n"
 
@@ -22,7 +23,10 @@ def weight_chunks(program: Program, total: int) -> Iterator[bytes | memoryview]:
     """The file's bytes, with one weight in memory at a time."""
     yield weights_header(program)
     written = WEIGHTS_HEADER_BYTES
-    for buffer in program.buffers(Place.WEIGHTS):
+    for buffer in sorted(
+        program.buffers(Place.WEIGHTS),
+        key=lambda x: (interval(program.offsets[x]), interval(x.nbytes)),
+    ):
         assert buffer.load is not None
         array = np.ascontiguousarray(buffer.load())
         offset = program.offsets[buffer]

@@ -86,6 +86,9 @@ class Scope:
         self.settle(apply(ops.Draw(target)))
         return from_atom(target)
 
+    def remember(self, state: ops.Recall, value: Value) -> None:
+        self.settle(apply(ops.Remember(state, self._symbol("mark")), value))
+
     def branch(self, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Value]:
         require(condition.type.size == 1, f"the condition is {condition.type}")
         (condition,) = self.settle(condition)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from numpy.typing import ArrayLike
@@ -26,6 +26,8 @@ class Graph:
     name: str = "model"
     bindings: tuple[Value, ...] = ()
     """A result of each node that binds symbols. None uses a symbol that a later one binds."""
+    quantisation: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    """The scale and the zero point of the inputs and outputs that stand for real numbers."""
 
     @property
     def roots(self) -> tuple[Value, ...]:

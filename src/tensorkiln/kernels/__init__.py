@@ -8,6 +8,7 @@ from tensorkiln.kernels.batch_matmul import batch_matmul_kernel
 from tensorkiln.kernels.columns import columns_kernel
 from tensorkiln.kernels.dense import dense_kernel
 from tensorkiln.kernels.depthwise import depthwise_kernel
+from tensorkiln.kernels.direct import direct_kernel
 from tensorkiln.kernels.group import Fault, Group
 from tensorkiln.kernels.rows import rows_kernel
 from tensorkiln.kernels.serial import compact_kernel, scan_kernel, scatter_kernel, sort_kernel
@@ -23,6 +24,9 @@ _GENERATORS = {
     ops.PackedConv: dense_kernel,
     ops.WinogradConv: winograd_kernel,
     ops.DepthwiseConv: depthwise_kernel,
+    ops.DotConv: dense_kernel,
+    ops.DirectConv: direct_kernel,
+    ops.DirectPool: direct_kernel,
     ops.Pool: depthwise_kernel,
     ops.BatchMatmul: batch_matmul_kernel,
     ops.Cumulate: scan_kernel,
@@ -41,4 +45,6 @@ def generate(body: Graph, sizes: Sequence[Symbol], target: Target) -> tuple[Kern
         _GENERATORS.get(type(anchors[-1].op), columns_kernel)(group, anchors[-1])
     else:
         rows_kernel(group)
-    return group.k.finish(list(group.inputs.values()), [group.output], sizes), group.faults
+    return group.k.finish(
+        list(group.inputs.values()), [group.output], sizes, group.leads
+    ), group.faults

@@ -7,6 +7,7 @@ symbolic, the kernel holds both.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from tensorkiln import ops
 from tensorkiln.graph import Value
@@ -27,6 +28,7 @@ from tensorkiln.kernels.tile import (
     zero,
 )
 from tensorkiln.kernels.windows import Windows
+from tensorkiln.loop.expressions import add_dot
 from tensorkiln.symbolic import (
     Condition,
     Dim,
@@ -167,9 +169,12 @@ class _Dense:
 
     def _panel(self, numbers: list[Dim], first: Dim, length: Dim) -> Panel:
         parts = [self.weights.from_(number * self.depth + first, 0) for number in numbers]
-        return Panel(
-            parts, length, self.width, length if self.left.run == self.depth else self.left.run
-        )
+        run = length if self.left.run == self.depth else self.left.run
+        if isinstance(self.result.op, ops.DotConv):
+            return Panel(
+                parts, length, self.width, run, partial(add_dot, self.result.operands[0].dtype)
+            )
+        return Panel(parts, length, self.width, run)
 
     def _sums(self, resumes: bool) -> Matrix:
         """Room for one tile, or zeros for a whole block if its tiles are taken up again."""

@@ -78,9 +78,17 @@ class _Depthwise:
 
     def _staged(self, image: Dim, first: Dim, count: Dim, lines: int, columns: Columns) -> Strided:
         fill = identity_of(self.combine, self.dtype)
-        stage = Stage(self.group, self.x, self.axes, self.width, lines, fill=fill)
+        stage = Stage(
+            self.group,
+            replace(self.x.type, dtype=self.dtype),
+            self.axes,
+            self.width,
+            lines,
+            fill=fill,
+        )
         count = count if len(self.axes) > 1 else ceil_div(count, self.run) * self.run
-        copy = partial(copy_line, self.group, self.x, columns.start, columns.length)
+        zero = self.result.op.zero if isinstance(self.result.op, ops.DepthwiseConv) else 0
+        copy = partial(copy_line, self.group, self.x, columns.start, columns.length, zero=zero)
         if self.producer:
             copy = partial(self._compute_line, self.producer, columns)
         stage.load((image, first), (image, first + count - 1), copy)

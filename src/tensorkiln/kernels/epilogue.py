@@ -48,7 +48,7 @@ def through_epilogue(
 ) -> Iterator[tuple[Step, Index, Expr]]:
     """Pieces of `result`, given that the first of the `sums` is `product[*row, columns.start]`."""
     lanes = min(group.lanes(product.dtype), group.lanes(result.dtype))
-    unroll = columns.width // lanes if columns.length == columns.width else 1
+    unroll = max(columns.width // lanes, 1) if columns.length == columns.width else 1
     for step in sweep(group.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
         reader = Reader(group)
         places = _places(product, result, (*row, step.column))

@@ -31,6 +31,7 @@ class Group:
         }
         self.output = Pointer("y", self.result.dtype)
         self.faults: list[Fault] = []
+        self.leads: dict[int, int] = {}
 
     def lanes(self, dtype: DType) -> int:
         return self.target.lanes(dtype)

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT32, INT64, is_integer
+from tensorkiln.dtypes import BOOL, FLOAT32, IN_VECTORS, INT32, INT64, DType, is_integer
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.sweep import Span, chunks
@@ -69,30 +69,26 @@ class Reader:
     def load(self, pointer: Pointer, offset: Dim, span: Span | None) -> Expr:
         if span is None:
             return self.k.load(pointer, offset)
-        if pointer.dtype == FLOAT32 and (start := span.run_start(offset)) is not None:
+        if pointer.dtype in IN_VECTORS and (start := span.run_start(offset)) is not None:
             return self.k.load(pointer, start, span.lanes, span.count)
-        return self._assemble(span, lambda: self.k.load(pointer, offset))
+        return self._assemble(span, pointer.dtype, lambda: self.k.load(pointer, offset))
 
     def _by_lane(self, value: Value, at: Index, span: Span | None) -> Expr:
         assert span is not None
-        return self._assemble(span, lambda: self.compute(value, at, None))
+        return self._assemble(span, value.dtype, lambda: self.compute(value, at, None))
 
-    def _assemble(self, span: Span, element: Callable[[], Expr]) -> Expr:
-        lanes = self.k.local("lanes", FLOAT32, span.lanes)
+    def _assemble(self, span: Span, dtype: DType, element: Callable[[], Expr]) -> Expr:
+        held = FLOAT32 if dtype == FLOAT32 else INT32
+        lanes = self.k.local("lanes", held, span.lanes)
         if span.count != span.lanes:
-            self.k.store(lanes, 0, Literal(FLOAT32, span.lanes, 0))
+            self.k.store(lanes, 0, Literal(held, span.lanes, 0))
         with span.each_lane(self.k) as lane:
-            scalar = element()
-            self.k.store(lanes, lane, cast(scalar, FLOAT32))
-        return cast(self.k.load(lanes, 0, span.lanes), scalar.dtype)
+            self.k.store(lanes, lane, cast(element(), held))
+        return cast(self.k.load(lanes, 0, span.lanes), dtype)
 
     def _map(self, value: Value, function: str, at: Index, span: Span | None) -> Expr:
         operands = [self.read(operand, at, span) for operand in value.operands]
-        if (
-            SCALARS[function].divides
-            and is_integer(value.dtype)
-            and not ops.literal(value.operands[1])
-        ):
+        if _may_divide_by_zero(value):
             self.group.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
         return maths.compute(self.k, function, *operands)
 
@@ -197,7 +193,14 @@ def _moved(at: Index, axis: int, position: Dim) -> Index:
     return (*at[:axis], position, *at[axis + 1 :])
 
 
+def _may_divide_by_zero(value: Value) -> bool:
+    divides = isinstance(value.op, ops.Map) and SCALARS[value.op.function].divides
+    return divides and is_integer(value.dtype) and not ops.literal(value.operands[1])
+
+
 def _has_vector_form(value: Value) -> bool:
-    """Vectors hold float32 or truth values. A gather's indices are not part of the vector."""
+    """A gather's indices are not part of the vector."""
+    if isinstance(value.op, ops.Dims) or _may_divide_by_zero(value):
+        return False
     operands = value.operands[:1] if isinstance(value.op, ops.Gather) else value.operands
-    return all(operand.dtype in (FLOAT32, BOOL) for operand in operands)
+    return all(operand.dtype in (*IN_VECTORS, BOOL) for operand in operands)

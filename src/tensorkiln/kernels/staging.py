@@ -7,7 +7,7 @@ does any transpose or pointwise work that comes before. The windows then need no
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensorkiln.graph import Input, Value
+from tensorkiln.graph import Input, TensorType, Value
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader
@@ -15,7 +15,7 @@ from tensorkiln.kernels.strided import Strided, source_of
 from tensorkiln.kernels.sweep import Step, sweep
 from tensorkiln.kernels.tile import Rows
 from tensorkiln.loop import Literal
-from tensorkiln.loop.expressions import splat
+from tensorkiln.loop.expressions import cast, splat
 from tensorkiln.ops import Sliding
 from tensorkiln.symbolic import (
     Dim,
@@ -38,14 +38,22 @@ CopyLine: TypeAlias = Callable[[Index, Rows, Matrix], None]
 
 
 def copy_line(
-    group: Group, x: Value, first: Dim, count: Dim, line: Index, pixels: Rows, into: Matrix
+    group: Group,
+    x: Value,
+    first: Dim,
+    count: Dim,
+    line: Index,
+    pixels: Rows,
+    into: Matrix,
+    zero: int = 0,
 ) -> None:
-    """With `count` channels from `first` on."""
+    """With `count` channels from `first` on, in the matrix's type and less `zero`."""
     k, lanes = group.k, group.lanes(x.dtype)
 
     def copy(row: Dim, step: Step) -> None:
         at = (*line, k.index("at", pixels.start + row, x.shape[-2] - 1), step.column)
-        element = splat(Reader(group).read(x, at, step.span), lanes if step.span else 1)
+        element = cast(Reader(group).read(x, at, step.span), into.pointer.dtype)
+        element = splat(element - zero if zero else element, lanes if step.span else 1)
         k.store(into.pointer, into.offset(row, step.first - first), element)
 
     is_narrow = isinstance(count, int) and 0 < count < _FEWEST_FOR_VECTORS
@@ -74,7 +82,7 @@ class Stage:
     def __init__(
         self,
         group: Group,
-        x: Value,
+        x: TensorType,
         axes: Sequence[Sliding],
         pitch: Dim,
         lines: Dim,

@@ -30,6 +30,7 @@ class Panel:
     width: int
     run: Dim
     """The depth is made of runs of this length, in each of which the left operand is regular."""
+    multiply: Callable[[Expr, Expr, Expr], Expr] = add_product
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def multiply_tile(
             for row, column in order:
                 a = k.remember((spread, row, depth), partial(spread, row, depth))
                 b = k.remember((weight, column, depth), partial(weight, depth, column))
-                k.assign(totals[row, column], add_product(totals[row, column], a, b))
+                k.assign(totals[row, column], right.multiply(totals[row, column], a, b))
         for at, total in totals.items():
             k.store(sums.pointer, sums.offset(*at), total)
 

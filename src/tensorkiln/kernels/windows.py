@@ -30,10 +30,12 @@ class Windows:
         assert isinstance(conv.op, ops.PackedConv)
         self.group, self.k, self.x, self.axes = group, group.k, conv.operands[0], conv.op.axes
         self.grid, self.inputs = conv.shape[:-1], self.x.shape[-1] // maximum(conv.op.groups, 1)
+        self._dot = conv.op if isinstance(conv.op, ops.DotConv) else None
+        self._per_step = 4 // self.x.dtype.itemsize if self._dot else 1
         self._stored = self._in_place() if conv.op.groups == 1 else None
         pitch, last = self._stored.strides[-2] if self._stored else self.inputs, self.axes[-1]
         joins_taps = pitch == self.inputs and last.dilation == 1
-        self.run = self.inputs * (last.taps if joins_taps else 1)
+        self.run = ceil_div(self.inputs * (last.taps if joins_taps else 1), self._per_step)
         """How many steps in depth are neighbours in memory."""
         self.row_size = self.inputs * product(minimum(x.stride, x.taps) for x in self.axes)
         self._taps = [each.taps for each in self.axes[: -1 if joins_taps else None]]
@@ -48,7 +50,8 @@ class Windows:
         touched = lines + 1 + ceil_div(2 * tiles.tallest, maximum(length, 1))
         touched = minimum(touched, images * height)
         crossed = minimum(ceil_div(touched - 1, maximum(height, 1)) + 1, images)
-        self._stage = Stage(self.group, self.x, self.axes, self.inputs, touched, crossed)
+        fill = self._dot.fill if self._dot else 0
+        self._stage = Stage(self.group, self.x.type, self.axes, self.inputs, touched, crossed, fill)
         return blocks
 
     def prepare(self, rows: Rows, number: Dim, task: Dim, sharers: Dim) -> None:
@@ -72,7 +75,8 @@ class Windows:
             within = (
                 (first_depth + depth) % run if product(self._taps) != 1 else first_depth + depth
             )
-            return k.load(band.pointer, origins[row] + sum(steps) + within)
+            load = k.load_word if self._dot else k.load
+            return load(band.pointer, origins[row] + sum(steps) + within * self._per_step)
 
         return element
 
@@ -95,4 +99,10 @@ class Windows:
         if not all(x.before == 0 and provably_le(x.extent, n) for x, n in zip(self.axes, sizes)):
             return None
         found = strided(self.group, self.x)
+        if (
+            found
+            and self._dot
+            and (self._dot.run % self._per_step or found.strides[-2] != self.inputs)
+        ):
+            return None
         return found if found and (found.strides[-1] == 1 or self.inputs == 1) else None

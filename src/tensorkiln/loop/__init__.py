@@ -2,6 +2,7 @@
 
 from tensorkiln.loop.builder import Builder
 from tensorkiln.loop.expressions import Expr, Literal, Pointer, Var, index_value
+from tensorkiln.loop.pools import FilledPool, Pool
 from tensorkiln.loop.printer import format_kernel, format_program
 from tensorkiln.loop.program import Program
 from tensorkiln.loop.statements import Kernel
@@ -12,10 +13,12 @@ __all__ = [
     "Builder",
     "Call",
     "Expr",
+    "FilledPool",
     "Kernel",
     "Literal",
     "Place",
     "Pointer",
+    "Pool",
     "Program",
     "Var",
     "format_kernel",

@@ -1,10 +1,10 @@
 """Builds a kernel, and simplifies it on the way: what bounds can decide leaves no code."""
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from tensorkiln.dtypes import INT64, DType
+from tensorkiln.dtypes import INT32, INT64, DType
 from tensorkiln.loop.expressions import Expr, Literal, Load, Pointer, Var, index_value, operate
 from tensorkiln.loop.hoisting import with_hoisted_indices
 from tensorkiln.loop.liveness import without_dead_variables
@@ -37,7 +37,11 @@ class Builder:
         self._work: Dim = 0
 
     def finish(
-        self, inputs: Sequence[Pointer], outputs: Sequence[Pointer], sizes: Sequence[Symbol] = ()
+        self,
+        inputs: Sequence[Pointer],
+        outputs: Sequence[Pointer],
+        sizes: Sequence[Symbol] = (),
+        leads: Mapping[int, int] | None = None,
     ) -> Kernel:
         body = without_dead_variables(tuple(self._block), set())
         return Kernel(
@@ -49,6 +53,7 @@ class Builder:
             self._tasks,
             self._work,
             with_hoisted_indices(body) if sizes else body,
+            leads or {},
         )
 
     def task(self, count: Dim, work: Dim) -> Dim:
@@ -90,7 +95,7 @@ class Builder:
 
     def bind(self, named: Polynomial, value: Dim | Expr) -> None:
         given = value if isinstance(value, Expr) else index_value(value)
-        self._block.append(Let(Var(INT64, 1, str(named)), given))
+        self._block.append(Let(Var(INT64, 1, str(named), is_index=True), given))
 
     def local(self, name: str, dtype: DType, size: int) -> Pointer:
         pointer = Pointer(self.fresh(name), dtype)
@@ -105,6 +110,9 @@ class Builder:
 
     def load(self, pointer: Pointer, offset: Dim, lanes: int = 1, count: Dim | None = None) -> Expr:
         return Load(pointer.dtype, lanes, pointer, offset, lanes if count is None else count)
+
+    def load_word(self, pointer: Pointer, offset: Dim) -> Expr:
+        return Load(INT32, 1, pointer, offset, 1)
 
     def store(self, pointer: Pointer, offset: Dim, value: Expr, count: Dim | None = None) -> None:
         self._block.append(Store(pointer, offset, value, value.lanes if count is None else count))

@@ -41,6 +41,7 @@ class Literal(Expr):
 @dataclass(frozen=True)
 class Var(Expr):
     name: str
+    is_index: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ class IndexValue(Expr):
 
 @dataclass(frozen=True)
 class Load(Expr):
-    """Lanes from `count` on are zero, and their memory is not touched."""
+    """Lanes from `count` on are zero, and their memory is not touched.
+
+    A scalar of a wider type than the pointer's is a word of neighbouring elements.
+    """
 
     pointer: Pointer
     offset: Dim
@@ -83,9 +87,14 @@ def fma(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
 
 def add_product(total: Expr, a: Expr, b: Expr) -> Expr:
     """Like `fma`, for a running sum that should stay in one register."""
-    if total.lanes > 1:
-        return operate("add_product", a, b, total)
-    return fma(a, b, total) if is_float(total.dtype) else a * b + total
+    if not is_float(total.dtype):
+        return a * b + total
+    return operate("add_product" if total.lanes > 1 else "fma", a, b, total)
+
+
+def add_dot(element: DType, total: Expr, a: Expr, b: Expr) -> Expr:
+    """Each int32 of `a` is a word of such elements, and each of `b` as many signed weights."""
+    return operate("dot_bytes" if element.itemsize == 1 else "dot_pairs", a, b, total)
 
 
 def splat(x: Expr, lanes: int) -> Expr:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tensorkiln.loop.pools import FilledPool
 from tensorkiln.loop.statements import Kernel
 from tensorkiln.loop.steps import Buffer, Call, Place, Steps, walk
 from tensorkiln.symbolic import Dim, Symbol, as_symbol, symbols_in
@@ -22,12 +23,18 @@ class Program:
     parameters: tuple[Buffer, ...] = ()
     prepare: Steps = ()
     """Makes the weights that follow from the parameters. It runs when those are replaced."""
+    reset: Steps = ()
+    """Gives the state its first values."""
+    quantisation: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    pools: tuple[FilledPool, ...] = ()
+    """Those that the user asked for."""
     offsets: Mapping[Buffer, Dim] = field(default_factory=dict)
     """Where buffers lie in the workspace or the weights, once memory is planned."""
     shared_bytes: Dim = 0
     """The workspace of one thread."""
     scratch_bytes: Dim = 0
     """What each further thread adds to it."""
+    alignment: int = 64
 
     @cached_property
     def dims(self) -> tuple[Symbol, ...]:
@@ -44,8 +51,23 @@ class Program:
 
     def buffers(self, place: Place) -> list[Buffer]:
         """In the order of their first use."""
-        used = (x for step in walk(self.steps + self.prepare) for x in (*step.reads, *step.writes))
+        steps = walk(self.steps + self.prepare + self.reset)
+        used = (x for step in steps for x in (*step.reads, *step.writes))
         return [x for x in dict.fromkeys((*used, *self.parameters)) if x.place is place]
+
+    def pools_of(self, place: Place) -> list[FilledPool]:
+        kinds = {Place.WEIGHTS: True, Place.WORKSPACE: False}
+        return [each for each in self.pools if each.pool.constant == kinds.get(place)]
+
+    def locate(self, buffer: Buffer) -> tuple[int | None, Dim]:
+        """The number of its pool among those of its kind, if there are any, and its offset in that."""
+        offset, pools = self.offsets[buffer], self.pools_of(buffer.place)
+        if not (pools and isinstance(offset, int)):
+            return None, offset
+        number = max(
+            at for at, each in enumerate(pools) if each.start <= offset and (each.nbytes or not at)
+        )
+        return number, offset - pools[number].start
 
     def kernels(self) -> dict[str, Kernel]:
         return {x.name: x.kernel for x in walk(self.steps + self.prepare) if isinstance(x, Call)}

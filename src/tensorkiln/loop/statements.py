@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -99,3 +100,5 @@ class Kernel:
     work: Dim
     """Roughly how many arithmetic operations, to tell whether threads would pay."""
     body: Block
+    leads: Mapping[int, int]
+    """By position, the inputs that the output may run into if it starts this many bytes earlier."""

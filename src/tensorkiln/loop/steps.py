@@ -17,6 +17,7 @@ class Place(Enum):
     OUTPUT = "output"
     WEIGHTS = "weights"
     WORKSPACE = "workspace"
+    STATE = "state"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Buffer:
     place: Place = Place.WORKSPACE
     load: Callable[[], Array] | None = None
     """The contents of a weight."""
+    origin: str | None = None
 
     @property
     def nbytes(self) -> Dim:
@@ -117,6 +119,22 @@ class Copy(Step):
     @property
     def writes(self) -> tuple[Buffer, ...]:
         return (self.destination,)
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer(Step):
+    """All inputs into the workspace, or all outputs out of it, unless the caller has them there."""
+
+    sources: tuple[Buffer, ...]
+    destinations: tuple[Buffer, ...]
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return self.sources
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.destinations
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,11 +30,13 @@ def lower(graph: Graph, target: Target) -> Program:
         graph.name,
         tuple(inputs.values()),
         tuple(outputs.values()),
-        tuple(block.steps),
+        (*block.steps, *model.updates),
         tuple(model.entry),
         model.limits,
         tuple(parameters),
         tuple(model.prepare),
+        tuple(s.Copy(model.weight(op.initial), x, 0, x.nbytes) for op, x in model.states.items()),
+        graph.quantisation,
     )
 
 
@@ -50,6 +52,14 @@ class _Model:
         self.weights: dict[Op, Buffer] = {}
         self.replaceable: set[Buffer] = set()
         self.prepare: list[s.Step] = []
+        self.states: dict[ops.Recall, Buffer] = {}
+        self.updates: list[s.Step] = []
+
+    def state(self, op: ops.Recall) -> Buffer:
+        type_ = op.infer()
+        return self.states.setdefault(
+            op, Buffer(f"state{len(self.states)}", type_.dtype, type_.shape, Place.STATE)
+        )
 
     def weight(self, op: Constant | Parameter) -> Buffer:
         if op not in self.weights:
@@ -93,7 +103,8 @@ class _Block:
 
     def _buffer(self, value: Value) -> Buffer:
         if value not in self.buffers:
-            self.buffers[value] = Buffer(f"t{next(self.model.numbers)}", value.dtype, value.shape)
+            name = f"t{next(self.model.numbers)}"
+            self.buffers[value] = Buffer(name, value.dtype, value.shape, origin=value.node.origin)
         return self.buffers[value]
 
     def _check(self, conditions: Iterable[Condition], unbound: set[Symbol]) -> list[Condition]:
@@ -119,6 +130,10 @@ class _Block:
         match node.op:
             case Constant() | Parameter() as op:
                 self.buffers[node.results[0]] = self.model.weight(op)
+            case ops.Recall() as op:
+                self.buffers[node.results[0]] = self.model.state(op)
+            case ops.Remember(state):
+                self._remember(operands[0], self.model.state(state))
             case ops.Fused() as op:
                 self._call(node, op, operands)
             case ops.Bind(targets, at_most):
@@ -136,6 +151,12 @@ class _Block:
                 self._repeat(node, op, operands, self._results(node))
             case op:
                 assert isinstance(op, Input), f"{op.name} was not fused"
+
+    def _remember(self, source: Buffer, state: Buffer) -> None:
+        """Through a copy, since the source may be another state that changes first."""
+        copy = Buffer(f"next_{state.name}", state.dtype, state.shape)
+        self.steps.append(s.Copy(source, copy, 0, state.nbytes))
+        self.model.updates.append(s.Copy(copy, state, 0, state.nbytes))
 
     def _results(self, node: Node) -> list[Buffer]:
         for value in node.results:

@@ -1,16 +1,26 @@
 """Where every buffer lies, decided once, after lowering."""
 
+from tensorkiln.loop import Pool
 from tensorkiln.memory.aliases import remove_reshapes
 from tensorkiln.memory.allocations import is_allocated
-from tensorkiln.memory.checker import check_plan
+from tensorkiln.memory.checker import PlanFault, check_plan
+from tensorkiln.memory.interface import with_io_in_workspace
 from tensorkiln.memory.planner import WEIGHTS_HEADER_BYTES, Footprint, footprint, plan_memory
+from tensorkiln.memory.policy import OwnPlanner, Policy
+from tensorkiln.memory.scheduling import reorder
 
 __all__ = [
     "WEIGHTS_HEADER_BYTES",
     "Footprint",
+    "OwnPlanner",
+    "PlanFault",
+    "Policy",
+    "Pool",
     "check_plan",
     "footprint",
     "is_allocated",
     "plan_memory",
     "remove_reshapes",
+    "reorder",
+    "with_io_in_workspace",
 ]

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from tensorkiln.loop import Buffer, Call, Place, Program
-from tensorkiln.loop.steps import Step, Steps
+from tensorkiln.loop.steps import Step, Steps, Transfer
 
 
 def remove_reshapes(program: Program) -> Program:
     """A copy stays only where both buffers have places of their own."""
     merged: dict[Buffer, Buffer] = {}
+    transfers = (step for step in program.steps if isinstance(step, Transfer))
+    handed_over = {buffer for step in transfers for buffer in step.sources}
 
     def final(buffer: Buffer) -> Buffer:
         while buffer in merged:
@@ -19,6 +21,8 @@ def remove_reshapes(program: Program) -> Program:
         if not (isinstance(step, Call) and step.is_reshape):
             return False
         source, result = final(step.inputs[0]), step.outputs[0]
+        if result in handed_over and source.place is not Place.WORKSPACE:
+            return False
         if result.place is Place.WORKSPACE:
             merged[result] = source
         elif source.place is Place.WORKSPACE and program.is_known_on_entry(

@@ -15,7 +15,7 @@ Intact = dict[Buffer, range]
 
 
 class PlanFault(AssertionError):
-    """A fault of the compiler, never of the model."""
+    """A fault of a planner, never of the model."""
 
 
 def check_plan(program: Program) -> None:
@@ -76,9 +76,7 @@ class _Replay:
                 raise PlanFault(f"{buffer.name} is written over another result of its step")
             for at, operand in enumerate(step.reads):
                 held = self.extents.get(operand, range(0))
-                if _overlap(extent, held) and not (
-                    extent == held and _may_overwrite(step, at, buffer)
-                ):
+                if _overlap(extent, held) and not _may_overwrite(step, at, buffer, extent, held):
                     raise PlanFault(f"{buffer.name} is written over its input {operand.name}")
             written[buffer] = extent
         spared = (
@@ -87,8 +85,13 @@ class _Replay:
         return dict(spared) | written
 
 
-def _may_overwrite(step: Step, position: int, result: Buffer) -> bool:
-    return isinstance(step, Call) and position in step.overwritable and result is step.outputs[0]
+def _may_overwrite(step: Step, position: int, result: Buffer, new: range, old: range) -> bool:
+    if not (isinstance(step, Call) and result is step.outputs[0]):
+        return False
+    lead = step.kernel.leads.get(position)
+    return (new == old and position in step.overwritable) or (
+        lead is not None and new.start + lead <= old.start
+    )
 
 
 def _overlap(a: range, b: range) -> bool:

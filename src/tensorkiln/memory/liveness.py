@@ -1,7 +1,7 @@
 """When each buffer is in use. Time counts steps as they are written, and the ends of loops."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 from tensorkiln.loop import Buffer, Call
@@ -47,6 +47,8 @@ class Lifetime:
     size: int
     first: int
     last: int
+    leads: dict["Lifetime", int] = field(default_factory=dict)
+    """Pieces that die as this is written. It may run into one that starts so many bytes later."""
 
 
 def lifetimes(timeline: Timeline, sizes: Mapping[Buffer, int], in_place: bool) -> list[Lifetime]:
@@ -60,6 +62,11 @@ def lifetimes(timeline: Timeline, sizes: Mapping[Buffer, int], in_place: bool) -
             if x in held and timeline.last[x] == time
         ]
         lifetime = held[dying[0]] if in_place and dying else Lifetime([], sizes[buffer], time, time)
+        if not lifetime.buffers:
+            found = _leads(timeline.steps[time], buffer).items()
+            lifetime.leads = {
+                held[x]: lead for x, lead in found if x in held and timeline.last[x] == time
+            }
         lifetime.buffers.append(buffer)
         lifetime.last, held[buffer] = timeline.last[buffer], lifetime
     return list(dict.fromkeys(held.values()))
@@ -73,8 +80,15 @@ def _overwritable(step: Step, result: Buffer) -> list[Buffer]:
     return [x for x in step.inputs if x not in needed and x.nbytes == result.nbytes]
 
 
-def peak(pieces: list[Lifetime]) -> int:
-    """The most bytes that are alive at once. No plan for these can need less."""
+def _leads(step: Step, result: Buffer) -> dict[Buffer, int]:
+    if not (isinstance(step, Call) and result is step.outputs[0]):
+        return {}
+    leads = ((step.inputs[at], lead) for at, lead in step.kernel.leads.items())
+    return {buffer: lead for buffer, lead in leads if step.inputs.count(buffer) == 1}
+
+
+def peak(pieces: Sequence[Lifetime]) -> int:
+    """The most bytes that are alive at once. Only leads can bring a plan below that."""
     change = [0] * (max((piece.last for piece in pieces), default=0) + 2)
     for piece in pieces:
         change[piece.first] += piece.size

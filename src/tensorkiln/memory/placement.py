@@ -1,15 +1,18 @@
 """Offsets for lifetimes: as numbers, or as formulas in the sizes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from random import Random
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
-from tensorkiln.memory.liveness import Lifetime, peak
+from tensorkiln.loop import Pool
+from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.symbolic import Dim
 
 _STEPS_PER_BUCKET = 32
-_MOST_TRIES = 200
-_MOST_PLACEMENTS = 10_000
+POOL_SPACING = 2**64
+"""While planning, pool number n starts at n times this, so a lower offset is always better."""
+
+Plan: TypeAlias = dict[Lifetime, int]
 
 
 class _Placed:
@@ -31,48 +34,45 @@ class _Placed:
         return range(piece.first // _STEPS_PER_BUCKET, piece.last // _STEPS_PER_BUCKET + 1)
 
 
-def place(pieces: list[Lifetime]) -> dict[Lifetime, int]:
-    """Largest first. While that wastes room, try other orders among the pieces near the top."""
-    order = sorted(pieces, key=lambda piece: -piece.size)
-    best, least, random = fill_gaps(order), peak(pieces), Random(0)
-    for _ in range(min(_MOST_TRIES, _MOST_PLACEMENTS // (len(pieces) + 1))):
-        if (top := extent(best)) <= least:
-            break
-        highest = random.choice([x for x in order if best[x] + x.size == top])
-        near = [
-            at
-            for at, x in enumerate(order)
-            if x.first <= highest.last + 2 and highest.first <= x.last + 2
-        ]
-        tried = order.copy()
-        tried.insert(random.choice(near), tried.pop(random.choice(near)))
-        if extent(plan := fill_gaps(tried)) <= top:
-            order, best = tried, plan
-    return best
-
-
-def extent(plan: dict[Lifetime, int]) -> int:
+def extent(plan: Plan) -> int:
     return max((offset + piece.size for piece, offset in plan.items()), default=0)
 
 
-def fill_gaps(pieces: list[Lifetime]) -> dict[Lifetime, int]:
-    """Each in turn goes into the tightest gap among those that are alive at the same time."""
-    offsets: dict[Lifetime, int] = {}
+def fill_gaps(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
+    """Each in turn goes as low as it can. The last pool takes what fits nowhere, and overflows."""
+    offsets: Plan = {}
     placed = _Placed()
     for piece in pieces:
-        taken = sorted((offsets[other], other.size) for other in placed.beside(piece))
-        offsets[piece] = _tightest_gap(taken, piece.size)
+        offsets[piece] = _lowest(
+            sorted(_barred(piece, x, offsets[x]) for x in placed.beside(piece)), piece.size, pools
+        )
         placed.add(piece)
     return offsets
 
 
-def _tightest_gap(taken: list[tuple[int, int]], size: int) -> int:
-    gaps, end = [], 0
-    for offset, length in taken:
-        if offset - end >= size:
-            gaps.append((offset - end, end))
-        end = max(end, offset + length)
-    return min(gaps)[1] if gaps else end
+def _barred(piece: Lifetime, other: Lifetime, offset: int) -> tuple[int, int]:
+    """The piece cannot start strictly between these two."""
+    below, above = piece.leads.get(other, piece.size), other.leads.get(piece, other.size)
+    return offset - min(below, piece.size), offset + min(above, other.size)
+
+
+def _lowest(barred: list[tuple[int, int]], size: int, pools: Sequence[Pool]) -> int:
+    for number, pool in enumerate(pools):
+        start = number * POOL_SPACING
+        for low, high in barred:
+            if low < start < high:
+                start = -(-high // pool.alignment) * pool.alignment
+        if pool.size is None or start % POOL_SPACING + size <= pool.size:
+            break
+    return start
+
+
+def conflicts(pieces: Sequence[Lifetime]) -> dict[Lifetime, int]:
+    """For each, the bytes that are alive together with it at some time."""
+    placed = _Placed()
+    for piece in pieces:
+        placed.add(piece)
+    return {piece: sum(other.size for other in placed.beside(piece)) for piece in pieces}
 
 
 def stack_like(

@@ -1,23 +1,24 @@
 """Decides where each buffer lies: in the weights, in the workspace, or in allocated memory."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Buffer, Place, Program
+from tensorkiln.loop import Buffer, FilledPool, Place, Pool, Program
 from tensorkiln.loop.guards import LARGEST_PRODUCT, guards
-from tensorkiln.loop.statements import aligned
 from tensorkiln.loop.steps import Define, Guard, Step
 from tensorkiln.memory.allocations import with_allocations
 from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, peak
-from tensorkiln.memory.placement import extent, place, stack_like
+from tensorkiln.memory.placement import Plan, extent, stack_like
+from tensorkiln.memory.policy import Policy
+from tensorkiln.memory.pools import closed_up, rounded_up, side_by_side
 from tensorkiln.symbolic import (
     Atom,
     Call,
     Dim,
     Symbol,
+    ceil_div,
     from_atom,
     interval,
     maximum,
@@ -36,56 +37,96 @@ class Footprint:
     """For one thread. `None` if it depends on the inputs."""
     live_peak_bytes: int | None
     weight_bytes: int
+    state_bytes: int
 
 
-def plan_memory(program: Program, has_workspace: bool = True) -> Program:
+def plan_memory(
+    program: Program, has_workspace: bool = True, policy: Policy | None = None
+) -> Program:
     """Without a workspace, every buffer is allocated when it is first written."""
-    timeline, sizes = Timeline(program.steps), _planned_sizes(program) if has_workspace else {}
-    entry, plan = _Entry(program, sizes), _plan_for_example(program, timeline, sizes)
+    policy, timeline = policy or Policy(), Timeline(program.steps)
+    pools = policy.in_use(constant=False)
+    sizes = _planned_sizes(program, min(pool.alignment for pool in pools)) if has_workspace else {}
+    is_fixed = len(sizes) == len(program.buffers(Place.WORKSPACE)) and not symbols_in(
+        *sizes.values()
+    )
+    if not is_fixed and (policy.given(constant=False) or policy.has_own_planner):
+        raise OptionError(
+            "pools and planners need a workspace of fixed size. Fix or bound the sizes with `dims`, "
+            "and use the aot or the graph executor."
+        )
+    entry = _Entry(program, sizes)
+    plan, filled = closed_up(_plan_for_example(program, timeline, sizes, policy), pools)
     places: Mapping[Lifetime, Dim] = plan
     if symbols_in(*sizes.values()):
         places = stack_like(plan, lambda piece: sizes[piece.buffers[0]], entry.highest)
     offsets = {buffer: offset for piece, offset in places.items() for buffer in piece.buffers}
     shared = entry.highest([offset + sizes[buffer] for buffer, offset in offsets.items()])
     scratch = entry.highest([sizes.get(call.scratch, 0) for call in program.calls if call.scratch])
+    weights, constant = _lasting(
+        program, Place.WEIGHTS, WEIGHTS_HEADER_BYTES, policy.in_use(constant=True)
+    )
+    state, _ = _lasting(program, Place.STATE, 0, [Pool("state", alignment=8)])
     planned = replace(
         program,
         entry=tuple(entry.steps),
-        offsets=offsets | _weight_offsets(program),
+        pools=tuple(each for each in (*filled, *constant) if each.pool in policy.pools),
+        offsets=offsets | weights | state,
         shared_bytes=shared,
         scratch_bytes=scratch,
+        alignment=min(pool.alignment for pool in pools),
     )
     return with_allocations(planned, timeline)
 
 
 def footprint(program: Program) -> Footprint:
-    weights = (_largest(aligned(buffer.nbytes)) for buffer in program.buffers(Place.WEIGHTS))
-    weight_bytes = WEIGHTS_HEADER_BYTES + sum(weights)
+    weight_bytes, state_bytes = (
+        _end(program, Place.WEIGHTS, WEIGHTS_HEADER_BYTES),
+        _end(program, Place.STATE, 0),
+    )
     is_all_planned = all(buffer in program.offsets for buffer in program.buffers(Place.WORKSPACE))
     if not (is_all_planned and isinstance(program.shared_bytes, int)):
-        return Footprint(None, None, weight_bytes)
-    sizes = {buffer: _largest(size) for buffer, size in _planned_sizes(program).items()}
-    return Footprint(
-        program.shared_bytes,
-        peak(lifetimes(Timeline(program.steps), sizes, in_place=False)),
-        weight_bytes,
-    )
+        return Footprint(None, None, weight_bytes, state_bytes)
+    sizes = {x: _largest(size) for x, size in _planned_sizes(program, program.alignment).items()}
+    most = peak(lifetimes(Timeline(program.steps), sizes, in_place=False))
+    return Footprint(program.shared_bytes, most, weight_bytes, state_bytes)
+
+
+def _end(program: Program, place: Place, least: int) -> int:
+    ends = (_largest(program.offsets[x] + x.nbytes) for x in program.buffers(place))
+    return rounded_up(max(ends, default=least), 8)
+
+
+def _lasting(
+    program: Program, place: Place, header: int, pools: Sequence[Pool]
+) -> tuple[dict[Buffer, Dim], list[FilledPool]]:
+    sizes = {buffer: rounded_up(_largest(buffer.nbytes), 8) for buffer in program.buffers(place)}
+    plan, filled = closed_up(side_by_side(sizes, header, pools), pools)
+    return {buffer: offset for piece, offset in plan.items() for buffer in piece.buffers}, filled
 
 
 def _plan_for_example(
-    program: Program, timeline: Timeline, sizes: Mapping[Buffer, Dim]
-) -> dict[Lifetime, int]:
+    program: Program, timeline: Timeline, sizes: Mapping[Buffer, Dim], policy: Policy
+) -> Plan:
     """Working in place lengthens lifetimes, which now and then costs more than it saves."""
     example = {each: each.nearest(_EXAMPLE_SIZE) for each in program.dims}
     numbers = {buffer: _largest(substitute(size, example)) for buffer, size in sizes.items()}
-    return min((place(lifetimes(timeline, numbers, x)) for x in (True, False)), key=extent)
+    ways = [True] if policy.has_own_planner else [True, False]
+    pools = policy.in_use(constant=False)
+    return min(
+        (policy.planner(lifetimes(timeline, numbers, way), pools) for way in ways), key=extent
+    )
 
 
-def _planned_sizes(program: Program) -> dict[Buffer, Dim]:
+def _planned_sizes(program: Program, alignment: int) -> dict[Buffer, Dim]:
     """The room for each buffer that can be sized on entry. Bounds make it a number."""
     sizes = {x: _on_entry(program, x.nbytes) for x in program.buffers(Place.WORKSPACE)}
     # A formula may go negative for inputs that its branch would refuse.
-    known = {x: aligned(maximum(size, 0)) for x, size in sizes.items() if size is not None}
+    known = {
+        x: ceil_div(maximum(size, 0), alignment) * alignment
+        for x, size in sizes.items()
+        if size is not None
+    }
     if any(math.isinf(interval(size)[1]) for size in known.values()):
         return known
     return {buffer: _largest(size) for buffer, size in known.items()}
@@ -116,12 +157,6 @@ def _largest(size: Dim) -> int:
     if (high := interval(size)[1]) > LARGEST_PRODUCT:
         raise OptionError("the sizes allow a tensor that no machine can hold. Lower their bounds.")
     return max(int(high), 0)
-
-
-def _weight_offsets(program: Program) -> dict[Buffer, Dim]:
-    weights = program.buffers(Place.WEIGHTS)
-    sizes = (aligned(buffer.nbytes) for buffer in weights)
-    return dict(zip(weights, accumulate(sizes, initial=WEIGHTS_HEADER_BYTES)))
 
 
 class _Entry:

@@ -14,8 +14,7 @@ from tensorkiln.ops.control import Cond, Loop
 from tensorkiln.ops.convolution import (
     Conv,
     ConvTranspose,
-    DepthwiseConv,
-    PackedConv,
+    IntegerConv,
     conv,
     conv_transpose,
 )
@@ -39,6 +38,7 @@ from tensorkiln.ops.movement import (
     stretch,
     transpose,
 )
+from tensorkiln.ops.packed import DepthwiseConv, DirectConv, DirectPool, DotConv, PackedConv
 from tensorkiln.ops.padding import Extend, Pad, pad
 from tensorkiln.ops.pointwise import Cast, Map, cast, compute, full
 from tensorkiln.ops.random import normal, uniform
@@ -54,6 +54,7 @@ from tensorkiln.ops.reductions import (
 )
 from tensorkiln.ops.sizes import Assume, Bind, Dims, Draw, Iota, assume, dims, iota, size
 from tensorkiln.ops.sliding import Pool, Sliding, Windowed, pool
+from tensorkiln.ops.state import Recall, Remember
 from tensorkiln.ops.values import constant, contents, is_known, literal
 from tensorkiln.ops.winograd import WinogradConv
 
@@ -73,11 +74,15 @@ __all__ = [
     "Dense",
     "DepthwiseConv",
     "Dims",
+    "DirectConv",
+    "DirectPool",
+    "DotConv",
     "Draw",
     "Extend",
     "Fused",
     "Gather",
     "Insert",
+    "IntegerConv",
     "Iota",
     "Loop",
     "Map",
@@ -86,7 +91,9 @@ __all__ = [
     "PackedDense",
     "Pad",
     "Pool",
+    "Recall",
     "Reduce",
+    "Remember",
     "Reshape",
     "Scatter",
     "Slice",

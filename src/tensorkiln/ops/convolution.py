@@ -1,6 +1,6 @@
 """Convolutions. Weights are [*taps, inputs, groups, outputs], counting the channels of one group.
 
-Padding is zeros. The last two classes are the forms that kernels take, with packed weights.
+Padding is zeros.
 """
 
 from collections.abc import Sequence
@@ -9,13 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorkiln import scalars
-from tensorkiln.dtypes import Array
+from tensorkiln.dtypes import INT8, INT16, INT32, UINT8, Array
 from tensorkiln.errors import require
 from tensorkiln.graph import TensorType, Value, apply
-from tensorkiln.ops.contractions import unpack
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.sliding import Sliding, Windowed, taps_of
-from tensorkiln.symbolic import Dim
 
 
 @dataclass(frozen=True)
@@ -52,36 +50,20 @@ class ConvTranspose(Filtered):
 
 
 @dataclass(frozen=True)
-class PackedConv(Windowed):
-    """The weights are [taps * inputs, outputs] through `Pack`, one group after the other."""
+class IntegerConv(Windowed):
+    """Sums of (x - zero) * weight in int32, for 8-bit data and weights of up to 16 bits."""
 
-    groups: Dim
-    outputs: Dim
+    zero: int
 
-    @property
-    def name(self) -> str:
-        return "conv"
+    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
+        require(
+            x.dtype in (INT8, UINT8) and weight.dtype in (INT8, INT16),
+            f"cannot convolve {x} with {weight}",
+        )
+        return Conv(self.axes).infer(*(TensorType(INT32, each.shape) for each in (x, weight)))
 
-    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
-        return x.with_shape(self.shape(x, self.groups * self.outputs))
-
-    def evaluate(self, x: Array, panels: Array) -> Array:
-        groups, outputs, *taps = concrete((self.groups, self.outputs, *(a.taps for a in self.axes)))
-        weight = np.stack([unpack(each, outputs) for each in np.split(panels, groups)], 1)
-        shape = (*taps, x.shape[-1] // groups, groups, outputs)
-        return Conv(self.axes).evaluate(x, weight.reshape(shape))
-
-
-@dataclass(frozen=True)
-class DepthwiseConv(Windowed):
-    """Each channel is a group. The weights are [taps, channels] through `Pack`."""
-
-    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
-        return x.with_shape(self.shape(x, x.shape[-1]))
-
-    def evaluate(self, x: Array, panels: Array) -> Array:
-        pairs = zip(taps_of(x, self.axes), unpack(panels, x.shape[-1]))
-        return np.asarray(sum(seen * weights for (_, seen), weights in pairs))
+    def evaluate(self, x: Array, weight: Array) -> Array:
+        return Conv(self.axes).evaluate(x.astype(INT32) - self.zero, weight.astype(INT32))
 
 
 def _mix(x: Array, weight: Array) -> Array:

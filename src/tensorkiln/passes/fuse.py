@@ -23,7 +23,7 @@ def _with_computed_outputs(graph: Graph) -> Graph:
     """Each output is a buffer of the caller's, so some kernel has to write it."""
     outputs: dict[Value, None] = {}
     for value in graph.outputs:
-        is_given = isinstance(value.op, Input | Constant | Parameter)
+        is_given = isinstance(value.op, Input | Constant | Parameter | ops.Recall)
         needs_copy = is_given or value in outputs
         outputs[apply(ops.Reshape(value.shape), value) if needs_copy else value] = None
     return replace(graph, outputs=tuple(outputs))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tensorkiln import ops
+from tensorkiln.dtypes import is_float
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.passes.tails import Chains
 from tensorkiln.symbolic import Dim, Shape, maximum, product, provably_le, typical
@@ -27,7 +28,7 @@ _SERIAL = (ops.Cumulate, ops.Scatter, ops.Compact, ops.Sort)
 
 def is_computed(op: Op) -> bool:
     """Whether it takes a kernel, as opposed to being given or being a step of the program."""
-    return not (isinstance(op, Input | Constant | Parameter) or op.binds or op.regions)
+    return not (isinstance(op, Input | Constant | Parameter | ops.Recall) or op.binds or op.regions)
 
 
 class Role(Enum):
@@ -168,6 +169,8 @@ _OPERAND_ROLES = {
 
 def _operand_roles(value: Value, nest: Nest) -> Sequence[Role]:
     """Empty unless the op has loops of its own."""
+    if isinstance(value.op, ops.DirectConv | ops.DirectPool):
+        return Role.STORED_OPERAND, Role.STORED_OPERAND
     if isinstance(value.op, ops.Windowed):
         return (
             Role.STAGED_OPERAND if nest.role is Role.RESULT else Role.STORED_OPERAND,
@@ -214,7 +217,12 @@ def _fills_stage(product: Value, routes: list[Route]) -> bool:
             is_pointwise = axes == tuple(ops.Sliding(1, size) for size in x.shape[1:-1])
             is_cheap = provably_le(overlap * weights.shape[1], _MOST_REPEATED_WORK)
             is_large = typical(product.type.nbytes // maximum(product.shape[0], 1)) > _CACHED_BYTES
-            fits = is_pointwise and product.shape == staged.shape and weights.type.is_static
+            fits = (
+                is_pointwise
+                and is_float(product.dtype)
+                and product.shape == staged.shape
+                and weights.type.is_static
+            )
             return fits and is_cheap and is_large
     return False
 
@@ -243,6 +251,8 @@ def _is_read_in_place(value: Value, nest: Nest) -> bool:
     match value:
         case Value(ops.Slice(axis, step=1)):
             return axis == value.rank - 1 and product(value.shape[:-1]) == nest.rows
+        case Value(ops.Cast()):
+            return nest.user is not None and isinstance(nest.user.op, ops.DirectPool)
     return isinstance(value.op, ops.Reshape)
 
 

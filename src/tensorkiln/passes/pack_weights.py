@@ -1,9 +1,16 @@
 """Give each product its weights in the panels that the target's tile reads."""
 
+from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from tensorkiln import ops
+from tensorkiln.dtypes import INT8, INT16, INT32, limits
 from tensorkiln.graph import Graph, Value, apply, rewrite, rule
+from tensorkiln.ops.movement import concrete
+from tensorkiln.ops.packed import weight_type
+from tensorkiln.passes.rules.algebra import merge_integer_shifts
 from tensorkiln.symbolic import Dim, ceil_div, product
 from tensorkiln.targets import Target
 
@@ -25,17 +32,57 @@ def pack_weights(graph: Graph, target: Target) -> Graph:
         depth, columns = right.shape
         return apply(ops.PackedDense(columns), left, packed(right, depth, 1, columns))
 
-    @rule(ops.Conv)
+    @rule(ops.Conv, ops.IntegerConv)
     def pack_conv(value: Value) -> Value:
-        assert isinstance(value.op, ops.Conv)
+        assert isinstance(value.op, ops.Windowed)
         (x, weight), axes = value.operands, value.op.axes
         *_, inputs, groups, outputs = weight.shape
-        depth = product(weight.shape[:-2])
+        depth, is_integer = product(weight.shape[:-2]), isinstance(value.op, ops.IntegerConv)
+        zero = value.op.zero if isinstance(value.op, ops.IntegerConv) else 0
+        has_no_form = is_integer and not (
+            target.vector_bytes and ops.is_known(weight) and weight.type.size
+        )
+        if target.saves_memory or has_no_form:
+            filters = ops.reshape(weight, (product(weight.shape[:-3]), inputs, groups, outputs))
+            return apply(
+                ops.DirectConv(axes, zero), x, ops.deferred(ops.transpose(filters, [2, 3, 0, 1]))
+            )
         if inputs == 1 and groups != 1 and isinstance(outputs, int):
-            x = ops.stretch(x, x.rank - 1, outputs)
-            return apply(ops.DepthwiseConv(axes), x, packed(weight, depth, 1, groups * outputs))
+            x, weight = ops.stretch(x, x.rank - 1, outputs), ops.cast(weight, value.dtype)
+            return apply(
+                ops.DepthwiseConv(axes, zero), x, packed(weight, depth, 1, groups * outputs)
+            )
+        if is_integer:
+            return _as_dot_products(value, target, packed)
         return apply(
             ops.PackedConv(axes, groups, outputs), x, packed(weight, depth, groups, outputs)
         )
 
-    return rewrite(graph, [pack_dense, pack_conv])
+    @rule(ops.Pool)
+    def pool_directly(value: Value) -> Value | None:
+        assert isinstance(value.op, ops.Pool)
+        if isinstance(value.op, ops.DirectPool) or not target.saves_memory:
+            return None
+        return apply(ops.DirectPool(value.op.axes, value.op.combine), *value.operands)
+
+    return rewrite(graph, [pack_dense, pack_conv, pool_directly, merge_integer_shifts])
+
+
+def _as_dot_products(
+    value: Value, target: Target, packed: Callable[[Value, Dim, Dim, Dim], Value]
+) -> Value:
+    """The data is moved into the range that the instruction takes, and a constant makes up for it."""
+    assert isinstance(value.op, ops.IntegerConv)
+    (x, weight), axes = value.operands, value.op.axes
+    *taps, inputs, groups, outputs = concrete(weight.shape)
+    element = target.dot_operand if weight.dtype == INT8 else INT16
+    shift = 0 if element == INT16 else int(limits(element)[0] - limits(x.dtype)[0])
+    data = ops.cast(ops.compute("add", ops.cast(x, INT32), shift) if shift else x, element)
+    run = inputs * (taps[-1] if axes[-1].dilation == 1 else 1)
+    numbers = ops.contents(weight).reshape(-1, run, groups * outputs).astype(weight_type(element))
+    padded = np.pad(numbers, [(0, 0), (0, -run % (4 // element.itemsize)), (0, 0)])
+    words = np.ascontiguousarray(padded.reshape(-1, groups * outputs).T).view(INT32).T
+    op = ops.DotConv(axes, groups, outputs, value.op.zero + shift, run)
+    sums = apply(op, data, packed(ops.constant(words), len(words), groups, outputs))
+    excess = ops.constant(-op.fill * numbers.sum((0, 1), INT32), INT32)
+    return ops.compute("add", sums, ops.broadcast(excess, sums.shape))

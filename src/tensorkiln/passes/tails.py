@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tensorkiln import ops
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value, apply
 
-_LONGEST = 32
+_LONGEST = 40
 _POINTWISE = (ops.Map, ops.Cast, ops.Reshape)
 
 
@@ -20,7 +20,10 @@ class Chains:
     def after(
         self, start: Value, accepts: Callable[[Node, list[Value]], bool] = lambda *_: True
     ) -> list[Value]:
-        """`start` and the most pointwise values after it of which only the last is used outside."""
+        """`start` and the most pointwise values after it of which only the last is used outside.
+
+        It does not end in a wider type than it could.
+        """
         chain, length, waiting = [start], 1, set(self._users[start])
         while len(chain) < _LONGEST and waiting and None not in waiting:
             node = min(filter(None, waiting), key=self._places.__getitem__)
@@ -28,7 +31,8 @@ class Chains:
                 break
             chain += node.results
             waiting.remove(node)
-            length = length if waiting else len(chain)
+            widens = chain[-1].dtype.itemsize > chain[length - 1].dtype.itemsize
+            length = length if waiting or widens else len(chain)
             waiting.update(self._users[node.results[0]])
         return chain[:length]
 

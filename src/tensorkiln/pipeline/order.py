@@ -8,13 +8,19 @@ from tensorkiln.lower import lower
 from tensorkiln.pipeline.packaging import describe, map_weights
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime.bundle import Bundle
-from tensorkiln.toolchain import Compiler
+from tensorkiln.toolchain import Compiler, firmware
 
 
 def build(
-    graph: Graph, compiler: Compiler, executor: str, stage: Stages, rules: Sequence[Rule] = ()
+    graph: Graph,
+    compiler: Compiler,
+    executor: str,
+    stage: Stages,
+    rules: Sequence[Rule] = (),
+    policy: memory.Policy | None = None,
 ) -> Bundle:
     target, optional, log = compiler.target, stage.optional, stage.log
+    policy = policy or memory.Policy()
 
     graph = optional(passes.fold_constants, graph, log)
     graph = optional(passes.layout, graph, log)
@@ -32,14 +38,21 @@ def build(
     graph = stage("fuse", passes.fuse, graph)
 
     program = stage("lower", lower, graph, target)
+    if policy.io_in_workspace:
+        program = stage("io_in_workspace", memory.with_io_in_workspace, program)
     program = optional(memory.remove_reshapes, program)
-    program = stage("plan_memory", memory.plan_memory, program, executor != "vm")
+    if target.saves_memory:
+        program = stage("reorder", memory.reorder, program)
+    program = stage("plan_memory", memory.plan_memory, program, executor != "vm", policy)
     stage("check_plan", memory.check_plan, program)
 
     interface = emit.Interface(program, target)
     sources = stage("emit", emit.Sources, interface, executor != "aot")
     library = stage("c_compiler", compiler.shared_library, interface.name, sources.files)
+    sizes = firmware.measure(target, interface.name, sources.files)
     weights = stage("write_weights", map_weights, interface)
 
     files = {name: text.encode() for name, text in sources.files.items()}
-    return Bundle(describe(interface, executor, sources.table, stage), library, files, weights)
+    return Bundle(
+        describe(interface, executor, sources.table, stage, sizes), library, files, weights
+    )

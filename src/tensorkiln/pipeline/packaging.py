@@ -37,6 +37,7 @@ def describe(
     executor: str,
     table: dict[str, Any] | None,
     stages: Stages,
+    firmware: dict[str, int],
 ) -> Manifest:
     program, target, sizes = interface.program, interface.target, interface.footprint
     architecture = target.architecture or host.architecture()
@@ -45,8 +46,8 @@ def describe(
     return Manifest(
         interface.name,
         Platform(target.name, system, architecture, target.features),
-        tuple(map(_info, program.inputs)),
-        tuple(map(_info, program.outputs)),
+        tuple(_info(x, program.quantisation.get(x.name)) for x in program.inputs),
+        tuple(_info(x, program.quantisation.get(x.name)) for x in program.outputs),
         Report(
             sizes.workspace_bytes,
             sizes.live_peak_bytes,
@@ -54,17 +55,23 @@ def describe(
             stages.seconds,
             kernels,
             dict(stages.log.fired),
+            {each.pool.name: each.nbytes for each in program.pools},
+            **firmware,
         ),
         tuple(
             (_info(buffer), concrete([program.offsets[buffer]])[0]) for buffer in program.parameters
         ),
-        any(isinstance(step, Draw) for step in walk(program.steps)),
+        bool(program.reset) or any(isinstance(step, Draw) for step in walk(program.steps)),
+        bool(target.firmware_flags),
         executor,
         table,
     )
 
 
-def _info(buffer: Buffer) -> TensorInfo:
+def _info(buffer: Buffer, quantisation: tuple[float, int] | None = None) -> TensorInfo:
     return TensorInfo(
-        buffer.name, buffer.dtype, tuple(x if isinstance(x, int) else str(x) for x in buffer.shape)
+        buffer.name,
+        buffer.dtype,
+        tuple(x if isinstance(x, int) else str(x) for x in buffer.shape),
+        quantisation,
     )

@@ -67,7 +67,7 @@ class Bundle:
     def _write_files(self, folder: Path) -> None:
         described = {"format": FORMAT, "version": VERSION, **self.manifest.to_dict()}
         described["checksum"] = _checksum(_unsigned(described), self.library)
-        library, weights, _, _ = _file_names(self.manifest.name)
+        library, weights, *_ = _file_names(described)
         manifest = json.dumps(described, indent=1).encode()
         files: dict[str, bytes | mmap.mmap] = {library: self.library, weights: self.weights}
         folder.mkdir(exist_ok=True)
@@ -89,7 +89,7 @@ def _replaceable_files(folder: Path) -> set[str]:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return set()
     try:
-        return {MANIFEST, *_file_names(_parsed(folder, (folder / MANIFEST).read_bytes())["name"])}
+        return {MANIFEST, *_file_names(_parsed(folder, (folder / MANIFEST).read_bytes()))}
     except (OSError, KeyError, StorageError) as error:
         raise StorageError(
             f"{folder} exists and is not a saved model that this version can replace. "
@@ -97,8 +97,15 @@ def _replaceable_files(folder: Path) -> set[str]:
         ) from error
 
 
-def _file_names(name: str) -> tuple[str, str, str, str]:
-    return f"lib{name}.so", f"{name}.weights", f"{name}.h", f"{name}.c"
+def _file_names(described: Mapping[str, Any]) -> list[str]:
+    name, is_firmware = described["name"], described["is_firmware"]
+    return [
+        f"lib{name}.so",
+        f"{name}.weights",
+        f"{name}.h",
+        f"{name}.c",
+        *["CMakeLists.txt"] * is_firmware,
+    ]
 
 
 def _unsigned(described: dict[str, Any]) -> bytes:
@@ -138,9 +145,7 @@ def _parsed(folder: Path, text: bytes) -> dict[str, Any]:
 def _read_files(folder: Path, described: dict[str, Any], text: bytes) -> Bundle:
     if not str(described["name"]).isidentifier():
         raise ValueError("the name would lead out of the folder")
-    library_path, weights_path, *sources = (
-        folder / name for name in _file_names(described["name"])
-    )
+    library_path, weights_path, *sources = (folder / name for name in _file_names(described))
     library = library_path.read_bytes()
     if not _is_intact(described, text, library):
         raise ValueError("the library and the manifest do not belong together")

@@ -28,6 +28,7 @@ class _Config(ctypes.Structure):
         ("user", ctypes.c_void_p),
         ("allocate", ctypes.c_void_p),
         ("deallocate", ctypes.c_void_p),
+        ("pools", ctypes.c_void_p),
     )
 
 
@@ -66,6 +67,7 @@ class Library:
         self.prepare = function("prepare", status, pointer, pointer)
         if bundle.manifest.table:
             self.begin = function("begin", status, pointer, pointer, pointer)
+            self.state = function("state", pointer, pointer)
             self.draw = function("draw", ctypes.c_int64, pointer)
             self.evaluate = function("evaluate", ctypes.c_int64, ctypes.c_int, pointer)
             self.launch = function("launch", status, pointer, ctypes.c_int, *[pointer] * 4)

@@ -19,6 +19,8 @@ class TensorInfo:
     dtype: DType
     shape: tuple[int | str, ...]
     """A size that is not fixed is given by its name or formula."""
+    quantisation: tuple[float, int] | None = None
+    """The scale and the zero point, where an element q stands for scale * (q - zero point)."""
 
     @property
     def shape_text(self) -> str:
@@ -48,6 +50,12 @@ class Report:
     """One for each call, in order."""
     rules: dict[str, int]
     """How often each rewrite fired."""
+    pools: dict[str, int]
+    """The bytes in each pool that was asked for."""
+    flash_bytes: int | None = None
+    """For a microcontroller, if its compiler is installed: the code and the weights."""
+    context_bytes: int | None = None
+    """Likewise. RAM is this, the workspace and the stack."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -81,6 +89,7 @@ class Manifest:
     parameters: tuple[tuple[TensorInfo, int], ...]
     """Each with its offset in the weights."""
     has_state: bool
+    is_firmware: bool
     executor: str
     table: dict[str, Any] | None
     """The steps, for an executor that takes them from Python."""
@@ -101,10 +110,12 @@ class Manifest:
             Report(**report | {"kernels": tuple(kernels)}),
             tuple((_tensor_info(info), offset) for info, offset in data["parameters"]),
             data["has_state"],
+            data["is_firmware"],
             data["executor"],
             data["table"],
         )
 
 
 def _tensor_info(data: dict[str, Any]) -> TensorInfo:
-    return TensorInfo(data["name"], np.dtype(data["dtype"]), tuple(data["shape"]))
+    quantisation = data["quantisation"] and tuple(data["quantisation"])
+    return TensorInfo(data["name"], np.dtype(data["dtype"]), tuple(data["shape"]), quantisation)

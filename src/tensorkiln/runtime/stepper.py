@@ -35,13 +35,15 @@ class Stepper:
         self._addresses = [
             self._address(place, at, outputs) for place, at in self._table["buffers"]
         ]
-        self._block(self._table["steps"])
+        self._do_block(self._table["steps"])
         return [
             self._allocated_output(info, *entry) if given is None else given
             for info, given, entry in zip(infos, outputs, self._table["outputs"])
         ]
 
     def _address(self, place: str, at: int, outputs: Sequence[Array | None]) -> int:
+        if place == "state":
+            return int(self._library.state(self._context.address)) + self._size(at)
         if place in ("weights", "workspace"):
             pool = self._library.weights if place == "weights" else self._context.workspace
             return pool.ctypes.data + self._size(at)
@@ -59,7 +61,7 @@ class Stepper:
     def _is_set(self, flag: int) -> bool:
         return bool(ctypes.c_uint8.from_address(self._addresses[flag]).value)
 
-    def _block(self, steps: Steps) -> None:
+    def _do_block(self, steps: Steps) -> None:
         for kind, *arguments in steps:
             getattr(self, f"_do_{kind}")(*arguments)
 
@@ -124,10 +126,10 @@ class Stepper:
         self._addresses[buffer] = 0
 
     def _do_branch(self, flag: int, then: Steps, otherwise: Steps) -> None:
-        self._block(then if self._is_set(flag) else otherwise)
+        self._do_block(then if self._is_set(flag) else otherwise)
 
     def _do_repeat(self, counter: int, trips: int | None, flags: list[int], body: Steps) -> None:
         limit, self._sizes[counter] = math.inf if trips is None else self._size(trips), 0
         while self._sizes[counter] < limit and all(map(self._is_set, flags)):
-            self._block(body)
+            self._do_block(body)
             self._sizes[counter] += 1

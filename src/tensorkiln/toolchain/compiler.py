@@ -18,7 +18,15 @@ from tensorkiln.errors import ToolchainError, storage
 from tensorkiln.targets import Target
 from tensorkiln.toolchain import cache
 
-_FLAGS = ("-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
+_FLAGS = (
+    "-O2",
+    "-g0",
+    "-fPIC",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fno-trapping-math",
+)
 _GCC_FLAGS = ("-fno-tree-loop-vectorize",)
 """GCC 12 vectorises several sums of truth values in one loop wrongly. Our vectors are our own."""
 _SHOWN_LINES = 12

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, DType, is_float
+from tensorkiln.dtypes import BOOL, DType, is_float, is_integer
 from tensorkiln.graph import Value, rule
 from tensorkiln.ops import Cast, Map
+from tensorkiln.passes.tails import along_channels
 
 _NEUTRAL = {"mul": 1, "and": True, "or": False}
 
@@ -60,6 +61,23 @@ def multiply_before_saturating(value: Value) -> Value | None:
 
 
 @rule(Map)
+def merge_integer_shifts(value: Value) -> Value | None:
+    """Integers wrap, so the order of additions does not matter."""
+    match value:
+        case Value(Map("add"), [Value(Map("add"), [x, a]), b]) if is_integer(value.dtype):
+            first, second = along_channels(a), along_channels(b)
+            if first and second and ops.is_known(first) and ops.is_known(second):
+                return ops.compute(
+                    "add",
+                    x,
+                    ops.broadcast(
+                        ops.constant(ops.contents(first) + ops.contents(second)), x.shape
+                    ),
+                )
+    return None
+
+
+@rule(Map)
 def cancel_inverses(value: Value) -> Value | None:
     match value:
         case Value(Map("neg" | "not" as outer), [Value(Map(inner), [x])]) if inner == outer:
@@ -94,6 +112,7 @@ def _holds(wide: DType, narrow: DType) -> bool:
 RULES = (
     drop_neutral_operand,
     cancel_inverses,
+    merge_integer_shifts,
     drop_repeated_function,
     expand_small_power,
     multiply_by_exact_reciprocal,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tensorkiln import ops
 from tensorkiln.graph import Value, apply, rule
-from tensorkiln.ops import Conv, Pad, Pool
+from tensorkiln.ops import Conv, IntegerConv, Pad, Pool
 from tensorkiln.scalars import identity_of
 from tensorkiln.symbolic import provably_le
 
@@ -18,12 +18,17 @@ def pad_that_only_cuts_is_slice(value: Value) -> Value | None:
     return None
 
 
-@rule(Conv, Pool)
+@rule(Conv, IntegerConv, Pool)
 def absorb_padding(value: Value) -> Value | None:
     """Only where the fill is what the window's own padding amounts to: zeros are data to `max`."""
     match value:
-        case Value(Conv() | Pool() as op, [Value(Pad(axis, before, size), [x, fill]), *others]):
-            neutral = identity_of(op.combine, x.dtype) if isinstance(op, Pool) else 0
+        case Value(
+            Conv() | IntegerConv() | Pool() as op,
+            [Value(Pad(axis, before, size), [x, fill]), *others],
+        ):
+            neutral = (
+                identity_of(op.combine, x.dtype) if isinstance(op, Pool) else getattr(op, "zero", 0)
+            )
             only_adds = provably_le(0, before) and provably_le(before + x.shape[axis], size)
             if 0 < axis < x.rank - 1 and only_adds and ops.literal(fill) == neutral:
                 axes = list(op.axes)

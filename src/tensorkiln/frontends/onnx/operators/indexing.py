@@ -24,7 +24,7 @@ def slice_(
 ) -> Value:
     chosen = None if axes is None else known_ints(axes, "the axes")
     strides = None if steps is None else scope.offsets(steps, "the steps")
-    return _slice(
+    return slice_along(
         x, scope.offsets(starts, "the starts"), scope.offsets(ends, "the ends"), chosen, strides
     )
 
@@ -33,10 +33,10 @@ def slice_(
 def slice_by_attributes(
     x: Value, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Value:
-    return _slice(x, starts, ends, axes, None)
+    return slice_along(x, starts, ends, axes, None)
 
 
-def _slice(
+def slice_along(
     x: Value,
     starts: Sequence[Dim],
     ends: Sequence[Dim],

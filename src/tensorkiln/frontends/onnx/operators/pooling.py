@@ -62,7 +62,7 @@ def average_pool(
         size = x.shape[axis]
         if count_include_pad:
             each, size = replace(each, before=0), each.before + size + after
-        counts.append(_taps_inside(each, size, sums, axis))
+        counts.append(taps_inside(each, size, sums, axis))
     return ops.move_axis(compute("div", sums, reduce(partial(compute, "mul"), counts)), -1, 1)
 
 
@@ -82,7 +82,7 @@ def _taps(x: Value, kernel_shape: Sequence[int]) -> Sequence[int]:
     return per_axis("kernel_shape", kernel_shape, x.rank - 2, 1)
 
 
-def _taps_inside(sliding: Sliding, size: Dim, like: Value, axis: int) -> Value:
+def taps_inside(sliding: Sliding, size: Dim, like: Value, axis: int) -> Value:
     if sliding.before == 0 and provably_le(sliding.extent, size):
         return ops.full(like.shape, sliding.taps, like.dtype)
     counts = ops.pool("add", ops.full((1, size, 1), 1, like.dtype), [sliding])

@@ -42,22 +42,25 @@ class Windows:
 
     def over(self, x: Value, ceil_mode: int = 0) -> tuple[Value, "Windows"]:
         """The data with its channels last, and the windows counted."""
+        return self.over_channels_last(ops.move_axis(x, 1, -1), ceil_mode)
+
+    def over_channels_last(self, x: Value, ceil_mode: int = 0) -> tuple[Value, "Windows"]:
         axes, afters = [], []
-        for at, (each, size, after) in enumerate(zip(self.axes, x.shape[2:], self.after)):
+        for at, (each, size, after) in enumerate(zip(self.axes, x.shape[1:], self.after)):
             before = each.before
             if self.auto_pad.startswith("SAME"):
                 extent = replace(each, count=ceil_div(size, each.stride)).extent
                 before, after = self.halves(maximum(extent - size, 0))
             overhang = each.stride - 1 if ceil_mode and self.auto_pad == "NOTSET" else 0
             room = size + before + after + overhang
-            problem = f"the window of {each.reach} is larger than the padded axis {at + 2}"
+            problem = f"the window of {each.reach} is larger than the padded spatial axis {at}"
             x = ops.assume(x, Condition.at_most(each.reach, room), problem)
             count = (room - each.reach) // each.stride + 1
             if overhang:
                 count = minimum(count, ceil_div(size + before, each.stride))
             axes.append(replace(each, count=count, before=before))
             afters.append(after)
-        return ops.move_axis(x, 1, -1), replace(self, axes=axes, after=afters)
+        return x, replace(self, axes=axes, after=afters)
 
 
 def per_axis(name: str, given: Sequence[int], count: int, least: int) -> Sequence[int]:

@@ -1,0 +1,16 @@
+"""Importing this package registers every converter.
+
+Where ONNX has an operator of the same meaning, its converter does the work.
+"""
+
+from tensorkiln.frontends.tflite.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    control,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+)

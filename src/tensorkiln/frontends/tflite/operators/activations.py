@@ -1,0 +1,199 @@
+"""Activations. On 8-bit tensors, the costly ones are looked up in a table of all 256 results."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.dtypes import INT32, Array, limits
+from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.onnx.operators import activations as real
+from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
+from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
+from tensorkiln.frontends.tflite.quantisation import (
+    Format,
+    Tensor,
+    as_fixed_point,
+    clamped,
+    rescale,
+    rescale_by,
+    rounded,
+)
+from tensorkiln.frontends.tflite.registry import computes, converts
+from tensorkiln.graph import Graph, Value, interpret
+from tensorkiln.ops import compute
+
+
+def _evaluated(value: Value) -> Array:
+    return interpret(Graph((), (value,)), [])[0]
+
+
+def _tabulated(x: Tensor, function: Callable[[Tensor], Value]) -> Value:
+    require_bytes(x)
+    low = int(limits(x.dtype)[0])
+    table = function(replace(x, value=ops.constant(np.arange(low, low + 256), x.dtype)))
+    return ops.gather(ops.deferred(table), [compute("sub", ops.cast(x.value, INT32), low)])
+
+
+def through_floats(function: Callable[[Value], Value], x: Tensor, *, out: Format) -> Value:
+    def entries(every: Tensor) -> Value:
+        with np.errstate(over="ignore"):
+            steps = rounded(_evaluated(function(every.real())) * (1 / out.scale))
+        return out.finished(
+            ops.constant(np.clip(np.nan_to_num(steps, nan=-np.inf), -512, 512), INT32)
+        )
+
+    return _tabulated(x, entries) if x.is_quantised else function(x.value)
+
+
+converts("ELU")(partial(through_floats, real.elu))
+converts("EXP")(partial(through_floats, partial(compute, "exp")))
+converts("LOG")(partial(through_floats, partial(compute, "log")))
+
+
+@converts("GELU")
+def gelu(x: Tensor, *, approximate: bool = False, out: Format) -> Value:
+    return through_floats(
+        partial(real.gelu, approximate="tanh" if approximate else "none"), x, out=out
+    )
+
+
+@computes("RSQRT")
+def rsqrt(x: Value) -> Value:
+    return compute("div", 1, compute("sqrt", x))
+
+
+def squashing(name: str, x: Tensor, *, out: Format, rounding: str) -> Value:
+    """TFLite Micro computes these in fixed point, and LiteRT tabulates the real function."""
+
+    def entries(every: Tensor) -> Value:
+        multiplier, shift = as_fixed_point(float(x.scale) * 2**27)
+        radius, centred = min(math.floor(15 * 2.0 ** (27 - shift)), 256), every.centred()
+        scaled = rescale_by(centred, multiplier, shift)
+        if name == "tanh":
+            result = shifted(FixedPoint().tanh(scaled, 4), 24)
+        else:
+            result = compute("sub", shifted(FixedPoint().logistic(scaled, 4), 23), 128)
+        result = compute("select", compute("less_equal", radius, centred), 127, result)
+        return out.saturated(
+            compute("select", compute("less_equal", centred, -radius), -128, result)
+        )
+
+    if x.is_quantised and rounding == "tflite-micro" and x.dtype.kind == "i":
+        return _tabulated(x, entries)
+    return through_floats(partial(compute, "tanh") if name == "tanh" else real.sigmoid, x, out=out)
+
+
+converts("TANH")(partial(squashing, "tanh"))
+converts("LOGISTIC")(partial(squashing, "logistic"))
+
+
+def clamp(bounds: tuple[float, float], x: Tensor, *, out: Format, rounding: str) -> Value:
+    if not x.is_quantised:
+        return clamped(x.value, bounds)
+    if rounding == "tflite-micro" and bounds == (0, 6):
+        return x.saturated(ops.cast(x.value, INT32), bounds)  # it ignores the result's scale
+    return out.finished(rescale(x.centred(), x.scale / out.scale), bounds)
+
+
+for name, bounds in {
+    "RELU": (0, math.inf),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}.items():
+    converts(name)(partial(clamp, bounds))
+
+
+@converts("ABS")
+def absolute(x: Tensor, *, out: Format) -> Value:
+    if not x.is_quantised:
+        return compute("abs", x.value)
+    return out.finished(rescale(compute("abs", x.centred()), x.scale / out.scale))
+
+
+@converts("LEAKY_RELU")
+def leaky_relu(x: Tensor, *, alpha: float, out: Format) -> Value:
+    if not x.is_quantised:
+        return real.leaky_relu(x.value, alpha=alpha)
+    centred = x.centred()
+    below, above = (
+        rescale(centred, x.scale * np.float32(slope) / out.scale) for slope in (alpha, 1)
+    )
+    return out.finished(compute("select", compute("less", centred, 0), below, above))
+
+
+@converts("PRELU")
+def prelu(x: Tensor, slope: Tensor, *, out: Format, rounding: str) -> Value:
+    if not x.is_quantised:
+        return real.prelu(x.value, slope.value)
+    require_bytes(x, slope)
+    centred, number = x.centred(), np.float32 if rounding == "litert" else np.float64
+    factors = [number(x.scale) * number(each) / number(out.scale) for each in (slope.scale, 1)]
+    below = rescale(elementwise("mul", centred, slope.centred()), factors[0])
+    return out.finished(
+        elementwise("select", compute("less", centred, 0), below, rescale(centred, factors[1]))
+    )
+
+
+@converts("HARD_SWISH")
+def hard_swish(x: Tensor, *, out: Format) -> Value:
+    def narrow(factor: np.float32) -> tuple[int, int]:
+        multiplier, shift = as_fixed_point(factor)
+        return min((int(multiplier) + 2**15) >> 16, 2**15 - 1), int(shift)
+
+    def entries(every: Tensor) -> Value:
+        short, unit, fine = FixedPoint(16), x.scale / 128, compute("mul", every.centred(), 128)
+        (to_output, last_shift), (to_gate, shift) = (
+            narrow(unit / out.scale),
+            narrow(unit / np.float32(3 / 2**15)),
+        )
+        require(last_shift <= 0 and shift < 16, "the scales of its tensors are too far apart")
+        gate = short.times(short.doubled(fine, max(shift - 1, 0)), to_gate)
+        gate = short.doubled(gate, 1) if shift > 0 else shifted(gate, -shift)
+        gate = compute("shift_right", compute("add", gate, 2**15), 1)
+        product = compute("div", compute("mul", gate, short.times(fine, to_output)), 2**15)
+        return out.finished(shifted(product, -last_shift))
+
+    return _tabulated(x, entries) if x.is_quantised else real.hard_swish(x.value)
+
+
+@converts("SOFTMAX")
+def softmax(x: Tensor, *, beta: float, out: Format) -> Value:
+    require(x.value.rank, "it needs an axis")
+    last, fixed = x.value.rank - 1, FixedPoint()
+    if not x.is_quantised:
+        return ops.softmax(compute("mul", x.value, beta), last)
+    require_bytes(x)
+    wide = ops.cast(x.value, INT32)
+    below_peak = compute("sub", ops.broadcast(ops.reduce("max", wide, [last]), wide.shape), wide)
+    weights = ops.gather(_exponentials(beta * float(x.scale)), [below_peak])
+    total = ops.reduce("add", shifted(weights, 12), [last])
+    headroom = compute("leading_zeros", total)
+    fraction = compute("bit_and", compute("shift_left", total, headroom), 2**31 - 1)
+    share = fixed.times(weights, ops.broadcast(fixed.reciprocal_of_one_plus(fraction), wide.shape))
+    places = ops.broadcast(compute("sub", 43 - 8 * out.dtype.itemsize, headroom), wide.shape)
+    steps = compute("shift_rounding", share, compute("min", places, 31))
+    steps = compute("select", compute("less", 31, places), 0, steps)
+    return out.saturated(compute("add", steps, int(limits(out.dtype)[0])))
+
+
+def _exponentials(unit: float) -> Value:
+    """For each distance below the peak."""
+    if not 2.0**-26 < unit < math.inf:
+        raise UnsupportedError(f"beta times the scale is {unit}, which fixed point cannot hold.")
+    multiplier, shift = as_fixed_point(min(unit * 2**26, 2**31 - 1))
+    distances = np.arange(256)
+    counts = distances <= math.floor(31 * 2.0 ** (26 - shift))
+    scaled = rescale_by(ops.constant(-distances * counts, INT32), multiplier, shift)
+    return ops.constant(_evaluated(FixedPoint().exp(scaled, 5)) * counts)
+
+
+@computes("LOG_SOFTMAX")
+def log_softmax(x: Value) -> Value:
+    require(x.rank, "it needs an axis")
+    return ops.log_softmax(x, x.rank - 1)

@@ -1,0 +1,121 @@
+"""Recurrent layers. Their state is in variable tensors, and so carries over from run to run."""
+
+from collections.abc import Callable, Sequence
+
+from tensorkiln import ops
+from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.integer_lstm import IntegerCell
+from tensorkiln.frontends.tflite.lstm import FloatCell, LstmWeights, times
+from tensorkiln.frontends.tflite.quantisation import Quantisation, Tensor, activated
+from tensorkiln.frontends.tflite.registry import converts
+from tensorkiln.frontends.tflite.variables import Model
+from tensorkiln.graph import Value
+from tensorkiln.ops import compute
+from tensorkiln.symbolic import Dim
+
+Step = Callable[..., Sequence[Value]]
+"""From one time's input and the state to the next state, of which the first part is the output."""
+
+
+def _through_time(
+    step: Step, x: Value, state: Sequence[Tensor], time_major: bool, model: Model, scope: Scope
+) -> Value:
+    """An input of two axes is a single step."""
+    require(x.rank in (2, 3), f"its input is {x.type}")
+    require(all(each.value.rank == 2 for each in state), "its state is not a matrix")
+    first = [each.value for each in state]
+    if x.rank == 2:
+        result, *_ = final = step(x, *first)
+    else:
+        (sequence,) = scope.settle(x if time_major else ops.move_axis(x, 1, 0))
+
+        def trip(inner: Scope, time: Dim, carried: Sequence[Value]) -> list[Value]:
+            item = ops.reshape(ops.slice_axis(sequence, 0, time, 1), sequence.shape[1:])
+            following = step(item, *carried)
+            return [*following, following[0]]
+
+        *final, stacked = scope.loop(sequence.shape[0], first, trip)
+        result = stacked if time_major else ops.move_axis(stacked, 0, 1)
+    for variable, value in zip(state, final):
+        model.variables.assign(variable, value, scope)
+    return result
+
+
+@converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+def rnn(
+    x: Tensor,
+    weight: Tensor,
+    recurrent: Tensor,
+    bias: Tensor,
+    hidden: Tensor,
+    *,
+    fused_activation_function: int,
+    time_major: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    model: Model,
+    scope: Scope,
+) -> Value:
+    def step(item: Value, before: Value) -> list[Value]:
+        total = compute("add", times(item, weight), times(before, recurrent))
+        return [activated(elementwise("add", total, bias.value), fused_activation_function)]
+
+    return _through_time(step, x.value, [hidden], time_major, model, scope)
+
+
+@converts("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(
+    x: Tensor,
+    *given: Tensor | None,
+    fused_activation_function: int,
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    intermediates: list[Quantisation | None],
+    rounding: str,
+    model: Model,
+    scope: Scope,
+) -> Value:
+    weights = LstmWeights.of(given)
+    cell: Step = FloatCell(weights, fused_activation_function, cell_clip, proj_clip)
+    if x.is_quantised:
+        cell = IntegerCell.of(
+            x, weights, fused_activation_function, cell_clip, intermediates, rounding
+        )
+    return _through_time(cell, x.value, [weights.hidden, weights.cell], time_major, model, scope)
+
+
+@converts("SVDF")
+def svdf(
+    x: Tensor,
+    features: Tensor,
+    memory: Tensor,
+    bias: Tensor | None,
+    state: Tensor,
+    *,
+    rank: int,
+    fused_activation_function: int,
+    asymmetric_quantize_inputs: bool = False,
+    model: Model,
+    scope: Scope,
+) -> Value:
+    if x.is_quantised:
+        raise UnsupportedError("it is not supported on quantised tensors. Leave it in float32.")
+    require(
+        memory.value.rank == 2 and rank > 0 and memory.value.shape[0] % rank == 0,
+        f"the rank is {rank}",
+    )
+    newest, (filters, length) = times(x.value, features), memory.value.shape
+    batch = newest.shape[0]
+    history = ops.slice_axis(ops.reshape(state.value, (batch, filters, length)), 2, 1, length - 1)
+    history = ops.concat([history, ops.reshape(newest, (batch, filters, 1))], 2)
+    model.variables.assign(state, ops.reshape(history, state.value.shape), scope)
+    weighted = ops.reshape(
+        elementwise("mul", history, memory.real()), (batch, filters // rank, rank * length)
+    )
+    sums = ops.reshape(ops.reduce("add", weighted, [2]), weighted.shape[:2])
+    return activated(
+        elementwise("add", sums, bias.value) if bias else sums, fused_activation_function
+    )

@@ -1,0 +1,156 @@
+"""Integers that stand for real numbers, and the ways from one scale to another."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensorkiln import ops
+from tensorkiln.dtypes import FLOAT32, INT32, Array, DType, is_float, limits
+from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.graph import Value
+from tensorkiln.ops import compute
+
+ROUNDINGS = ("litert", "tflite-micro")
+
+ACTIVATION_RANGES = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
+"""By the file's number for a fused activation."""
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    scales: Array
+    zeros: Array
+    axis: int
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a tensor's elements are to be read."""
+
+    dtype: DType
+    quantisation: Quantisation | None
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.quantisation is not None and self.dtype.kind in "iu"
+
+    @property
+    def scale(self) -> np.float32:
+        """Arithmetic on it is in float32, which the references use here and there."""
+        scales, _ = self.along(None)
+        return np.float32(scales.item())
+
+    @property
+    def zero(self) -> int:
+        return int(self.along(None)[1].item())
+
+    def along(self, axis: int | None, size: object = 1) -> tuple[Array, Array]:
+        """Scales and zero points: one of each, or one for each position along this axis."""
+        given = self.quantisation
+        if given is None or not self.is_quantised:
+            raise UnsupportedError(
+                f"an operand is plain {self.dtype} where a quantised one is needed."
+            )
+        fits = given.scales.size == 1 or (given.axis, given.scales.size) == (axis, size)
+        require(fits, f"{given.scales.size} scales along axis {given.axis} do not fit here")
+        low, high = limits(self.dtype)
+        require(
+            ((given.scales > 0) & (given.scales < np.inf)).all(), "a scale is not a positive number"
+        )
+        require(
+            ((low <= given.zeros) & (given.zeros <= high)).all(), "a zero point is out of range"
+        )
+        return given.scales, given.zeros
+
+    def saturated(self, x: Value, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Value:
+        """From int32 that has the zero point in it already. The bounds are real numbers."""
+        low, high = limits(self.dtype)
+        with np.errstate(over="ignore"):
+            ends = np.clip(rounded(np.array(bounds, FLOAT32) / self.scale) + self.zero, low, high)
+        return ops.cast(compute("min", compute("max", x, int(ends[0])), int(ends[1])), self.dtype)
+
+    def finished(self, x: Value, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Value:
+        """From int32 at this scale."""
+        return self.saturated(compute("add", x, self.zero), bounds)
+
+
+@dataclass(frozen=True)
+class Tensor(Format):
+    value: Value
+
+    def centred(self) -> Value:
+        """As int32, less the zero point."""
+        return compute("sub", ops.cast(self.value, INT32), self.zero)
+
+    def real(self) -> Value:
+        """As floats. This is how hybrid weights are used."""
+        x = self.value
+        if is_float(self.dtype) or not self.quantisation:
+            return x
+        axis = min(max(self.quantisation.axis, 0), x.rank - 1)
+        scales, zeros = self.along(axis, x.shape[axis] if x.rank else 1)
+        shape = (-1, *[1] * (x.rank - axis - 1)) if scales.size > 1 else ()
+        centred = compute("sub", ops.cast(x, INT32), spread(zeros.reshape(shape), x, INT32))
+        return compute("mul", ops.cast(centred, FLOAT32), spread(scales.reshape(shape), x, FLOAT32))
+
+
+def activation_range(code: int) -> tuple[float, float]:
+    if code not in ACTIVATION_RANGES:
+        raise UnsupportedError(f"fused activation number {code} is not supported here.")
+    return ACTIVATION_RANGES[code]
+
+
+def activated(x: Value, code: int) -> Value:
+    if code == 4:
+        return compute("tanh", x)
+    return clamped(x, activation_range(code))
+
+
+def clamped(x: Value, bounds: tuple[float, float]) -> Value:
+    for function, bound in zip(("max", "min"), bounds):
+        x = compute(function, x, bound) if math.isfinite(bound) else x
+    return x
+
+
+def spread(numbers: ArrayLike, like: Value, dtype: DType = INT32) -> Value:
+    array = np.asarray(numbers, dtype)
+    is_uniform = array.size and (array == array.flat[0]).all()
+    return ops.broadcast(ops.constant(array.flat[0] if is_uniform else array), like.shape)
+
+
+def rounded(x: ArrayLike) -> Array:
+    """With ties going away from zero."""
+    wide = np.asarray(x, np.float64)
+    return np.asarray(np.trunc(wide + np.copysign(0.5, wide)))
+
+
+def as_fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
+    """`multiplier / 2^31 * 2^shift`, with the multiplier as large as fits."""
+    require((np.abs(factor) < 2.0**31).all(), "the scales of its tensors are too far apart")
+    fraction, shift = np.frexp(np.asarray(factor, np.float64))
+    multiplier = rounded(fraction * 2**31).astype(np.int64)
+    overflows = multiplier == 2**31
+    multiplier, shift = np.where(overflows, 2**30, multiplier), shift + overflows
+    return np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, shift)
+
+
+def rescale(x: Value, factor: ArrayLike) -> Value:
+    """Multiply int32 by a factor, or by one for each channel, rounding twice."""
+    return rescale_by(x, *as_fixed_point(factor))
+
+
+def rescale_by(x: Value, multiplier: ArrayLike, shift: ArrayLike) -> Value:
+    left, right = np.maximum(shift, 0), np.maximum(np.negative(shift), 0)
+    x = compute("shift_left", x, spread(left, x)) if left.any() else x
+    x = compute("mul_high", x, spread(multiplier, x))
+    return compute("shift_rounding", x, spread(right, x)) if right.any() else x
+
+
+def rescale_once(x: Value, factor: ArrayLike) -> Value:
+    """The same through float64."""
+    halves = np.atleast_1d(np.asarray(factor, "<f8")).view("<i4").reshape(-1, 2)
+    return compute("mul_double", x, spread(halves[:, 1], x), spread(halves[:, 0], x))

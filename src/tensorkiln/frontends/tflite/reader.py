@@ -1,0 +1,225 @@
+"""A flatbuffer as plain data. All of it is read and checked here, so nothing later can trip."""
+
+import math
+import os
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import tflite
+
+from tensorkiln.dtypes import Array, DType
+from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
+from tensorkiln.frontends.tflite.quantisation import Quantisation
+
+Item = TypeVar("Item")
+
+_EMPTY_TABLE = struct.pack("<IHHi", 8, 4, 4, 4)
+_DAMAGED = "the TFLite file is cut off or damaged. Download or convert it again."
+_MOST_AXES = 16
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    type_name: str
+    shape: tuple[int, ...]
+    open_axes: tuple[int, ...]
+    quantisation: Quantisation | None
+    data: Array | None
+    """Its bytes."""
+    is_variable: bool
+
+    @property
+    def dtype(self) -> DType:
+        if not re.fullmatch(r"BOOL|U?INT(8|16|32|64)|FLOAT(16|32|64)", self.type_name):
+            raise UnsupportedError(
+                f"tensor {self.name!r} has type {self.type_name}, which is not supported."
+            )
+        return np.dtype(self.type_name.lower())
+
+    def array(self) -> Array:
+        data = np.empty(0, np.uint8) if self.data is None else self.data
+        fits = data.size == math.prod(self.shape) * self.dtype.itemsize
+        require(fits, f"tensor {self.name!r} does not hold the {list(self.shape)} that it declares")
+        return np.require(data.view(self.dtype).reshape(self.shape), requirements="A")
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[int, ...]
+    """-1 is an absent one."""
+    outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
+    options: dict[str, Any]
+    defaults: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: list[TensorInfo]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: list[Operator]
+
+
+def is_tflite(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        try:
+            with Path(source).open("rb") as file:
+                return file.read(8)[4:] == b"TFL3" or Path(source).suffix == ".tflite"
+        except (OSError, ValueError):
+            return False
+    return isinstance(source, bytes | bytearray | memoryview) and bytes(source[4:8]) == b"TFL3"
+
+
+def read(source: object) -> list[Subgraph]:
+    data = _contents(source)
+    require(data[4:8] == b"TFL3", "this is not a TFLite model. Check the file.")
+    try:
+        subgraphs = _Reader(data).subgraphs()
+    except (
+        struct.error,
+        IndexError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        AttributeError,
+    ) as error:
+        raise ModelError(_DAMAGED) from error
+    require(subgraphs and subgraphs[0].outputs, "the model has no outputs.")
+    return subgraphs
+
+
+def _contents(source: object) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise OptionError(f"a TFLite model is a path or bytes, not {type(source).__name__}.")
+    try:
+        return Path(source).read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read the file: {error.strerror}. Check the path.") from error
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data, self._model = data, tflite.Model.GetRootAs(data)
+        self._budget = len(data)
+        self._names = self._each(self._model, "OperatorCodes", _operator_name)
+
+    def subgraphs(self) -> list[Subgraph]:
+        return self._each(self._model, "Subgraphs", self._subgraph)
+
+    def _each(self, table: Any, field: str, convert: Callable[[Any], Item]) -> list[Item]:
+        """Tables can be shared, so a small file could otherwise describe a huge model."""
+        count = getattr(table, f"{field}Length")()
+        self._budget -= count
+        require(self._budget >= 0, _DAMAGED)
+        return [convert(getattr(table, field)(at)) for at in range(count)]
+
+    def _subgraph(self, table: Any) -> Subgraph:
+        tensors = self._each(table, "Tensors", self._tensor)
+        inputs, outputs = (tuple(self._each(table, side, int)) for side in ("Inputs", "Outputs"))
+        operators = self._each(table, "Operators", self._operator)
+        written = (
+            *inputs,
+            *outputs,
+            *(at for x in operators for at in x.outputs + x.intermediates),
+        )
+        used = (at for x in operators for at in x.inputs if at != -1)
+        require(
+            all(0 <= at < len(tensors) for at in (*written, *used)),
+            "a tensor's number is out of range. " + _DAMAGED.capitalize(),
+        )
+        return Subgraph(tensors, inputs, outputs, operators)
+
+    def _tensor(self, table: Any) -> TensorInfo:
+        name = (table.Name() or b"").decode(errors="replace")
+        shape, signature = (self._each(table, field, int) for field in ("Shape", "ShapeSignature"))
+        require(
+            min(shape, default=0) >= 0 and len(shape) <= _MOST_AXES,
+            f"tensor {name!r} has shape {shape[:_MOST_AXES]}.",
+        )
+        if table.Sparsity():
+            raise UnsupportedError(
+                f"tensor {name!r} is sparse. Convert the model without sparsity."
+            )
+        return TensorInfo(
+            name,
+            enum_name(tflite.TensorType, table.Type()),
+            tuple(shape),
+            tuple(axis for axis, size in enumerate(signature[: len(shape)]) if size < 0),
+            _quantisation(table.Quantization(), len(shape)),
+            self._buffer(table.Buffer()),
+            table.IsVariable(),
+        )
+
+    def _buffer(self, number: int) -> Array | None:
+        if number == 0:
+            return None
+        require(number < self._model.BuffersLength(), _DAMAGED)
+        table = self._model.Buffers(number)
+        if table.Offset() > 1:
+            return np.frombuffer(self._data, np.uint8, table.Size(), table.Offset())
+        return table.DataAsNumpy() if table.DataLength() else None
+
+    def _operator(self, table: Any) -> Operator:
+        lists = (tuple(self._each(table, x, int)) for x in ("Inputs", "Outputs", "Intermediates"))
+        inputs, outputs, intermediates = lists
+        kind = getattr(tflite, enum_name(tflite.BuiltinOptions, table.BuiltinOptionsType()), None)
+        defaults = options = _defaults(kind) if kind else {}
+        if kind and (stored := table.BuiltinOptions()):
+            (given := kind()).Init(stored.Bytes, stored.Pos)
+            options = _options(given)
+        return Operator(
+            self._names[table.OpcodeIndex()], inputs, outputs, intermediates, options, defaults
+        )
+
+
+def _operator_name(table: Any) -> str:
+    name = enum_name(
+        tflite.BuiltinOperator, max(table.BuiltinCode(), table.DeprecatedBuiltinCode())
+    )
+    custom = (table.CustomCode() or b"").decode(errors="replace")
+    return f"{custom!r} (custom)" if name == "CUSTOM" else name
+
+
+def _quantisation(table: Any, rank: int) -> Quantisation | None:
+    """Some converters gave biases the axis of their weights. A vector has only one to mean."""
+    if not (table and table.ScaleLength()):
+        return None
+    scales = table.ScaleAsNumpy()
+    zeros = table.ZeroPointAsNumpy() if table.ZeroPointLength() else np.zeros(1, np.int64)
+    axis = 0 if rank < 2 else table.QuantizedDimension()
+    return Quantisation(scales, np.broadcast_to(zeros, scales.shape), axis)
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return _options(kind.GetRootAs(_EMPTY_TABLE))
+
+
+def _options(table: Any) -> dict[str, Any]:
+    options = {}
+    for field, getter in vars(type(table)).items():
+        name = re.sub(r"(?<=.)(?=[A-Z])", "_", field).lower()
+        if hasattr(table, f"{field}AsNumpy"):
+            is_there = getattr(table, f"{field}Length")()
+            options[name] = getattr(table, f"{field}AsNumpy")().tolist() if is_there else []
+        elif field[0].isupper() and not re.match(
+            r"GetRoot|Init$|.*(AsNumpy|Length|IsNone|Identifier)$", field
+        ):
+            options[name] = getter(table)
+    return options
+
+
+def enum_name(enum: Any, number: int) -> str:
+    names = (name for name, value in vars(enum).items() if value == number and name[0] != "_")
+    return next(names, f"number {number}")

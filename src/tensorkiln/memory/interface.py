@@ -1,0 +1,22 @@
+"""Inputs and outputs as parts of the workspace, whose room serves other tensors in between."""
+
+from dataclasses import replace
+
+from tensorkiln.errors import OptionError
+from tensorkiln.loop import Buffer, Place, Program
+from tensorkiln.loop.steps import Transfer
+
+
+def with_io_in_workspace(program: Program) -> Program:
+    inner: dict[Buffer, Buffer] = {}
+    for buffer in (*program.inputs, *program.outputs):
+        role = f"{buffer.place.value} {buffer.name!r}"
+        if not isinstance(buffer.nbytes, int):
+            raise OptionError(
+                f"io_in_workspace needs fixed sizes, but {role} has shape {list(buffer.shape)}. Fix them with `dims`."
+            )
+        inner[buffer] = replace(buffer, place=Place.WORKSPACE, origin=role)
+    steps = (step.with_buffers(lambda buffer: inner.get(buffer, buffer)) for step in program.steps)
+    first = Transfer(program.inputs, tuple(inner[buffer] for buffer in program.inputs))
+    last = Transfer(tuple(inner[buffer] for buffer in program.outputs), program.outputs)
+    return replace(program, steps=(first, *steps, last))

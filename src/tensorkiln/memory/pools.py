@@ -1,0 +1,60 @@
+"""From a plan over several pools to offsets that count through them."""
+
+from collections.abc import Sequence
+
+from tensorkiln.errors import OptionError
+from tensorkiln.loop import Buffer, FilledPool, Pool
+from tensorkiln.memory.liveness import Lifetime
+from tensorkiln.memory.placement import POOL_SPACING, Plan
+
+_NAMED_TENSORS = 6
+
+
+def rounded_up(nbytes: int, alignment: int) -> int:
+    return -(-nbytes // alignment) * alignment
+
+
+def closed_up(plan: Plan, pools: Sequence[Pool]) -> tuple[Plan, list[FilledPool]]:
+    filled, start = [], 0
+    for number, pool in enumerate(pools):
+        inside = {x: at % POOL_SPACING for x, at in plan.items() if at // POOL_SPACING == number}
+        nbytes = max((at + piece.size for piece, at in inside.items()), default=0)
+        if pool.size is not None and nbytes > pool.size:
+            raise OptionError(_overflow(pool, inside, nbytes))
+        filled.append(FilledPool(pool, start := rounded_up(start, pool.alignment), nbytes))
+        start += nbytes
+    return {
+        x: filled[at // POOL_SPACING].start + at % POOL_SPACING for x, at in plan.items()
+    }, filled
+
+
+def _overflow(pool: Pool, inside: Plan, nbytes: int) -> str:
+    top = max(inside, key=lambda piece: inside[piece] + piece.size)
+    beside = [x for x in inside if x.first <= top.last and top.first <= x.last and x.buffers]
+    largest = sorted(beside, key=lambda piece: -piece.size)[:_NAMED_TENSORS]
+    lines = [f"{piece.size} bytes: {_describe(piece.buffers[0])}" for piece in largest]
+    advice = "" if pool.constant else ", or try goal='memory' and io_in_workspace"
+    head = (
+        f"pool {pool.name!r} has {pool.size} bytes, but needs {nbytes}. The largest tensors there:"
+    )
+    return "\n  ".join([head, *lines, f"Enlarge it or add a pool{advice}."])
+
+
+def _describe(buffer: Buffer) -> str:
+    return f"{buffer.dtype}{list(buffer.shape)}, {buffer.origin or buffer.name}"
+
+
+def side_by_side(sizes: dict[Buffer, int], header: int, pools: Sequence[Pool]) -> Plan:
+    """For what lives for ever. Each goes into the first pool that has room, after the `header`."""
+    ends, plan = [header, *[0] * (len(pools) - 1)], {Lifetime([], header, 0, 0): 0}
+    for buffer, size in sizes.items():
+        starts = [rounded_up(end, pool.alignment) for end, pool in zip(ends, pools)]
+        fitting = (
+            at
+            for at, pool in enumerate(pools)
+            if pool.size is None or starts[at] + size <= pool.size
+        )
+        number = next(fitting, len(pools) - 1)
+        plan[Lifetime([buffer], size, 0, 0)] = number * POOL_SPACING + starts[number]
+        ends[number] = starts[number] + size
+    return plan

@@ -1,0 +1,49 @@
+"""A target is data. Kernels ask it about lanes and registers, never about its name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tensorkiln.dtypes import IN_VECTORS, INT16, DType
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str | None = None
+    """`None` where the code is plain C that builds for any."""
+    vector_bytes: int = 0
+    registers: int = 16
+    tile_vectors: int = 2
+    """The most vectors in a row of the register tile."""
+    cache_bytes: int = 256 << 10
+    """The second-level cache that one core can count on."""
+    line_bytes: int = 64
+    has_fma: bool = False
+    has_threads: bool = True
+    features: tuple[str, ...] = ()
+    """What a CPU needs in order to run the code, as `host.features` names it."""
+    flags: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()
+    gcc_spellings: Mapping[str, str] = field(default_factory=dict)
+    """Instructions that GCC, unlike Clang, does not find from portable vector code."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """Instructions that neither finds. See `emit.vectors` for the parameters' names."""
+    dot_operand: DType = INT16
+    """The widest multiply-add of integers takes a lane of these, and as many weights."""
+    has_dsp: bool = False
+    """Whether one scalar instruction multiplies and adds two pairs of int16."""
+    firmware_flags: tuple[str, ...] = ()
+    """For a microcontroller, how to build for it. Its C also builds, and runs, on the host."""
+    saves_memory: bool = False
+    """The goal. It is the one thing that the user changes in a target."""
+
+    def lanes(self, dtype: DType) -> int:
+        return max(self.vector_bytes // 4, 1) if dtype in IN_VECTORS else 1
+
+    def panel_width(self, dtype: DType, columns: object) -> int:
+        """The columns of a register tile: as many as fit, unless too many would be padding."""
+        widths = [vectors * self.lanes(dtype) for vectors in range(self.tile_vectors, 0, -1)]
+        if not isinstance(columns, int):
+            return widths[0]
+        wide_enough = widths[:-1] if columns > widths[-1] else widths[-1:]
+        return min(wide_enough, key=lambda width: max(-columns % width, columns // 32))

@@ -1,0 +1,122 @@
+"""The x86-64 targets, best first."""
+
+from dataclasses import replace
+
+from tensorkiln.dtypes import UINT8
+from tensorkiln.targets.target import Target
+
+_V3 = ("AVX", "AVX2", "FMA3", "F16C")
+_V3_FLAGS = ("-mavx2", "-mfma", "-mf16c")
+
+# Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
+_FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
+
+_FIRST_BYTES = (
+    "__builtin_ia32_loaddquqi128_mask((const char *)from, (tk_sixteen){0}, (1 << count) - 1)"
+)
+_EIGHT_BYTES = "long long n = 0; memcpy(&n, from, (size_t)count);"
+
+
+def _mul_high(lanes: int, multiply: str) -> str:
+    """The instruction multiplies even lanes into 64 bits, so odd ones take a second turn."""
+    even = multiply.format("a", "b")
+    odd = multiply.format(*(f"(i32x{lanes})((tk_wide){each} >> 32)" for each in "ab"))
+    picks = ", ".join(str((lane | 1) + lanes * (lane % 2)) for lane in range(lanes))
+    halves = (f"(i32x{lanes})(((tk_wide){each} + 0x40000000) << 1)" for each in (even, odd))
+    return f"__builtin_shuffle({', '.join(halves)}, (i32x{lanes}){{{picks}}})"
+
+
+_V4, _AVX2, _SSE2 = (
+    Target(
+        "x86-64-v4",
+        "x86_64",
+        vector_bytes=64,
+        registers=32,
+        tile_vectors=4,
+        cache_bytes=1 << 20,
+        has_fma=True,
+        features=(*_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
+        flags=(*_V3_FLAGS, *(f"-mavx512{part}" for part in ("f", "bw", "cd", "dq", "vl"))),
+        gcc_spellings={
+            "fma": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
+            "add_product": _FMA_IN_PLACE,
+            "sqrt": "__builtin_ia32_sqrtps512_mask(a, a, 0xffff, 4)",
+            "greater_of": "__builtin_ia32_maxps512_mask(a, b, a, 0xffff, 4)",
+            "lesser_of": "__builtin_ia32_minps512_mask(a, b, a, 0xffff, 4)",
+            "int_max": "__builtin_ia32_pmaxsd512_mask(a, b, a, 0xffff)",
+            "int_min": "__builtin_ia32_pminsd512_mask(a, b, a, 0xffff)",
+            "int_mul_high": _mul_high(
+                16, "__builtin_ia32_pmuldq512_mask({}, {}, (tk_longs){{0}}, 0xff)"
+            ),
+            "int_dot_pairs": "c + __builtin_ia32_pmaddwd512_mask((tk_shorts)a, (tk_shorts)b, a, 0xffff)",
+            **{
+                f"load_first_{name}": f"__builtin_ia32_pmov{kind}xbd512_mask({_FIRST_BYTES}, (i32x16){{0}}, 0xffff)"
+                for name, kind in (("int8", "s"), ("uint8", "z"))
+            },
+            **{
+                f"store_first_{name}": f"__builtin_ia32_pmovd{size}512mem_mask((void *)to, a, (1 << count) - 1)"
+                for name, size in (("int8", "b"), ("uint8", "b"), ("int16", "w"))
+            },
+        },
+        spellings={
+            "load_first": "__builtin_ia32_loadups512_mask(from, (f32x16){0}, (1 << count) - 1)",
+            "store_first": "__builtin_ia32_storeups512_mask(to, a, (1 << count) - 1)",
+        },
+    ),
+    Target(
+        "x86-64-v3",
+        "x86_64",
+        vector_bytes=32,
+        tile_vectors=3,
+        cache_bytes=512 << 10,
+        has_fma=True,
+        features=_V3,
+        flags=_V3_FLAGS,
+        gcc_spellings={
+            "fma": "__builtin_ia32_vfmaddps256(a, b, c)",
+            "add_product": _FMA_IN_PLACE,
+            "sqrt": "__builtin_ia32_sqrtps256(a)",
+            "greater_of": "__builtin_ia32_maxps256(a, b)",
+            "lesser_of": "__builtin_ia32_minps256(a, b)",
+            "int_max": "__builtin_ia32_pmaxsd256(a, b)",
+            "int_min": "__builtin_ia32_pminsd256(a, b)",
+            "int_mul_high": _mul_high(8, "__builtin_ia32_pmuldq256({}, {})"),
+            **{
+                f"load_first_{name}": f"{_EIGHT_BYTES} return __builtin_ia32_pmov{kind}xbd256((tk_sixteen)(tk_two_longs){{n, 0}});"
+                for name, kind in (("int8", "s"), ("uint8", "z"))
+            },
+        },
+        spellings={
+            "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
+            "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
+            "int_dot_pairs": "c + __builtin_ia32_pmaddwd256((tk_shorts)a, (tk_shorts)b)",
+        },
+    ),
+    Target(
+        "x86-64",
+        "x86_64",
+        vector_bytes=16,
+        gcc_spellings={
+            "sqrt": "__builtin_ia32_sqrtps(a)",
+            "greater_of": "__builtin_ia32_maxps(a, b)",
+            "lesser_of": "__builtin_ia32_minps(a, b)",
+        },
+        spellings={"int_dot_pairs": "c + __builtin_ia32_pmaddwd128((tk_shorts)a, (tk_shorts)b)"},
+    ),
+)
+
+_VNNI = replace(
+    _V4,
+    name="x86-64-v4-vnni",
+    features=(*_V4.features, "AVX512VNNI"),
+    flags=(*_V4.flags, "-mavx512vnni"),
+    dot_operand=UINT8,
+    spellings={
+        **_V4.spellings,
+        "int_dot_bytes": '__asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;',
+        "int_dot_pairs": '__asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;',
+    },
+    gcc_spellings={name: text for name, text in _V4.gcc_spellings.items() if "dot" not in name},
+)
+
+TARGETS = (_VNNI, _V4, _AVX2, _SSE2)
