@@ -61,7 +61,8 @@ def memory(turns: int) -> bool:
 def speed(turns: int) -> bool:
     """Both sides get their inputs from Python and hand their outputs back."""
     print(
-        f"\n{machine.cpu_name()}\n\n| model | threads | ours, ms | XNNPACK, ms | ratio (quartiles) | target |"
+        f"\n{machine.cpu_name()}\n\n"
+        "| model | threads | ours, ms | XNNPACK, ms | ratio (quartiles) | target |"
     )
     print("|---" * 6 + "|")
     means = []

@@ -133,6 +133,8 @@ SCALARS: dict[str, Scalar] = {
     "shift_right": Scalar(2, "iu", np.right_shift),
     # Fixed-point arithmetic, for int32 only.
     "mul_high": Scalar(2, "i", _mul_high),
+    "mul_upper": Scalar(2, "i", lambda a, b: np.asarray(a.astype(INT64) * b >> 32, a.dtype)),
+    "shift_within": Scalar(2, "i", np.right_shift),  # by 0 to 31 places
     "shift_rounding": Scalar(2, "i", _shift_rounding),
     "leading_zeros": Scalar(1, "i", _leading_zeros),
     "mul_double": Scalar(3, "i", _mul_double),

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensorkiln
+from bench.litert import LiteRt
 from tensorkiln.targets import TARGETS
 from tensorkiln.toolchain import compiler, find_compiler
 from tests.frontends.test_operators import CASES, add_case, expected_results
@@ -16,6 +18,7 @@ from tests.kernels.test_windows import SWEEPS, checked
 from tests.random_cnns import RandomCnn
 from tests.random_graphs import RandomGraph
 from tests.support import RUNNABLE, Net, assert_close, compile_for
+from tests.tflite.test_quantised import layers, lstm, pointwise
 
 pytestmark = pytest.mark.toolchains
 
@@ -76,6 +79,28 @@ def through_harness(folder, model, feeds, expected, compile_command, run_prefix=
         return [np.fromfile(file, x.dtype, x.size).reshape(x.shape) for x in outputs]
 
 
+def quantised_cases(target):
+    for build in (layers, pointwise, lstm, partial(layers, np.uint8)):
+        flat, outputs = build()
+        data = flat.finish(*outputs)
+        model = tensorkiln.compile(data, target=target.name, threads=2)
+        yield model, flat.feeds, LiteRt(data)(*flat.feeds.values())
+
+
+@pytest.mark.parametrize("target", RUNNABLE[:-1], ids=lambda target: target.name)
+def test_other_compilers_are_exact_on_integers(other_compiler, target):
+    for model, feeds, expected in quantised_cases(target):
+        assert_close(model.run(feeds).values(), expected)
+
+
+@pytest.mark.parametrize("name", ["aarch64", "aarch64-dotprod"])
+def test_integers_are_exact_on_aarch64(tmp_path, name):
+    cross = find_compiler(TARGETS[name])
+    command, emulator = [*cross.command, *cross.flags, "-static"], ["qemu-aarch64", "-cpu", "max"]
+    for model, feeds, expected in quantised_cases(cross.target):
+        assert_close(through_harness(tmp_path, model, feeds, expected, command, emulator), expected)
+
+
 def test_aarch64_under_qemu(tmp_path):
     target = TARGETS["aarch64"]
     cross = find_compiler(target)
@@ -97,13 +122,13 @@ def test_sanitizers_find_nothing(tmp_path, sanitizers):
         "-fno-sanitize-recover=all",
     ]
     fixed_addresses = ["setarch", "-R"]
-    for net, outputs, expected, tolerance in cases(target):
-        model = compile_for(net.model(*outputs), target)
-        assert_close(
-            through_harness(tmp_path, model, net.feeds, expected, command, fixed_addresses),
-            expected,
-            tolerance,
-        )
+    builds = [
+        (compile_for(net.model(*outputs), target), net.feeds, *rest)
+        for net, outputs, *rest in cases(target)
+    ]
+    for model, feeds, expected, *tolerance in (*builds, *quantised_cases(target)):
+        results = through_harness(tmp_path, model, feeds, expected, command, fixed_addresses)
+        assert_close(results, expected, *tolerance)
 
 
 @pytest.mark.parametrize(

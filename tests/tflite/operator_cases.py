@@ -1,4 +1,4 @@
-"""One or more cases for each TFLite operator on plain tensors. Arrays are fed; lists are constants."""
+"""Cases for the TFLite operators on plain tensors. Arrays are fed, and lists are constants."""
 
 import numpy as np
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from bench.litert import ORACLES, LiteRt
+from bench.litert import ORACLES
 from tensorkiln.graph import interpret
 from tests.flatbuffers_support import ROUNDINGS, Flat, Quantised, integers
 from tests.support import RUNNABLE, assert_close, normal, run

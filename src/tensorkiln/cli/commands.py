@@ -146,10 +146,12 @@ def run(
     dim: flags.Dims = None,
     shape: flags.Shapes = None,
     constant: flags.Constants = None,
+    rounding: flags.Rounding = "litert",
     dump: flags.Dump = None,
 ) -> None:
     """Run a model once, and show or save its outputs."""
-    model = _open(source, replace(flags.size_options(dim, shape, constant), threads=threads), dump)
+    options = replace(flags.size_options(dim, shape, constant), threads=threads, rounding=rounding)
+    model = _open(source, options, dump)
     if output:
         array_files.check_destination(output, len(model.outputs))
     results = model.run(_read_inputs(model, inputs or []))
@@ -194,7 +196,7 @@ def _compile(source: Source, options: Options, dump: Path | None) -> Model:
 def _open(source: Path, options: Options, dump: Path | None) -> Model:
     if not source.is_dir():
         return _compile(source, options, dump)
-    if options.dims or options.shapes or options.constants or dump:
+    if options.dims or options.shapes or options.constants or options.rounding != "litert" or dump:
         raise OptionError(
             f"{source} is compiled already. Give these flags to `tensorkiln compile`."
         )

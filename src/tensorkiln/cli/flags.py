@@ -44,7 +44,7 @@ Pools = Annotated[
     typer.Option(
         "--pool",
         metavar="NAME=SIZE[,OPTION...]",
-        help="A memory to use; SIZE may be 'any'. Options: align=N, section=NAME, constant. Repeatable.",
+        help="SIZE may be 'any'. Options: align=N, section=NAME, constant. Repeatable.",
     ),
 ]
 AnyModel = Annotated[

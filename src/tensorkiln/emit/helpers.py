@@ -62,7 +62,7 @@ class Helpers:
     def for_operation(self, operation: Operation) -> str:
         last = operation.operands[-1]
         name = f"tk_{operation.function}_{_suffix(last)}"
-        if operation.function == "cast":
+        if operation.function in ("cast", "narrow"):
             name += f"_to_{_suffix(operation)}"
         parameters = ", ".join(
             f"{c_type(x.dtype, x.lanes)} {letter}" for x, letter in zip(operation.operands, "abc")

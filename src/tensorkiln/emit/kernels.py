@@ -29,7 +29,7 @@ class KernelWriter:
             element = scalar_type(pointer.dtype)
             lines.append(f"{element} *{pointer.name} = (void *)(scratch + {self.index(offset)});")
         lines += [
-            _may_be_unused(kernel, "task", "previous", "scratch"),
+            _may_be_unused(kernel, "task", "previous", "scratch", *(x.name for x in kernel.inputs)),
             *self._block(kernel.body),
             "return 0;",
         ]
@@ -69,12 +69,10 @@ class KernelWriter:
             case s.Prefetch(pointer, offset):
                 return [f"TK_PREFETCH({pointer.name}, {self.index(offset)});"]
             case s.Loop(index, extent, body, unrolled):
-                head = f"for ({self._index_type(extent)} {index} = 0; {index} < {self.index(extent)}; {index}++) {{"
-                pragma = (
-                    [f"#pragma GCC unroll {extent}"]
-                    if unrolled and self._helpers.target.vector_bytes
-                    else []
-                )
+                start = f"{self._index_type(extent)} {index} = 0"
+                head = f"for ({start}; {index} < {self.index(extent)}; {index}++) {{"
+                has_pragmas = self._helpers.target.vector_bytes > 0
+                pragma = [f"#pragma GCC unroll {extent}"] * (unrolled and has_pragmas)
                 return [*pragma, head, *indent(self._block(body)), "}"]
             case s.If(condition, body):
                 return [f"if ({self._expression(condition)}) {{", *indent(self._block(body)), "}"]
@@ -88,7 +86,7 @@ class KernelWriter:
 
     def _store(self, store: s.Store) -> str:
         value, lanes = self._expression(store.value), store.value.lanes
-        if store.count == lanes and (lanes == 1 or store.pointer.dtype == FLOAT32):
+        if store.count == lanes and (lanes == 1 or store.pointer.dtype.itemsize == 4):
             return f"{self._element(store.pointer, store.offset, lanes)} = {value};"
         helper = self._helpers.partial_access("store_first", store.pointer.dtype, lanes)
         first = self._element(store.pointer, store.offset)
@@ -96,7 +94,8 @@ class KernelWriter:
 
     def _element(self, pointer: Pointer, offset: Dim, lanes: int = 1) -> str:
         element = f"{pointer.name}[{self.index(offset)}]"
-        return element if lanes == 1 else f"TK_VECTOR(&{element})"
+        macro = "TK_VECTOR" if pointer.dtype == FLOAT32 else "TK_INTEGERS"
+        return element if lanes == 1 else f"{macro}(&{element})"
 
     def _expression(self, value: Expr) -> str:
         match value:
@@ -113,7 +112,7 @@ class KernelWriter:
             case Load(dtype, lanes, pointer, offset, count):
                 if dtype != pointer.dtype:
                     return f"{self._helpers.word()}(&{self._element(pointer, offset)})"
-                if count == lanes and (lanes == 1 or dtype == FLOAT32):
+                if count == lanes and (lanes == 1 or dtype.itemsize == 4):
                     return self._element(pointer, offset, lanes)
                 helper = self._helpers.partial_access("load_first", dtype, lanes)
                 return f"{helper}(&{self._element(pointer, offset)}, {self.index(count)})"

@@ -57,6 +57,8 @@ _SIGNED = {
     "sign": "(a > 0) - (a < 0)",
     "shift_right": "(uint64_t)b < 8 * sizeof a ? a >> b : -(a < 0)",
     "mul_high": "(int32_t)(((int64_t)a * b + 0x40000000) >> 31)",
+    "mul_upper": "(int32_t)((int64_t)a * b >> 32)",
+    "shift_within": "a >> b",
     "shift_rounding": "const int32_t mask = (int32_t)(((uint32_t)1 << b) - 1); "
     "return (a >> b) + ((a & mask) > (mask >> 1) + (a < 0));",
     "leading_zeros": "int32_t n = 32; uint32_t x = (uint32_t)a; for (; x; x >>= 1) n--; return n;",

@@ -55,6 +55,8 @@ _ON_ANY_INTEGERS = {
     "bit_xor": "a ^ b",
 }
 
+_WIDE_PRODUCT = "TK_CONVERT(a, int64_t) * TK_CONVERT(b, int64_t)"
+
 _ON_INT32 = {
     "add": "({I})((tk_bits)a + (tk_bits)b)",
     "sub": "({I})((tk_bits)a - (tk_bits)b)",
@@ -63,11 +65,12 @@ _ON_INT32 = {
     "abs": "({I})((tk_bits)(a ^ a >> 31) - (tk_bits)(a >> 31))",
     "sign": "(a < 0) - (a > 0)",
     "shift_left": "({I})((tk_bits)a << (tk_bits)(b & 31)) & ((tk_bits)b < 32)",
+    "shift_within": "a >> b",
     "shift_right": "a >> ((b | ((tk_bits)b > 31)) & 31)",
-    "shift_rounding": "const {I} half = ({I})((tk_bits)-(b == b) << (tk_bits)b >> 1); "
-    "const {I} size = ({I})(((tk_bits)(a ^ a >> 31) - (tk_bits)(a >> 31) + (tk_bits)half) >> (tk_bits)b); "
-    "return ({I})((tk_bits)(size ^ a >> 31) - (tk_bits)(a >> 31));",
-    "mul_high": "TK_CONVERT((TK_CONVERT(a, int64_t) * TK_CONVERT(b, int64_t) + 0x40000000) >> 31, int32_t)",
+    "shift_rounding": "const {I} mask = ({I})(((tk_bits)-(b == b) << (tk_bits)b) - 1); "
+    "return (a >> b) - ((a & mask) > (mask >> 1) - (a < 0));",
+    "mul_high": f"TK_CONVERT(({_WIDE_PRODUCT} + 0x40000000) >> 31, int32_t)",
+    "mul_upper": f"TK_CONVERT({_WIDE_PRODUCT} >> 32, int32_t)",
     "mul_double": "typedef TK_LANES_OF(double) D; typedef TK_LANES_OF(int64_t) W; "
     "const W bits = TK_CONVERT(b, int64_t) * 0x100000000 + TK_CONVERT((tk_bits)c, int64_t); "
     "const D x = TK_CONVERT(a, double) * (D)bits; const W size = (W)x & INT64_MAX; "
@@ -100,6 +103,8 @@ def vector_body(function: str, operand: DType, lanes: int, target: Target) -> st
     if function == "splat":
         element = "-(a != 0)" if operand == BOOL else "a"
         return f"({vector_type(operand, lanes)}){{{', '.join([element] * lanes)}}}"
+    if function == "narrow":
+        return "a"
     if function == "first_lanes":
         return "TK_FIRST(a)"
     if operand == BOOL:
@@ -118,9 +123,10 @@ def _integer_access(function: str, dtype: DType) -> str:
     """GCC converts well only between neighbouring widths."""
     element = scalar_type(dtype)
     way = "TK_CONVERT(a, int16_t)" if dtype.itemsize == 1 else "a"
+    narrow, size = f"TK_LANES_OF({element})", f"(size_t)count * {dtype.itemsize}"
     if function == "store_first":
-        return f"const TK_LANES_OF({element}) b = TK_CONVERT({way}, {element}); memcpy(to, &b, (size_t)count * sizeof *to);"
-    return f"TK_LANES_OF({element}) a = {{0}}; memcpy(&a, from, (size_t)count * sizeof *from); return TK_CONVERT({way}, int32_t);"
+        return f"const {narrow} b = TK_CONVERT({way}, {element}); memcpy(to, &b, {size});"
+    return f"{narrow} a = {{0}}; memcpy(&a, from, {size}); return TK_CONVERT({way}, int32_t);"
 
 
 def vector_cast(source: DType, result: DType, lanes: int) -> str | None:

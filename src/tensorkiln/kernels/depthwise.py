@@ -11,6 +11,7 @@ from functools import partial
 from itertools import product as all_pairs
 
 from tensorkiln import ops
+from tensorkiln.dtypes import INT16
 from tensorkiln.graph import Value, unvisited
 from tensorkiln.kernels.epilogue import Columns, finish_tile, through_epilogue
 from tensorkiln.kernels.group import Group
@@ -21,7 +22,7 @@ from tensorkiln.kernels.strided import Strided
 from tensorkiln.kernels.sweep import part_length
 from tensorkiln.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile
 from tensorkiln.loop import Expr, Literal
-from tensorkiln.loop.expressions import add_product, operate, splat
+from tensorkiln.loop.expressions import add_dot, add_product, operate, splat
 from tensorkiln.scalars import identity_of
 from tensorkiln.symbolic import Dim, Index, ceil_div, product, typical, unflatten
 
@@ -41,6 +42,7 @@ class _Depthwise:
         self.width = group.target.panel_width(result.dtype, self.channels)
         self.combine = result.op.combine if isinstance(result.op, ops.Pool) else "add"
         self.x = result.operands[0]
+        self.in_pairs = group.target.prefers_pairs and self.x.dtype != self.dtype
         earlier = (node.results[0] for node in unvisited([self.x]))
         self.producer = next((x for x in earlier if isinstance(x.op, ops.PackedConv)), None)
         *outer, last = result.op.axes
@@ -151,10 +153,15 @@ class _Depthwise:
                     k.assign(totals[row], operate(self.combine, x, totals[row]))
                 else:
                     factor = k.remember((weight, step), partial(weight, number * unrolled + step))
-                    k.assign(totals[row], add_product(totals[row], x, factor))
+                    k.assign(totals[row], self._multiply(totals[row], x, factor))
         return list(totals)
 
     def _weight(self, panel: Dim, vector: Dim, tap: Dim) -> Expr:
         packed = self.result.operands[1]
         offset = (panel * packed.shape[1] + tap) * self.width + vector * self.lanes
-        return self.k.load(self.group.inputs[packed], offset, self.lanes)
+        weight = self.k.load(self.group.inputs[packed], offset, self.lanes)
+        return operate("bit_and", weight, 0xFFFF) if self.in_pairs else weight
+
+    def _multiply(self, total: Expr, x: Expr, weight: Expr) -> Expr:
+        """The upper half of each weight's pair is zero."""
+        return add_dot(INT16, total, x, weight) if self.in_pairs else add_product(total, x, weight)

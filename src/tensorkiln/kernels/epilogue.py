@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorkiln import ops
-from tensorkiln.graph import Value, unvisited
+from tensorkiln.dtypes import IN_VECTORS
+from tensorkiln.graph import Input, Value, unvisited
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader, Source
@@ -33,9 +34,13 @@ def finish_tile(
 ) -> None:
     """The rows count through the product's axes between the `batch` and the last."""
     k, shape = group.k, product.shape[len(batch) : -1]
-    with k.loop(rows.height, "r") as offset:
-        row = k.index("row", rows.start + offset, size_of(shape) - 1)
-        finish_row(group, product, sums.from_(offset, 0), batch + unflatten(row, shape), columns)
+    for step, reader in _steps(group, product, group.result, columns):
+        with k.loop(rows.height, "r") as offset:
+            row = batch + unflatten(k.index("row", rows.start + offset, size_of(shape) - 1), shape)
+            at, element = _finished(
+                reader, product, group.result, sums.from_(offset, -columns.start), row, step
+            )
+            group.write(flatten(at, group.result.shape), element, step.span)
 
 
 def finish_row(group: Group, product: Value, sums: Matrix, row: Index, columns: Columns) -> None:
@@ -47,14 +52,36 @@ def through_epilogue(
     group: Group, product: Value, result: Value, sums: Matrix, row: Index, columns: Columns
 ) -> Iterator[tuple[Step, Index, Expr]]:
     """Pieces of `result`, given that the first of the `sums` is `product[*row, columns.start]`."""
+    for step, reader in _steps(group, product, result, columns):
+        yield step, *_finished(reader, product, result, sums.from_(0, -columns.start), row, step)
+
+
+def _steps(
+    group: Group, product: Value, result: Value, columns: Columns
+) -> Iterator[tuple[Step, Reader]]:
+    """Each reader holds the numbers for its columns, such as biases, which serve all rows."""
     lanes = min(group.lanes(product.dtype), group.lanes(result.dtype))
     unroll = max(columns.width // lanes, 1) if columns.length == columns.width else 1
+    spread = (
+        x.operands[0]
+        for x in unvisited([result], {product.node})
+        if isinstance(x.op, ops.Broadcast)
+    )
+    vectors = [x for x in spread if isinstance(x.op, Input) and x.shape == product.shape[-1:]]
     for step in sweep(group.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
         reader = Reader(group)
-        places = _places(product, result, (*row, step.column))
-        reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
-        reader.sources[product] = _from(reader, sums, step.column - columns.start)
-        yield step, places[result], reader.read(result, places[result], step.span)
+        for vector in (each for each in vectors if each.dtype in IN_VECTORS):
+            reader.read(vector, (step.column,), step.span)
+        yield step, reader
+
+
+def _finished(
+    reader: Reader, product: Value, result: Value, sums: Matrix, row: Index, step: Step
+) -> tuple[Index, Expr]:
+    places = _places(product, result, (*row, step.column))
+    reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
+    reader.sources[product] = _from(reader, sums, step.column)
+    return places[result], reader.read(result, places[result], step.span)
 
 
 def _places(product: Value, result: Value, start: Index) -> dict[Value, Index]:

@@ -11,6 +11,7 @@ from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.sweep import Span, chunks
 from tensorkiln.loop import Expr, Literal, Pointer, index_value, maths
 from tensorkiln.loop.expressions import cast, operate, splat
+from tensorkiln.ops.ranges import fits
 from tensorkiln.scalars import SCALARS, identity_of
 from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
 
@@ -50,7 +51,7 @@ class Reader:
             case Value(ops.View() as view, [x]):
                 return self.read(x, view.source_index(at, x.shape), span)
             case Value(ops.Cast(to), [x]):
-                return cast(self.read(x, at, span), to)
+                return cast(self.read(x, at, span), to, is_lossless=fits(x, to))
             case Value(ops.Map(function)):
                 return self._map(value, function, at, span)
             case Value(ops.Concat(axis), parts):

@@ -41,12 +41,12 @@ def rows_kernel(group: Group) -> None:
 
 def _natural_rows(result: Value, values: list[Value]) -> Dim:
     """All elements form one row if each is read where it is written; else the last axis does."""
-    if all(map(_keeps_order, values)):
+    if all(map(keeps_order, values)):
         return 1
     return product([size for size in result.shape if size != 1][:-1])
 
 
-def _keeps_order(value: Value) -> bool:
+def keeps_order(value: Value) -> bool:
     if isinstance(value.op, ops.Broadcast):
         return value.operands[0].type.size == 1
     return not value.operands or isinstance(value.op, ops.Map | ops.Cast | ops.Reshape)

@@ -7,12 +7,13 @@ does any transpose or pointwise work that comes before. The windows then need no
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensorkiln.graph import Input, TensorType, Value
+from tensorkiln.graph import Input, TensorType, Value, unvisited
 from tensorkiln.kernels.group import Group
 from tensorkiln.kernels.matrix import Matrix
 from tensorkiln.kernels.reader import Reader
+from tensorkiln.kernels.rows import keeps_order
 from tensorkiln.kernels.strided import Strided, source_of
-from tensorkiln.kernels.sweep import Step, sweep
+from tensorkiln.kernels.sweep import Span, Step, sweep
 from tensorkiln.kernels.tile import Rows
 from tensorkiln.loop import Literal
 from tensorkiln.loop.expressions import cast, splat
@@ -50,22 +51,36 @@ def copy_line(
     """With `count` channels from `first` on, in the matrix's type and less `zero`."""
     k, lanes = group.k, group.lanes(x.dtype)
 
-    def copy(row: Dim, step: Step) -> None:
-        at = (*line, k.index("at", pixels.start + row, x.shape[-2] - 1), step.column)
-        element = cast(Reader(group).read(x, at, step.span), into.pointer.dtype)
-        element = splat(element - zero if zero else element, lanes if step.span else 1)
-        k.store(into.pointer, into.offset(row, step.first - first), element)
+    def copy(row: Dim, channel: Dim, place: Dim, span: Span | None) -> None:
+        element = cast(Reader(group).read(x, (*line, row, channel), span), into.pointer.dtype)
+        k.store(
+            into.pointer, place, splat(element - zero if zero else element, lanes if span else 1)
+        )
+
+    def copy_pixel(row: Dim, step: Step) -> None:
+        at = k.index("at", pixels.start + row, x.shape[-2] - 1)
+        copy(at, step.column, into.offset(row, step.first - first), step.span)
 
     is_narrow = isinstance(count, int) and 0 < count < _FEWEST_FOR_VECTORS
-    if _is_scattered(x) and not is_narrow:
+    is_flat = all(keeps_order(node.results[0]) for node in unvisited([x]))
+    if is_flat and isinstance(count, int) and count % lanes and count == into.stride == x.shape[-1]:
+        start = pixels.start * count
+        for step in sweep(k, x.shape[-2] * count, lanes, start, pixels.height * count):
+            copy(
+                step.column // count,
+                step.column % count,
+                into.start + step.first - start,
+                step.span,
+            )
+    elif _is_scattered(x) and not is_narrow:
         for step in sweep(k, x.shape[-1], 1, first, count):
             with k.loop(pixels.height, "p") as row:
-                copy(row, step)
-        return
-    width, unroll = (1, typical(count)) if is_narrow else (lanes, 1)
-    with k.loop(pixels.height, "p") as row:
-        for step in sweep(k, x.shape[-1], width, first, count, unroll):
-            copy(row, step)
+                copy_pixel(row, step)
+    else:
+        width, unroll = (1, typical(count)) if is_narrow else (lanes, 1)
+        with k.loop(pixels.height, "p") as row:
+            for step in sweep(k, x.shape[-1], width, first, count, unroll):
+                copy_pixel(row, step)
 
 
 def _is_scattered(x: Value) -> bool:

@@ -66,7 +66,10 @@ class RowTiles:
         height = self.rows // count + minimum(maximum(self.rows % count - tile, 0), 1)
         low, high = interval(height)
         height = k.index("height", height, int(min(high, self.tallest)), int(max(low, self.lowest)))
-        return Rows(k.index("top", self.start(tile), self.rows - 1), height)
+        is_even = isinstance(self.rows, int) and self.rows % count == 0
+        return Rows(
+            self.start(tile) if is_even else k.index("top", self.start(tile), self.rows - 1), height
+        )
 
 
 def multiply_tile(

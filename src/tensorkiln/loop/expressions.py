@@ -105,8 +105,10 @@ def splat(x: Expr, lanes: int) -> Expr:
     return Operation(x.dtype, lanes, "splat", (x,))
 
 
-def cast(x: Expr, dtype: DType) -> Expr:
-    return x if x.dtype == dtype else Operation(dtype, x.lanes, "cast", (x,))
+def cast(x: Expr, dtype: DType, is_lossless: bool = False) -> Expr:
+    """A lane of a vector need not wrap an integer that is known to fit."""
+    function = "narrow" if is_lossless and x.lanes > 1 else "cast"
+    return x if x.dtype == dtype else Operation(dtype, x.lanes, function, (x,))
 
 
 def power_of_two(x: Expr) -> Expr:

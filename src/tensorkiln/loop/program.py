@@ -60,7 +60,7 @@ class Program:
         return [each for each in self.pools if each.pool.constant == kinds.get(place)]
 
     def locate(self, buffer: Buffer) -> tuple[int | None, Dim]:
-        """The number of its pool among those of its kind, if there are any, and its offset in that."""
+        """Its pool's number among those of its kind, if there are any, and its offset there."""
         offset, pools = self.offsets[buffer], self.pools_of(buffer.place)
         if not (pools and isinstance(offset, int)):
             return None, offset

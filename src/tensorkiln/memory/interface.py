@@ -13,7 +13,8 @@ def with_io_in_workspace(program: Program) -> Program:
         role = f"{buffer.place.value} {buffer.name!r}"
         if not isinstance(buffer.nbytes, int):
             raise OptionError(
-                f"io_in_workspace needs fixed sizes, but {role} has shape {list(buffer.shape)}. Fix them with `dims`."
+                f"io_in_workspace needs fixed sizes, but {role} has shape {list(buffer.shape)}. "
+                "Fix them with `dims`."
             )
         inner[buffer] = replace(buffer, place=Place.WORKSPACE, origin=role)
     steps = (step.with_buffers(lambda buffer: inner.get(buffer, buffer)) for step in program.steps)

@@ -52,7 +52,7 @@ def plan_memory(
     )
     if not is_fixed and (policy.given(constant=False) or policy.has_own_planner):
         raise OptionError(
-            "pools and planners need a workspace of fixed size. Fix or bound the sizes with `dims`, "
+            "pools and planners need a workspace of fixed size. Fix or bound sizes with `dims`, "
             "and use the aot or the graph executor."
         )
     entry = _Entry(program, sizes)

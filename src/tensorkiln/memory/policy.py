@@ -61,7 +61,7 @@ def _checked(given: Pool | Mapping[str, Any]) -> Pool:
         pool = given if isinstance(given, Pool) else Pool(**given)
     except TypeError:
         raise OptionError(
-            f"{given!r} is no pool. One has a name, and may have size, alignment, section and constant."
+            f"{given!r} is no pool. Its keys are name, size, alignment, section and constant."
         ) from None
     if not re.fullmatch(r"[a-z][a-z0-9_]*", str(pool.name)):
         raise OptionError(f"pool name {pool.name!r} must be a C name in lower case.")
@@ -69,7 +69,7 @@ def _checked(given: Pool | Mapping[str, Any]) -> Pool:
         raise OptionError(f"the size of pool {pool.name!r} must be a number of bytes.")
     if pool.alignment not in [8 << power for power in range(_LARGEST_ALIGNMENT.bit_length() - 3)]:
         raise OptionError(
-            f"the alignment of pool {pool.name!r} must be a power of two from 8 to {_LARGEST_ALIGNMENT}."
+            f"pool {pool.name!r} must be aligned to a power of two from 8 to {_LARGEST_ALIGNMENT}."
         )
     if pool.section is not None and not re.fullmatch(r"[\w.$]+", str(pool.section), re.ASCII):
         raise OptionError(f"section {pool.section!r} must be a plain name, such as '.dtcm'.")
@@ -81,7 +81,7 @@ def _own(planner: OwnPlanner, pieces: Sequence[Lifetime], pools: Sequence[Pool])
     try:
         pairs = [each if isinstance(each, tuple) else (names[0], each) for each in places]
         offsets = [
-            names.index(name) * POOL_SPACING + range(2**62)[offset] for name, offset in pairs
+            names.index(name) * POOL_SPACING + range(2**62).index(offset) for name, offset in pairs
         ]
         return dict(zip(pieces, offsets, strict=True))
     except (TypeError, ValueError, IndexError):

@@ -27,7 +27,7 @@ def greedy_by_conflicts(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Pl
 def hill_climb(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
     """From the best greedy plan, try other orders among the pieces near the one that is on top.
 
-    Going backwards in time is a good start where layers overlap: each input then rests on its output.
+    Where layers overlap, going backwards is a good start: each input then rests on its output.
     """
     backwards = fill_gaps(sorted(pieces, key=lambda piece: -piece.first), pools)
     best = min(

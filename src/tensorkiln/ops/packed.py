@@ -42,7 +42,7 @@ class PackedConv(Windowed):
 
 @dataclass(frozen=True)
 class DotConv(PackedConv):
-    """On narrow integers, padded with `fill`. Each int32 weight is a word of several along the depth.
+    """On narrow integers, padded with `fill`. Each weight is a word of several along the depth.
 
     The depth is made of runs, and zeros fill each up to whole words.
     """

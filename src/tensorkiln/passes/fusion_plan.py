@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tensorkiln import ops
-from tensorkiln.dtypes import is_float
+from tensorkiln.dtypes import BOOL, is_float
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.passes.tails import Chains
 from tensorkiln.symbolic import Dim, Shape, maximum, product, provably_le, typical
@@ -263,7 +263,15 @@ def _has_epilogue(value: Value) -> bool:
 def epilogues(graph: Graph) -> dict[Value, Value]:
     """Products and the pointwise chains after them, cheapest in one kernel, with the product."""
     chains, values = Chains(graph), (node.results[0] for node in graph.nodes)
-    return {each: value for value in filter(_has_epilogue, values) for each in chains.after(value)}
+    found = {}
+    for start in filter(_has_epilogue, values):
+        narrowest = start.dtype.itemsize
+        for value in chains.after(start):
+            # What a widening makes is better made again than stored.
+            if value.dtype.itemsize <= narrowest:
+                found[value] = start
+                narrowest = narrowest if value.dtype == BOOL else value.dtype.itemsize
+    return found
 
 
 def _ends_of_row_work(graph: Graph) -> set[Value]:

@@ -71,7 +71,7 @@ def pack_weights(graph: Graph, target: Target) -> Graph:
 def _as_dot_products(
     value: Value, target: Target, packed: Callable[[Value, Dim, Dim, Dim], Value]
 ) -> Value:
-    """The data is moved into the range that the instruction takes, and a constant makes up for it."""
+    """The data moves into the range that the instruction takes, and a constant makes up for it."""
     assert isinstance(value.op, ops.IntegerConv)
     (x, weight), axes = value.operands, value.op.axes
     *taps, inputs, groups, outputs = concrete(weight.shape)

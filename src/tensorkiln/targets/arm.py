@@ -21,6 +21,8 @@ _NEON = Target(
         "int_max": "vmaxq_s32(a, b)",
         "int_min": "vminq_s32(a, b)",
         "int_mul_high": "vqrdmulhq_s32(a, b)",
+        "int_mul_upper": "vuzp2q_s32((int32x4_t)vmull_s32(vget_low_s32(a), vget_low_s32(b)), "
+        "(int32x4_t)vmull_high_s32(a, b))",
         "int_dot_pairs": "const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b; return c + "
         "vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));",
     },

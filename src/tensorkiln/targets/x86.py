@@ -11,25 +11,59 @@ _V3_FLAGS = ("-mavx2", "-mfma", "-mf16c")
 # Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
 _FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
 
-_FIRST_BYTES = (
-    "__builtin_ia32_loaddquqi128_mask((const char *)from, (tk_sixteen){0}, (1 << count) - 1)"
-)
-_EIGHT_BYTES = "long long n = 0; memcpy(&n, from, (size_t)count);"
 
-
-def _mul_high(lanes: int, multiply: str) -> str:
+def _products(lanes: int, multiply: str) -> dict[str, str]:
     """The instruction multiplies even lanes into 64 bits, so odd ones take a second turn."""
-    even = multiply.format("a", "b")
-    odd = multiply.format(*(f"(i32x{lanes})((tk_wide){each} >> 32)" for each in "ab"))
+    odd, vector = ", ".join(str(lane | 1) for lane in range(lanes)), f"i32x{lanes}"
+    both = multiply.format("a", "b"), multiply.format(*(f"TK_SHUFFLE({x}, {odd})" for x in "ab"))
     picks = ", ".join(str((lane | 1) + lanes * (lane % 2)) for lane in range(lanes))
-    halves = (f"(i32x{lanes})(((tk_wide){each} + 0x40000000) << 1)" for each in (even, odd))
-    return f"__builtin_shuffle({', '.join(halves)}, (i32x{lanes}){{{picks}}})"
 
+    def upper_halves(form: str) -> str:
+        halves = ", ".join(f"({vector})({form.format(each)})" for each in both)
+        return f"__builtin_shuffle({halves}, ({vector}){{{picks}}})"
+
+    rounded = upper_halves("((tk_wide){} + 0x40000000) << 1")
+    return {"int_mul_upper": upper_halves("{}"), "int_mul_high": rounded}
+
+
+def _for_bytes(function: str, spelling: str) -> dict[str, str]:
+    """X stands for the letter by which instructions extend a sign or zeros."""
+    return {f"{function}_{x}": spelling.replace("X", y) for x, y in (("int8", "s"), ("uint8", "z"))}
+
+
+_FIRST = "(1 << count) - 1"
+_V4_INTEGERS = {
+    "int_max": "__builtin_ia32_pmaxsd512_mask(a, b, a, 0xffff)",
+    "int_min": "__builtin_ia32_pminsd512_mask(a, b, a, 0xffff)",
+    "int_dot_pairs": "c + __builtin_ia32_pmaddwd512_mask((tk_shorts)a, (tk_shorts)b, a, 0xffff)",
+    **_products(16, "__builtin_ia32_pmuldq512_mask({}, {}, (tk_longs){{0}}, 0xff)"),
+    **_for_bytes(
+        "load_first",
+        "__builtin_ia32_pmovXxbd512_mask(__builtin_ia32_loaddquqi128_mask("
+        f"(const char *)from, (tk_sixteen){{0}}, {_FIRST}), (i32x16){{0}}, 0xffff)",
+    ),
+    **_for_bytes("store_first", f"__builtin_ia32_pmovdb512mem_mask((void *)to, a, {_FIRST})"),
+    "store_first_int16": f"__builtin_ia32_pmovdw512mem_mask((void *)to, a, {_FIRST})",
+    "load_first_int32": f"__builtin_ia32_loaddqusi512_mask(from, (i32x16){{0}}, {_FIRST})",
+    "store_first_int32": f"__builtin_ia32_storedqusi512_mask(to, a, {_FIRST})",
+}
+_V3_INTEGERS = {
+    "int_max": "__builtin_ia32_pmaxsd256(a, b)",
+    "int_min": "__builtin_ia32_pminsd256(a, b)",
+    **_products(8, "__builtin_ia32_pmuldq256({}, {})"),
+    **_for_bytes(
+        "load_first",
+        "long long n = 0; memcpy(&n, from, (size_t)count); "
+        "return __builtin_ia32_pmovXxbd256((tk_sixteen)(tk_two_longs){n, 0});",
+    ),
+    "load_first_int32": "__builtin_ia32_maskloadd256((const void *)from, TK_FIRST(count))",
+}
 
 _V4, _AVX2, _SSE2 = (
     Target(
         "x86-64-v4",
         "x86_64",
+        prefers_pairs=True,
         vector_bytes=64,
         registers=32,
         tile_vectors=4,
@@ -43,20 +77,7 @@ _V4, _AVX2, _SSE2 = (
             "sqrt": "__builtin_ia32_sqrtps512_mask(a, a, 0xffff, 4)",
             "greater_of": "__builtin_ia32_maxps512_mask(a, b, a, 0xffff, 4)",
             "lesser_of": "__builtin_ia32_minps512_mask(a, b, a, 0xffff, 4)",
-            "int_max": "__builtin_ia32_pmaxsd512_mask(a, b, a, 0xffff)",
-            "int_min": "__builtin_ia32_pminsd512_mask(a, b, a, 0xffff)",
-            "int_mul_high": _mul_high(
-                16, "__builtin_ia32_pmuldq512_mask({}, {}, (tk_longs){{0}}, 0xff)"
-            ),
-            "int_dot_pairs": "c + __builtin_ia32_pmaddwd512_mask((tk_shorts)a, (tk_shorts)b, a, 0xffff)",
-            **{
-                f"load_first_{name}": f"__builtin_ia32_pmov{kind}xbd512_mask({_FIRST_BYTES}, (i32x16){{0}}, 0xffff)"
-                for name, kind in (("int8", "s"), ("uint8", "z"))
-            },
-            **{
-                f"store_first_{name}": f"__builtin_ia32_pmovd{size}512mem_mask((void *)to, a, (1 << count) - 1)"
-                for name, size in (("int8", "b"), ("uint8", "b"), ("int16", "w"))
-            },
+            **_V4_INTEGERS,
         },
         spellings={
             "load_first": "__builtin_ia32_loadups512_mask(from, (f32x16){0}, (1 << count) - 1)",
@@ -66,6 +87,7 @@ _V4, _AVX2, _SSE2 = (
     Target(
         "x86-64-v3",
         "x86_64",
+        prefers_pairs=True,
         vector_bytes=32,
         tile_vectors=3,
         cache_bytes=512 << 10,
@@ -78,13 +100,7 @@ _V4, _AVX2, _SSE2 = (
             "sqrt": "__builtin_ia32_sqrtps256(a)",
             "greater_of": "__builtin_ia32_maxps256(a, b)",
             "lesser_of": "__builtin_ia32_minps256(a, b)",
-            "int_max": "__builtin_ia32_pmaxsd256(a, b)",
-            "int_min": "__builtin_ia32_pminsd256(a, b)",
-            "int_mul_high": _mul_high(8, "__builtin_ia32_pmuldq256({}, {})"),
-            **{
-                f"load_first_{name}": f"{_EIGHT_BYTES} return __builtin_ia32_pmov{kind}xbd256((tk_sixteen)(tk_two_longs){{n, 0}});"
-                for name, kind in (("int8", "s"), ("uint8", "z"))
-            },
+            **_V3_INTEGERS,
         },
         spellings={
             "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
@@ -95,6 +111,7 @@ _V4, _AVX2, _SSE2 = (
     Target(
         "x86-64",
         "x86_64",
+        prefers_pairs=True,
         vector_bytes=16,
         gcc_spellings={
             "sqrt": "__builtin_ia32_sqrtps(a)",

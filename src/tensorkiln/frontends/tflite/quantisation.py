@@ -77,6 +77,12 @@ class Format:
         """From int32 at this scale."""
         return self.saturated(compute("add", x, self.zero), bounds)
 
+    def requantised(
+        self, x: Value, factor: ArrayLike, bounds: tuple[float, float], largest: float
+    ) -> Value:
+        """`finished(rescale(...))`, given that no element of `x` is larger than `largest`."""
+        return self.saturated(rescale(x, factor, largest, self.zero, bounds[0] >= 0), bounds)
+
 
 @dataclass(frozen=True)
 class Tensor(Format):
@@ -138,9 +144,33 @@ def as_fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
     return np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, shift)
 
 
-def rescale(x: Value, factor: ArrayLike) -> Value:
-    """Multiply int32 by a factor, or by one for each channel, rounding twice."""
-    return rescale_by(x, *as_fixed_point(factor))
+def rescale(
+    x: Value,
+    factor: ArrayLike,
+    largest: float = math.inf,
+    plus: int = 0,
+    drops_negatives: bool = False,
+) -> Value:
+    """Multiply int32 by a factor, or by one for each channel, rounding twice. Then add `plus`.
+
+    With room to spare in `x`, both roundings and `plus` are one addition before one shift. Only
+    ties below zero need more than that.
+    """
+    multiplier, shift = as_fixed_point(factor)
+    most_shift = 0 if drops_negatives else -1
+    if not (
+        largest < 2**29
+        and abs(plus) < 256
+        and (shift <= most_shift).all()
+        and (multiplier > 0).all()
+        and shift.min() > -22
+    ):
+        return compute("add", rescale_by(x, multiplier, shift), plus)
+    fine = compute("mul_upper", compute("shift_left", x, 2), spread(multiplier, x))
+    fine = compute("add", fine, spread(1 + (1 << -shift) * (shift < 0) + (plus << 1 - shift), x))
+    if not drops_negatives:
+        fine = compute("add", fine, compute("bit_and", compute("shift_within", x, 31), -2))
+    return compute("shift_within", fine, spread(1 - shift, x))
 
 
 def rescale_by(x: Value, multiplier: ArrayLike, shift: ArrayLike) -> Value:

@@ -30,11 +30,13 @@ def _on_one_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value, fl
     """Both operands, and the real number that their unit stands for."""
     require_bytes(a, b)
     common = 2 * float(max(a.scale, b.scale))
-    x, y = (
-        rescale(compute("shift_left", t.centred(), headroom), float(t.scale) / common)
-        for t in (a, b)
-    )
-    return x, y, common / 2**headroom
+
+    def scaled(tensor: Tensor) -> Value:
+        if (factor := float(tensor.scale) / common) == 0.5:
+            return compute("shift_left", tensor.centred(), headroom - 1)
+        return rescale(compute("shift_left", tensor.centred(), headroom), factor, 255 << headroom)
+
+    return scaled(a), scaled(b), common / 2**headroom
 
 
 def add_or_subtract(
@@ -49,8 +51,8 @@ def add_or_subtract(
     if not out.is_quantised:
         return activated(elementwise(function, a.value, b.value), fused_activation_function)
     x, y, unit = _on_one_scale(a, b, 20)
-    total = rescale(elementwise(function, x, y), unit / float(out.scale))
-    return out.finished(total, activation_range(fused_activation_function))
+    bounds = activation_range(fused_activation_function)
+    return out.requantised(elementwise(function, x, y), unit / float(out.scale), bounds, 255 << 20)
 
 
 converts("ADD")(partial(add_or_subtract, "add"))
@@ -66,8 +68,8 @@ def mul(
     require_bytes(a, b)
     number = np.float32 if rounding == "litert" else np.float64
     factor = number(a.scale) * number(b.scale) / number(out.scale)
-    product = rescale(elementwise("mul", a.centred(), b.centred()), factor)
-    return out.finished(product, activation_range(fused_activation_function))
+    product = elementwise("mul", a.centred(), b.centred())
+    return out.requantised(product, factor, activation_range(fused_activation_function), 255 * 255)
 
 
 @converts("SQUARED_DIFFERENCE")

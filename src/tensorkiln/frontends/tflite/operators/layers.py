@@ -1,5 +1,6 @@
 """Convolutions, dense layers and pools. Hybrid ones use their weights as floats."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,7 +28,7 @@ from tensorkiln.frontends.tflite.quantisation import (
 from tensorkiln.frontends.tflite.registry import converts
 from tensorkiln.graph import Value, apply
 from tensorkiln.ops import Sliding, compute
-from tensorkiln.symbolic import Dim, maximum
+from tensorkiln.symbolic import Dim, interval, maximum, product
 
 
 def _windows(
@@ -70,6 +71,13 @@ def biased(sums: Value, bias: Tensor | None) -> Value:
     return compute("add", sums, broadcast_to(bias.value, sums.shape))
 
 
+def _largest_sum(depth: Dim, bias: Tensor | None) -> float:
+    if bias and not ops.is_known(bias.value):
+        return math.inf
+    offset = np.abs(ops.contents(bias.value), dtype=float).max(initial=0) if bias else 0
+    return interval(depth)[1] * 255 * 255 + float(offset)
+
+
 def _factors(x: Tensor, weight: Tensor, axis: int, out: Format, in_floats: bool) -> Array:
     """For a single scale, some of the references multiply two of the three in float32."""
     scales, _ = weight.along(axis, weight.value.shape[axis])
@@ -106,7 +114,9 @@ def _convolved(
     require_bytes(x)
     sums = biased(apply(ops.IntegerConv(tuple(axes), x.zero), data, filters), bias)
     factors = _factors(x, weight, axis, out, in_floats=x.dtype != INT8)
-    return out.finished(rescale(sums, factors), activation_range(activation))
+    return out.requantised(
+        sums, factors, activation_range(activation), _largest_sum(product(taps) * inputs, bias)
+    )
 
 
 @converts("CONV_2D")
@@ -242,10 +252,12 @@ def fully_connected(
     sums = biased(integer_dense(x, rows, centred_weights(weight, 0)), bias)
     rounds_once = rounding == "litert"
     factors = _factors(x, weight, 0, out, in_floats=not rounds_once)
-    scaled = rescale_once(sums, factors) if rounds_once else rescale(sums, factors)
-    return ops.reshape(
-        out.finished(scaled, activation_range(fused_activation_function)), (*shape, columns)
-    )
+    bounds = activation_range(fused_activation_function)
+    if rounds_once:
+        result = out.finished(rescale_once(sums, factors), bounds)
+    else:
+        result = out.requantised(sums, factors, bounds, _largest_sum(depth, bias))
+    return ops.reshape(result, (*shape, columns))
 
 
 @converts("BATCH_MATMUL")

@@ -1,0 +1,31 @@
+"""The least and the greatest that an integer tensor's elements can be, as far as is plain."""
+
+import operator
+from collections.abc import Callable
+
+from tensorkiln.dtypes import DType, is_integer, limits
+from tensorkiln.graph import Value
+from tensorkiln.ops.pointwise import Cast, Map
+from tensorkiln.ops.values import literal
+
+_FARTHEST = 8
+_COMBINE: dict[str, Callable[[float, float], float]] = {"add": operator.add, "max": max, "min": min}
+
+
+def fits(value: Value, dtype: DType) -> bool:
+    """Whether converting it changes no element."""
+    if not (is_integer(value.dtype) and is_integer(dtype)):
+        return False
+    (low, high), (least, most) = _range(value, _FARTHEST), limits(dtype)
+    return least <= low and high <= most
+
+
+def _range(value: Value, reach: int) -> tuple[float, float]:
+    least, most = low, high = limits(value.dtype)
+    match value:
+        case Value(Cast(), [x]) if reach and is_integer(x.dtype):
+            low, high = _range(x, reach - 1)
+        case Value(Map("add" | "max" | "min" as function), [x, y]) if reach:
+            if (number := literal(y)) is not None:
+                low, high = (_COMBINE[function](end, number) for end in _range(x, reach - 1))
+    return (low, high) if least <= low and high <= most else (least, most)

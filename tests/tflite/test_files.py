@@ -1,0 +1,122 @@
+"""Files that are damaged or unsupported, and the public ones."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import tensorkiln
+from bench import litert
+from tests.flatbuffers_support import ROUNDINGS, Flat, Quantised, integers
+from tests.support import assert_close, normal
+from tests.tflite.operator_cases import F
+from tests.tflite.test_quantised import like, weights
+
+PUBLIC = sorted(litert.folder().glob("*.tflite"))
+needs_public_models = pytest.mark.skipif(not PUBLIC, reason="set TENSORKILN_TFLITE_MODELS")
+
+
+def small_model():
+    flat, x = Flat(), like(1, 5, 5, 4)
+    *pair, scale = weights((3, 2, 2, 4), 0, x)
+    y = flat.op(
+        "CONV_2D",
+        [flat.input(x), *pair],
+        [like(1, 5, 5, 3, scale=scale)],
+        "Conv2D",
+        strideH=1,
+        strideW=1,
+    )
+    y = flat.op("RESHAPE", [*y, [1, -1]], [like(1, 75, scale=scale)])
+    return flat, flat.op("SOFTMAX", y, [like(1, 75, scale=1 / 256, zero=-128)], "Softmax", beta=1.0)
+
+
+def test_the_format_is_told_from_the_content_and_scales_are_kept(tmp_path):
+    flat, outputs = small_model()
+    (tmp_path / "model.bin").write_bytes(flat.finish(*outputs))
+    tensorkiln.compile(tmp_path / "model.bin").save(tmp_path / "saved")
+    assert tensorkiln.load(tmp_path / "saved").outputs[0].quantisation == (1 / 256, -128)
+
+
+def test_all_missing_operators_are_listed():
+    flat = Flat()
+    y = flat.op("CUSTOM", [flat.input(normal(2))], [F], custom="TFLite_Detection_PostProcess")
+    with pytest.raises(
+        tensorkiln.Error, match=r"'TFLite_Detection_PostProcess' \(custom\), RFFT2D"
+    ):
+        tensorkiln.compile(flat.finish(*flat.op("RFFT2D", y, [F])))
+
+
+def test_a_cut_off_file_is_refused_at_any_length():
+    flat, outputs = small_model()
+    data = flat.finish(*outputs)
+    for length in range(0, len(data) - 8, 7):
+        with pytest.raises(tensorkiln.Error):
+            tensorkiln.from_tflite(data[:length])
+
+
+def test_a_damaged_byte_gives_a_graph_or_our_error():
+    flat, outputs = small_model()
+    data, random, graphs = flat.finish(*outputs), np.random.default_rng(0), 0
+    for _ in range(300):
+        damaged = bytearray(data)
+        damaged[random.integers(len(data))] = random.choice([0, 1, 2, 7, 127, 128, 255])
+        with contextlib.suppress(tensorkiln.Error):
+            graphs += bool(tensorkiln.from_tflite(bytes(damaged)))
+    assert 0 < graphs < 300
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda graph: setattr(graph.tensors[1], "shape", [3, 2, 2, 9]), "does not hold"),
+        (lambda graph: setattr(graph.tensors[0].quantization, "scale", [0.0]), "positive"),
+        (lambda graph: setattr(graph.tensors[1].quantization, "quantizedDimension", 3), "axis 3"),
+        (
+            lambda graph: setattr(graph.operators[0].builtinOptions, "strideH", 0),
+            "CONV_2D.*strides",
+        ),
+        (lambda graph: setattr(graph.operators[0], "inputs", [99]), "out of range"),
+        (lambda graph: graph.operators.reverse(), "read before it is written"),
+        (lambda graph: setattr(graph.tensors[0], "type", 5), "type STRING"),
+    ],
+)
+def test_an_inconsistent_model_is_explained(change, problem):
+    flat, outputs = small_model()
+    change(flat.graph)
+    with pytest.raises(tensorkiln.Error, match=problem):
+        tensorkiln.compile(flat.finish(*outputs))
+
+
+def test_a_quantised_form_that_would_not_be_exact_is_refused():
+    flat = Flat()
+    x = flat.input(Quantised(integers(4), 0.1))
+    with pytest.raises(tensorkiln.Error, match=r"RSQRT.*not supported on quantised"):
+        tensorkiln.compile(flat.finish(*flat.op("RSQRT", [x], [like(4)])))
+
+
+def with_inner_tensors_as_outputs(data):
+    """Random inputs give a classifier few distinct outputs."""
+    flat = Flat()
+    flat.model = schema.ModelT.InitFromPackedBuf(data)
+    flat.graph = flat.model.subgraphs[0]
+    return flat.finish(*(int(operator.outputs[0]) for operator in flat.graph.operators))
+
+
+@needs_public_models
+@pytest.mark.models
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("path", PUBLIC, ids=lambda path: path.stem)
+def test_a_public_model_matches_in_every_tensor(path, rounding):
+    is_hybrid = path.stem == "kws_ref_model_float32"
+    if (path.stem, rounding) == ("person_detect", "litert") or (is_hybrid and rounding != "litert"):
+        pytest.skip("this reference refuses the file")
+    for data in (path.read_bytes(), with_inner_tensors_as_outputs(path.read_bytes())):
+        for options in ({}, {"target": "cortex-m4", "io_in_workspace": True}):
+            model, oracle = (
+                tensorkiln.compile(data, rounding=rounding, **options),
+                litert.ORACLES[rounding](data),
+            )
+            for inputs in (litert.random_inputs(model, seed) for seed in range(10)):
+                assert_close(model(*inputs).values(), oracle(*inputs), 5e-2 if is_hybrid else 1e-4)
