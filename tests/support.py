@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import tensorkiln
@@ -27,9 +28,25 @@ SIXTEEN_LANES = replace(
 )
 """The tiles and vectors of AVX-512, in portable spellings that any machine runs."""
 
-RUNNABLE = [
-    target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags
-] + [SIXTEEN_LANES]
+_HOSTS = [target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags]
+_BY_WIDTH = {target.vector_bytes: target for target in reversed([*_HOSTS, SIXTEEN_LANES])}
+RUNNABLE = list({**{target.vector_bytes: None for target in _HOSTS}, **_BY_WIDTH}.values())
+"""The best for each width of vectors, the host's own first."""
+
+
+def sparingly(cases, quick, ids=None):
+    """Parameters of which those that are not `quick` run only in the thorough suite."""
+    return [
+        pytest.param(case, marks=() if quick(case) else pytest.mark.thorough, id=ids and ids(case))
+        for case in cases
+    ]
+
+
+def is_usual(target):
+    return target in (RUNNABLE[0], TARGETS["generic"])
+
+
+on_every_target = pytest.mark.parametrize("target", sparingly(RUNNABLE, is_usual, lambda x: x.name))
 
 
 def normal(*shape, seed=0, dtype=np.float32):

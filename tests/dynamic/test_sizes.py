@@ -7,12 +7,12 @@ import tensorkiln
 from tensorkiln.tools.demo_model import demo_inputs, demo_model
 from tests.random_graphs import softmax
 from tests.support import (
-    RUNNABLE,
     Net,
     assert_close,
     calls,
     compile_for,
     normal,
+    on_every_target,
     run,
     under_every_executor,
 )
@@ -22,7 +22,7 @@ def symbolic_inputs(net, *shapes):
     return [net.input(np.float32(0), shape=shape) for shape in shapes]
 
 
-@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+@on_every_target
 def test_a_product_of_two_symbolic_inputs_is_one_dense_call(target):
     net = Net()
     model = compile_for(
@@ -42,7 +42,7 @@ def test_a_product_of_two_symbolic_inputs_is_one_dense_call(target):
         assert_close(run(model, {"x0": a, "x1": w}), [a.astype(np.float64) @ w])
 
 
-@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+@on_every_target
 def test_attention_and_a_norm_at_every_length(target):
     net = Net()
     q, k, v = symbolic_inputs(net, ["b", "q", 12], ["b", "k", 12], ["b", "k", "d"])

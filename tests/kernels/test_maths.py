@@ -1,11 +1,8 @@
 import math
 
 import numpy as np
-import pytest
 
-from tests.support import RUNNABLE, Net, assert_close, normal
-
-on_every_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+from tests.support import Net, assert_close, normal, on_every_target
 
 FUNCTIONS = {
     "Exp": np.exp,

@@ -5,9 +5,15 @@ import pytest
 
 from tensorkiln.targets import TARGETS
 from tests.random_graphs import softmax
-from tests.support import RUNNABLE, Net, assert_close, calls, compile_for, normal, run
-
-on_every_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+from tests.support import (
+    Net,
+    assert_close,
+    calls,
+    compile_for,
+    normal,
+    on_every_target,
+    run,
+)
 
 
 def dense_sweep(target):

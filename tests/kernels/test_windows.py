@@ -5,7 +5,6 @@ import pytest
 
 import tensorkiln
 from tensorkiln.passes import fusion_plan
-from tests.kernels.test_products import on_every_target
 from tests.random_cnns import RandomCnn
 from tests.support import (
     RUNNABLE,
@@ -14,8 +13,10 @@ from tests.support import (
     calls,
     compile_for,
     normal,
+    on_every_target,
     onnx_runtime,
     run,
+    sparingly,
     under_every_executor,
 )
 
@@ -118,7 +119,7 @@ def test_sweep(sweep, target):
         assert sum("conv" in ops and op in ops for ops in calls(model)) == count
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", sparingly(range(16), lambda seed: seed < 6))
 def test_random_networks_match(seed):
     case = RandomCnn(seed, symbolic=seed % 3 == 0)
     case.net.check(*case.outputs, target=RUNNABLE[seed % len(RUNNABLE)], tolerance=1e-4)

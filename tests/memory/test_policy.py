@@ -10,7 +10,7 @@ from tensorkiln.memory import PlanFault, check_plan
 from tensorkiln.pipeline import order
 from tests.kernels.test_windows import conv
 from tests.random_cnns import RandomCnn
-from tests.support import Net, assert_close, normal, onnx_runtime, run
+from tests.support import Net, assert_close, normal, onnx_runtime, run, sparingly
 
 TENSOR = 4 * 24 * 24 * 8
 
@@ -32,7 +32,7 @@ def chain(**options):
     return checked(net, net.Transpose(x, perm=[0, 2, 3, 1]), **options)
 
 
-@pytest.mark.parametrize("seed", range(200, 216))
+@pytest.mark.parametrize("seed", sparingly(range(200, 216), lambda seed: seed < 206))
 def test_random_networks_match_with_the_memory_goal(seed):
     case = RandomCnn(seed, symbolic=seed % 4 == 0)
     options = {"target": ["native", "generic"][seed % 2], "io_in_workspace": seed % 4 > 1}

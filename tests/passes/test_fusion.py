@@ -4,10 +4,10 @@ import pytest
 import tensorkiln
 from tensorkiln.tools.demo_model import demo_inputs, demo_model
 from tests.random_graphs import RandomGraph
-from tests.support import RUNNABLE, Net, assert_close, calls, normal, onnx_runtime, run
+from tests.support import RUNNABLE, Net, assert_close, calls, normal, onnx_runtime, run, sparingly
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", sparingly(range(30), lambda seed: seed < 12))
 def test_random_graphs_match_numpy(seed):
     case = RandomGraph(seed)
     if seed % 3:

@@ -44,7 +44,15 @@ def cases(target):
         yield case.net, case.outputs, case.expected, 1e-3
 
 
-@pytest.fixture(params=["clang", "ziglang"])
+with_other_compilers = pytest.mark.parametrize(
+    ("other_compiler", "target"),
+    [("ziglang", RUNNABLE[0]), *(("clang", each) for each in RUNNABLE if each.name in TARGETS)],
+    ids=lambda each: getattr(each, "name", each),
+    indirect=["other_compiler"],
+)
+
+
+@pytest.fixture
 def other_compiler(request, monkeypatch):
     if request.param == "clang":
         monkeypatch.setenv("CC", "clang")
@@ -55,7 +63,7 @@ def other_compiler(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize("target", RUNNABLE[:-1], ids=lambda target: target.name)
+@with_other_compilers
 def test_other_compilers_give_the_same_results(other_compiler, target):
     for net, outputs, expected, tolerance in cases(target):
         assert_close(net.run(*outputs, target=target), expected, tolerance)
@@ -87,7 +95,7 @@ def quantised_cases(target):
         yield model, flat.feeds, LiteRt(data)(*flat.feeds.values())
 
 
-@pytest.mark.parametrize("target", RUNNABLE[:-1], ids=lambda target: target.name)
+@with_other_compilers
 def test_other_compilers_are_exact_on_integers(other_compiler, target):
     for model, feeds, expected in quantised_cases(target):
         assert_close(model.run(feeds).values(), expected)

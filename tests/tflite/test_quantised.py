@@ -6,10 +6,16 @@ import pytest
 import tensorkiln
 from bench.litert import ORACLES
 from tensorkiln.graph import interpret
+from tensorkiln.targets import TARGETS, runs_here
 from tests.flatbuffers_support import ROUNDINGS, Flat, Quantised, integers
-from tests.support import RUNNABLE, assert_close, normal, run
+from tests.support import assert_close, normal, run, sparingly
 
-BUILDS = [{"target": x.name} for x in RUNNABLE[:-1]] + [{"goal": "memory"}, {"target": "cortex-m4"}]
+_OTHERS = [{"target": x.name} for x in TARGETS.values() if runs_here(x) and not x.firmware_flags][
+    1:
+]
+BUILDS = sparingly(
+    [{}, {"target": "cortex-m4"}, {"goal": "memory"}, *_OTHERS], lambda x: x not in _OTHERS, str
+)
 for_each_rounding = pytest.mark.parametrize("rounding", ROUNDINGS)
 
 
@@ -183,7 +189,7 @@ def lstm():
 
 
 @for_each_rounding
-@pytest.mark.parametrize("options", BUILDS, ids=lambda options: next(iter(options.values())))
+@pytest.mark.parametrize("options", BUILDS)
 @pytest.mark.parametrize("build", [layers, pointwise])
 def test_int8(build, options, rounding):
     flat, outputs = build()
@@ -236,7 +242,7 @@ def test_a_dense_layer_rounds_once_for_litert_and_twice_for_tflite_micro():
     assert results == [0, 1]
 
 
-@pytest.mark.parametrize("options", BUILDS, ids=lambda options: next(iter(options.values())))
+@pytest.mark.parametrize("options", BUILDS)
 def test_the_largest_products_do_not_saturate(options):
     flat = Flat()
     x = flat.input(Quantised(np.full((2, 64), 127, np.int8), 1.0, -128))

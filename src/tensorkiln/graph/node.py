@@ -8,10 +8,13 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensorkiln.dtypes import DType, short_name
+from tensorkiln.errors import UnsupportedError
 from tensorkiln.symbolic import Dim, Polynomial, Shape, Symbol, product, substitute
 
 if TYPE_CHECKING:
     from tensorkiln.graph.graph import Graph
+
+_MOST_AXES = 64
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,10 @@ class Node:
         if types is None:
             inferred = op.infer(*(operand.type for operand in operands))
             types = inferred if isinstance(inferred, tuple) else (inferred,)
+            if (rank := max((each.rank for each in types), default=0)) > _MOST_AXES:
+                raise UnsupportedError(
+                    f"a tensor would have {rank} axes; {_MOST_AXES} are supported."
+                )
         self.results = tuple(Value(self, type_) for type_ in types)
 
     @property

@@ -78,18 +78,22 @@ class _Sinker(SharingRewriter):
     def _before_ops(self, value: Value) -> Value | None:
         match value:
             case Value(op, [Value(Transpose(order), [x]) as data, *others]):
-                if data not in self.shared and self._can_lift(x):
+                if self._can_lift(x) and (data not in self.shared or isinstance(x.op, ops.Pad)):
                     return apply(op, self._lifted(x, order, _FARTHEST), *others)
         return None
 
     def _can_lift(self, x: Value) -> bool:
-        is_free = x not in self.shared and x not in self._channels_last
-        return is_free and isinstance(x.op, (*_POINTWISE, ops.Pad))
+        """Padding costs nothing to repeat for each user."""
+        is_free = isinstance(x.op, ops.Pad) or (
+            isinstance(x.op, _POINTWISE) and x not in self.shared
+        )
+        return is_free and x not in self._channels_last
 
     def _lifted(self, x: Value, order: tuple[int, ...], reach: int) -> Value:
         if not (reach and self._can_lift(x)):
             return ops.transpose(x, order)
         op = replace(x.op, axis=order.index(x.op.axis)) if isinstance(x.op, ops.Pad) else x.op
+        reach = reach if x not in self.shared or isinstance(x.operands[0].op, ops.Pad) else 1
         lifted = {each: self._lifted(each, order, reach - 1) for each in dict.fromkeys(x.operands)}
         return apply(op, *(lifted[each] for each in x.operands))
 

@@ -169,6 +169,7 @@ def softmax(x: Tensor, *, beta: float, out: Format) -> Value:
     if not x.is_quantised:
         return ops.softmax(compute("mul", x.value, beta), last)
     require_bytes(x)
+    require(out.is_quantised and out.dtype.itemsize < 4, f"its result cannot be {out.dtype}")
     wide = ops.cast(x.value, INT32)
     below_peak = compute("sub", ops.broadcast(ops.reduce("max", wide, [last]), wide.shape), wide)
     weights = ops.gather(_exponentials(beta * float(x.scale)), [below_peak])
