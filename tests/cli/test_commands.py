@@ -5,9 +5,11 @@ import numpy as np
 import onnx
 import pytest
 
+from bench.litert import LiteRt
 from tensorkiln.cli import main
 from tensorkiln.tools.demo_model import demo_inputs, demo_model
 from tests.support import Net, assert_close, onnx_runtime
+from tests.tflite.test_files import small_model
 
 
 @pytest.fixture
@@ -41,6 +43,20 @@ def test_passes_can_be_listed_turned_off_and_watched(cli):
     flags = "--dim batch=1 --show-rules --disable combine_parallel_dense"
     assert "2 combine_parallel_dense" not in cli(f"compile net.onnx {flags}")
     assert "tensorkiln passes" in cli("compile net.onnx --disable nothing", 1)
+
+
+def test_a_tflite_file_becomes_firmware_that_also_runs_here(cli):
+    flat, outputs = small_model()
+    Path("tiny.tflite").write_bytes(data := flat.finish(*outputs))
+    np.savez("tiny.npz", **flat.feeds)
+    pools = "--pool ram=1k,align=32,section=.ram --pool rom=any,constant"
+    assert "ram: " in cli(f"compile tiny.tflite --target cortex-m4 --io-in-workspace {pools} -o fw")
+    assert {"tiny.c", "tiny.h", "CMakeLists.txt"} <= {path.name for path in Path("fw").iterdir()}
+    cli("run fw tiny.npz -o y.npy")
+    assert_close([np.load("y.npy")], LiteRt(data)(*flat.feeds.values()))
+    assert "median" in cli("bench tiny.tflite --seconds 0")
+    assert "has 8 bytes" in cli("compile tiny.tflite --pool ram=8", 1)
+    assert "should look like" in cli("compile tiny.tflite --pool ram=lots", 2)
 
 
 def test_compile_then_run_then_bench(cli):

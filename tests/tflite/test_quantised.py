@@ -1,5 +1,7 @@
 """Integer arithmetic equals each reference's, bit for bit, on every target and for both goals."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -201,6 +203,41 @@ def test_int8(build, options, rounding):
 def test_uint8(options):
     flat, outputs = layers(np.uint8)
     flat.check(*outputs, **options)
+
+
+def test_uint8_pointwise_operators():
+    flat, narrow = Flat(), partial(like, dtype=np.uint8)
+    a, b = (
+        flat.input(narrow(1, 4, 4, 16)),
+        flat.input(narrow(1, 4, 4, 16, scale=0.09, zero=30, seed=1)),
+    )
+    out, chances = (
+        [narrow(1, 4, 4, 16, scale=0.11)],
+        [narrow(1, 4, 4, 16, scale=1 / 256, zero=-128)],
+    )
+    flat.check(
+        *(flat.op(name.upper(), [a, b], out, name)[0] for name in ("Add", "Sub", "Mul")),
+        *(flat.op(name, [a], out)[0] for name in ("RELU", "HARD_SWISH", "QUANTIZE")),
+        *flat.op("LOGISTIC", [a], chances),
+        *flat.op("SOFTMAX", [b], chances, "Softmax", beta=1.0),
+        *flat.op("MEAN", [b, [1, 2]], out, "Reducer", keepDims=True),
+        *flat.op("CONCATENATION", [a, b], out, "Concatenation", axis=3),
+    )
+
+
+def test_a_transposed_convolution_widens_no_tensor():
+    flat, x = Flat(), like(1, 16, 16, 32)
+    *pair, scale = weights((2, 2, 2, 32), 0, x)
+    operands = [[1, 32, 32, 2], pair[0], flat.input(x), pair[1]]
+    y = flat.op(
+        "TRANSPOSE_CONV",
+        operands,
+        [like(1, 32, 32, 2, scale=scale)],
+        "TransposeConv",
+        strideH=2,
+        strideW=2,
+    )
+    assert flat.check(*y, goal="memory").report.workspace_bytes < x.data.nbytes
 
 
 @for_each_rounding

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.dtypes import FLOAT32, INT32, INT64, UINT8
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import (
     broadcast_to,
@@ -20,7 +22,7 @@ from tensorkiln.frontends.onnx.operators import creation
 from tensorkiln.frontends.onnx.operators import shapes as onnx
 from tensorkiln.frontends.onnx.operators.indexing import split_by_attribute
 from tensorkiln.frontends.scope import Scope
-from tensorkiln.frontends.tflite.quantisation import Format, Tensor, activated
+from tensorkiln.frontends.tflite.quantisation import Format, Tensor, activated, rounded
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
@@ -85,12 +87,22 @@ computes("RANGE")(creation.range_of)
 def concatenation(
     first: Tensor, *others: Tensor, axis: int, fused_activation_function: int, out: Format
 ) -> Value:
-    parts = (first, *others)
-    if out.is_quantised and any((x.scale, x.zero) != (out.scale, out.zero) for x in parts):
-        raise UnsupportedError("its parts differ in scale. Convert the model to int8.")
-    joined = onnx.concat(*(part.value for part in parts), axis=axis)
+    joined = onnx.concat(*(_on_scale(part, out) for part in (first, *others)), axis=axis)
     require(not (out.is_quantised and fused_activation_function), "it cannot have an activation")
     return activated(joined, fused_activation_function)
+
+
+def _on_scale(x: Tensor, out: Format) -> Value:
+    """Only old uint8 models have parts of other scales. The reference converts through floats."""
+    if not out.is_quantised or (x.scale, x.zero) == (out.scale, out.zero):
+        return x.value
+    if x.dtype != UINT8:
+        raise UnsupportedError("its parts differ in scale, which only uint8 allows.")
+    factor = x.scale * (1 / out.scale)
+    steps = rounded(np.arange(256, dtype=FLOAT32) * factor - x.zero * factor)
+    return ops.gather(
+        ops.constant(np.clip(steps + out.zero, 0, 255), UINT8), [ops.cast(x.value, INT32)]
+    )
 
 
 @moves("PACK")
