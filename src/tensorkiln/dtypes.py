@@ -1,4 +1,4 @@
-"""Element types. They are NumPy's, limited to those that kernels compute with."""
+"""Element types. They are NumPy's. `narrow` has those that kernels store but do not compute with."""
 
 from typing import Any, TypeAlias
 
@@ -33,7 +33,8 @@ def is_integer(dtype: DType) -> bool:
 
 
 def short_name(dtype: DType) -> str:
-    return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
+    is_plain = dtype in SUPPORTED and dtype != BOOL
+    return f"{dtype.kind}{dtype.itemsize * 8}" if is_plain else dtype.name
 
 
 def limits(dtype: DType) -> tuple[float, float]:

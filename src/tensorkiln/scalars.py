@@ -8,10 +8,14 @@ import numpy as np
 
 from tensorkiln.dtypes import BOOL, INT64, UINT64, Array, DType, is_float, is_integer, limits
 from tensorkiln.errors import require
+from tensorkiln.narrow import is_narrow, wide
 
 ALMOST_HALF = 0.49999999999999994
 """Adding it and truncating rounds every float64 as C's `round` does."""
 
+TRIGONOMETRIC = tuple(
+    a + b + c for a in ("", "a") for b in ("sin", "cos", "tan") for c in ("", "h")
+)
 FLOATS, NUMBERS, LOGIC, ANY = "f", "fiu", "b", "fiub"
 
 
@@ -24,17 +28,23 @@ class Scalar:
     compares: bool = False
     divides: bool = False
     """On integers, a second operand of zero is an error."""
+    reads_as: str | None = None
+    """The `dtype.kind` of its result, if that is the operand's bits as another type."""
 
 
 def convert(x: Array, dtype: DType) -> Array:
     """Integers wrap. A float truncates, saturates at 64 bits and then wraps; NaN becomes 0."""
+    if is_narrow(x.dtype):
+        return convert(x.astype(wide(x.dtype)), dtype)
+    if is_narrow(dtype):
+        return convert(x, wide(dtype)).astype(dtype)
     if not (is_float(x.dtype) and is_integer(dtype)):
-        return x.astype(dtype)
-    wide = UINT64 if dtype == UINT64 else INT64
-    low, high = limits(wide)
-    inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(wide)
-    saturated = np.where(x >= float(high), wide.type(high), inside)
-    return np.where(x <= float(low), wide.type(low), saturated).astype(dtype)
+        return x.astype(dtype, copy=False)
+    widest = UINT64 if dtype == UINT64 else INT64
+    low, high = limits(widest)
+    inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(widest)
+    saturated = np.where(x >= float(high), widest.type(high), inside)
+    return np.where(x <= float(low), widest.type(low), saturated).astype(dtype)
 
 
 def identity_of(combine: str, dtype: DType) -> float:
@@ -115,10 +125,9 @@ SCALARS: dict[str, Scalar] = {
     "exp": Scalar(1, FLOATS, np.exp),
     "log": Scalar(1, FLOATS, np.log),
     "log1p": Scalar(1, FLOATS, np.log1p),
-    "tanh": Scalar(1, FLOATS, np.tanh),
+    "expm1": Scalar(1, FLOATS, np.expm1),
     "erf": Scalar(1, FLOATS, _erf),
-    "sin": Scalar(1, FLOATS, np.sin),
-    "cos": Scalar(1, FLOATS, np.cos),
+    **{name: Scalar(1, FLOATS, getattr(np, name)) for name in TRIGONOMETRIC},
     "atan2": Scalar(2, FLOATS, np.arctan2),
     "equal": Scalar(2, ANY, np.equal, compares=True),
     "less": Scalar(2, NUMBERS, np.less, compares=True),
@@ -129,6 +138,9 @@ SCALARS: dict[str, Scalar] = {
     "not": Scalar(1, LOGIC, np.logical_not),
     "bit_xor": Scalar(2, "iu", np.bitwise_xor),
     "bit_and": Scalar(2, "iu", np.bitwise_and),
+    "bit_or": Scalar(2, "iu", np.bitwise_or),
+    "to_bits": Scalar(1, FLOATS, lambda a: a.view(f"i{a.itemsize}"), reads_as="i"),
+    "from_bits": Scalar(1, "i", lambda a: a.view(f"f{a.itemsize}"), reads_as="f"),
     "shift_left": Scalar(2, "iu", np.left_shift),
     "shift_right": Scalar(2, "iu", np.right_shift),
     # Fixed-point arithmetic, for int32 only.
@@ -149,6 +161,14 @@ def result_dtype(name: str, *operands: DType) -> DType:
         require(operands[0] == BOOL, f"the condition is {operands[0]}, not bool")
         operands = operands[1:]
     dtype = operands[0]
-    if any(other != dtype for other in operands) or dtype.kind not in scalar.kinds:
+    is_defined = dtype.kind in scalar.kinds and not is_narrow(dtype)
+    if any(other != dtype for other in operands) or not is_defined:
         require(False, f"{name} is not defined on {' and '.join(map(str, operands))}")
-    return BOOL if scalar.compares else dtype
+    return given_by(name, dtype)
+
+
+def given_by(name: str, operand: DType) -> DType:
+    scalar = SCALARS[name]
+    if scalar.reads_as:
+        return np.dtype(f"{scalar.reads_as}{operand.itemsize}")
+    return BOOL if scalar.compares else operand

@@ -28,7 +28,8 @@ _FLOAT = {
     "min": "a < b || a != a ? a : b",
     "sign": "a > 0 ? 1 : a < 0 ? -1 : a",
     "fma": "a * b + c",
-    "mod": "{T} r = fmod{f}(a, b); return r != 0 && (r < 0) != (b < 0) ? r + b : r;",
+    "mod": "{T} r = fmod{f}(a, b); "
+    "return r == 0 ? copysign{f}(0, b) : (r < 0) != (b < 0) ? r + b : r;",
     "power_of_two": "uint32_t n; memcpy(&n, &a, 4); n <<= 23; memcpy(&a, &n, 4); return a;",
 }
 
@@ -43,6 +44,7 @@ _UNSIGNED = {
     "sign": "a != 0",
     "bit_xor": "a ^ b",
     "bit_and": "a & b",
+    "bit_or": "a | b",
     "shift_left": "(uint64_t)b < 8 * sizeof a ? ({T})(({U})a << b) : 0",
     "shift_right": "b < 8 * sizeof a ? a >> b : 0",
     "div": "a / b",
@@ -103,6 +105,8 @@ def scalar_body(function: str, operands: list[DType], result: DType, has_fma: bo
     suffix = "f" * (dtype == FLOAT32)
     if function == "cast":
         return _cast(dtype, result)
+    if function in ("to_bits", "from_bits"):
+        return f"{scalar_type(result)} r; memcpy(&r, &a, sizeof r); return r;"
     if function in _WITH_DSP:
         return _with_dsp(function, len(operands))
     if function == "fma" and has_fma:

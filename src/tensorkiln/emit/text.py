@@ -9,6 +9,7 @@ from string import Template
 import numpy as np
 
 from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
+from tensorkiln.narrow import is_narrow
 
 _RESERVED = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
@@ -56,6 +57,8 @@ def _character(code: int) -> str:
 
 
 def scalar_type(dtype: DType) -> str:
+    if is_narrow(dtype):
+        return f"uint{dtype.itemsize * 8}_t"
     return {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double"}.get(dtype, f"{dtype.name}_t")
 
 

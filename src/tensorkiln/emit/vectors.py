@@ -30,6 +30,9 @@ _PORTABLE = {
     "select": "TK_BLEND({F}, a, b, c)",
     "fma": _CONTRACTED,
     "add_product": _CONTRACTED,
+    "to_bits": "({I})a",
+    "round": "const {F} size = ({F})(({M})a & 0x7fffffff), whole = size + 0x1p23f - 0x1p23f; "
+    "return ({F})(({M})TK_BLEND({F}, size < 0x1p23f, whole, size) | (({M})a & INT32_MIN));",
     "power_of_two": "({F})((tk_bits)a << 23)",
     "load_first": "{F} a = {{0}}; for (int i = 0; i < count; i++) a[i] = from[i]; return a;",
     "store_first": "for (int i = 0; i < count; i++) to[i] = a[i];",
@@ -52,6 +55,7 @@ _ON_ANY_INTEGERS = {
     "min": "TK_BLEND({I}, a < b, a, b)",
     "select": "TK_BLEND({I}, a, b, c)",
     "bit_and": "a & b",
+    "bit_or": "a | b",
     "bit_xor": "a ^ b",
 }
 
@@ -65,6 +69,7 @@ _ON_INT32 = {
     "abs": "({I})((tk_bits)(a ^ a >> 31) - (tk_bits)(a >> 31))",
     "sign": "(a < 0) - (a > 0)",
     "shift_left": "({I})((tk_bits)a << (tk_bits)(b & 31)) & ((tk_bits)b < 32)",
+    "from_bits": "({F})a",
     "shift_within": "a >> b",
     "shift_right": "a >> ((b | ((tk_bits)b > 31)) & 31)",
     "shift_rounding": "const {I} mask = ({I})(((tk_bits)-(b == b) << (tk_bits)b) - 1); "

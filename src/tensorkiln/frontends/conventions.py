@@ -1,6 +1,6 @@
 """NumPy's conventions, which model formats share and the graph does not have."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorkiln import ops
@@ -50,6 +50,7 @@ def reversed_along(x: Value, axis: int) -> Value:
 
 def conform(x: Value, axis: int, size: Dim, problem: str) -> Value:
     """`x`, with an axis that has to be `size` long now spelt that way."""
+    require(-x.rank <= axis < x.rank, problem)
     x = ops.assume(x, Condition.equal(x.shape[axis], size), problem)
     return ops.reshape(x, x.type.with_axis(axis % x.rank, size).shape)
 
@@ -59,6 +60,18 @@ class NeedsParameters(UnsupportedError):
 
     def __init__(self, role: str, labels: set[str]) -> None:
         super().__init__(f"{role} depends on the parameters {sorted(labels)}.")
+        self.labels = labels
+
+
+class NeedsConstants(UnsupportedError):
+    """A rank or an axis depends on these inputs."""
+
+    def __init__(self, role: str, labels: list[str]) -> None:
+        super().__init__(
+            f"{role} must be known when compiling, but depends on input "
+            f"{', '.join(map(repr, labels))}. "
+            "Give that a value with `constants` (--constant NAME=FILE.npy)."
+        )
         self.labels = labels
 
 
@@ -88,14 +101,26 @@ def _contents(value: Value, role: str) -> Array:
     if ops.is_known(value) and (array := ops.contents(value)).dtype != object:
         return array
     sources = [node.op for node in unvisited([value])]
-    if inputs := [repr(op.label) for op in sources if isinstance(op, Input)]:
-        raise UnsupportedError(
-            f"{role} must be known when compiling, but depends on input {', '.join(inputs)}. "
-            "Give that a value with `constants` (--constant NAME=FILE.npy)."
-        )
+    if inputs := [op.label for op in sources if isinstance(op, Input)]:
+        raise NeedsConstants(role, inputs)
     if parameters := {op.label for op in sources if isinstance(op, Parameter)}:
         raise NeedsParameters(role, parameters)
     raise UnsupportedError(
         f"{role} must be known when compiling, but is computed from sizes. "
         "Fix those with `dims` or `constants`."
     )
+
+
+def with_shape(x: Value, shape: Sequence[Dim | None], role: str) -> Value:
+    """`conform` for all axes. One that is `None` may have any size."""
+    wanted = ", ".join("any" if size is None else str(size) for size in shape)
+    problem = f"{role} must have shape [{wanted}], not {list(x.shape)}"
+    require(x.rank == len(shape), problem)
+    for axis, size in enumerate(shape):
+        x = x if size is None else conform(x, axis, size, problem)
+    return x
+
+
+def one_number(x: Value, role: str) -> Value:
+    require(x.type.size == 1, f"{role} must be one number, not {x.type}")
+    return ops.reshape(x, ())

@@ -25,13 +25,20 @@ class Converter:
     def names(self, keyword: str) -> bool:
         return any(x.name == keyword and x.kind == x.KEYWORD_ONLY for x in self._parameters)
 
+    @property
+    def passes_on(self) -> bool:
+        return any(each.kind == each.VAR_KEYWORD for each in self._parameters)
+
+    def annotation(self, keyword: str) -> Any:
+        found = next(each for each in self._parameters if each.name == keyword)
+        return None if found.annotation is found.empty else found.annotation
+
     def __call__(
         self, inputs: Sequence[object], attributes: Mapping[str, Any], **offered: Any
     ) -> Sequence[Any]:
         keywords = {each.name: each for each in self._parameters if each.kind == each.KEYWORD_ONLY}
         self._check_inputs(inputs)
-        passes_on = any(each.kind == each.VAR_KEYWORD for each in self._parameters)
-        if not passes_on and (unknown := attributes.keys() - keywords.keys()):
+        if not self.passes_on and (unknown := attributes.keys() - keywords.keys()):
             raise UnsupportedError(f"attribute {min(unknown)!r} is not supported.")
         attributes = {**attributes, **{name: offered[name] for name in offered.keys() & keywords}}
         for name, parameter in keywords.items():

@@ -14,7 +14,15 @@ from tensorkiln.frontends.conventions import known_length
 from tensorkiln.graph import Graph, Input, Node, TensorType, Value, apply, unvisited
 from tensorkiln.ops.control import failing_like
 from tensorkiln.passes.dynamic_to_static import StaticSweep
-from tensorkiln.symbolic import LARGEST_SIZE, Dim, Symbol, as_symbol, from_atom, symbols_in
+from tensorkiln.symbolic import (
+    LARGEST_SIZE,
+    Condition,
+    Dim,
+    Symbol,
+    as_symbol,
+    from_atom,
+    symbols_in,
+)
 
 Branch = Callable[["Scope"], Sequence[Value]]
 Body = Callable[["Scope", Dim, Sequence[Value]], Sequence[Value]]
@@ -80,6 +88,16 @@ class Scope:
         total = ops.reduce("add", ops.cast(flags, INT64), [0])
         (found,) = self.sizes(total, "the count", at_most=flags.type.size)
         return apply(ops.Compact(found), flags)
+
+    def require(self, holds: Value, problem: str) -> None:
+        """Of the data: every element must be true, now or when the model runs."""
+        everywhere = ops.reduce("min", holds, range(holds.rank))
+        (flag,) = self.sizes(ops.cast(everywhere, INT64), "the check")
+        self.settle(ops.assume(everywhere, Condition.equal(flag, 1), problem))
+
+    def fresh_size(self) -> Dim:
+        """For building something on trial."""
+        return from_atom(self._symbol("size"))
 
     def draw(self) -> Dim:
         target = self._symbol("draw")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from tensorkiln.dtypes import Array, is_float
 from tensorkiln.errors import OptionError
 from tensorkiln.graph.node import TensorType
+from tensorkiln.narrow import wide
 from tensorkiln.symbolic import (
     LARGEST_SIZE,
     Condition,
@@ -93,7 +94,8 @@ def constant_for(name: str, data: ArrayLike, types: Types) -> Array:
         given = np.asarray(data)
         with np.errstate(all="ignore"):
             array = given.astype(dtype)
-        if given.dtype.kind in "biuf" and (is_float(dtype) or np.array_equal(array, given)):
+        is_number = given.dtype.kind in "biuf" or given.dtype == dtype
+        if is_number and (is_float(wide(dtype)) or np.array_equal(array, given)):
             return array
     except (TypeError, ValueError, OverflowError):
         pass

@@ -1,9 +1,10 @@
 """A fused group to loop IR."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tensorkiln import ops
-from tensorkiln.graph import Graph
+from tensorkiln import narrow, ops
+from tensorkiln.graph import Constant, Graph, Input, Op
 from tensorkiln.kernels.batch_matmul import batch_matmul_kernel
 from tensorkiln.kernels.columns import columns_kernel
 from tensorkiln.kernels.dense import dense_kernel
@@ -38,6 +39,7 @@ _GENERATORS = {
 
 def generate(body: Graph, sizes: Sequence[Symbol], target: Target) -> tuple[Kernel, list[Fault]]:
     """The last node that has loops of its own decides the kernel's structure."""
+    body = body.with_ops(_on_storage)
     group = Group(body, target)
     values = [node.results[0] for node in body.nodes]
     anchors = [x for x in values if type(x.op) in _GENERATORS or ops.reduces_columns(x)]
@@ -48,3 +50,15 @@ def generate(body: Graph, sizes: Sequence[Symbol], target: Target) -> tuple[Kern
     return group.k.finish(
         list(group.inputs.values()), [group.output], sizes, group.leads
     ), group.faults
+
+
+def _on_storage(op: Op) -> Op:
+    """Narrow types are only moved, so a kernel can take them for integers."""
+    match op:
+        case Input(label, type_) if narrow.is_narrow(type_.dtype):
+            return Input(label, replace(type_, dtype=narrow.storage(type_.dtype)))
+        case Constant(type_) if narrow.is_narrow(type_.dtype):
+            return Constant.of(op.load().view(narrow.storage(type_.dtype)))
+        case ops.Reinterpret(to):
+            return ops.Reinterpret(narrow.storage(to))
+    return op

@@ -49,4 +49,6 @@ def _natural_rows(result: Value, values: list[Value]) -> Dim:
 def keeps_order(value: Value) -> bool:
     if isinstance(value.op, ops.Broadcast):
         return value.operands[0].type.size == 1
-    return not value.operands or isinstance(value.op, ops.Map | ops.Cast | ops.Reshape)
+    return not value.operands or isinstance(
+        value.op, ops.Map | ops.Cast | ops.Reshape | ops.Reinterpret
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorkiln.dtypes import BOOL, INT64, DType, is_float
-from tensorkiln.scalars import SCALARS
+from tensorkiln.scalars import SCALARS, given_by
 from tensorkiln.symbolic import Dim
 
 
@@ -76,8 +76,8 @@ def operate(function: str, *operands: Expr | float) -> Expr:
     spread = (
         splat(x, lanes) if isinstance(x, Expr) else Literal(dtype, lanes, x) for x in operands
     )
-    compares = function in SCALARS and SCALARS[function].compares
-    return Operation(BOOL if compares else dtype, lanes, function, tuple(spread))
+    result = given_by(function, dtype) if function in SCALARS else dtype
+    return Operation(result, lanes, function, tuple(spread))
 
 
 def fma(a: Expr, b: Expr | float, c: Expr | float) -> Expr:

@@ -1,5 +1,6 @@
 """The primitives, each with a type rule and a NumPy meaning, and functions that apply them."""
 
+from tensorkiln.ops.bits import Reinterpret, bitcast
 from tensorkiln.ops.composites import layer_norm, log_softmax, mean, softmax
 from tensorkiln.ops.contractions import (
     BatchMatmul,
@@ -40,7 +41,8 @@ from tensorkiln.ops.movement import (
 )
 from tensorkiln.ops.packed import DepthwiseConv, DirectConv, DirectPool, DotConv, PackedConv
 from tensorkiln.ops.padding import Extend, Pad, pad
-from tensorkiln.ops.pointwise import Cast, Map, cast, compute, full
+from tensorkiln.ops.pointwise import Cast, Demote, Map, cast, compute, full
+from tensorkiln.ops.quantisation import Dequantise, centred, quantise
 from tensorkiln.ops.random import normal, uniform
 from tensorkiln.ops.reductions import (
     ArgReduce,
@@ -71,8 +73,10 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "Cumulate",
+    "Demote",
     "Dense",
     "DepthwiseConv",
+    "Dequantise",
     "Dims",
     "DirectConv",
     "DirectPool",
@@ -93,6 +97,7 @@ __all__ = [
     "Pool",
     "Recall",
     "Reduce",
+    "Reinterpret",
     "Remember",
     "Reshape",
     "Scatter",
@@ -107,8 +112,10 @@ __all__ = [
     "arg_reduce",
     "assume",
     "batch_matmul",
+    "bitcast",
     "broadcast",
     "cast",
+    "centred",
     "compute",
     "concat",
     "constant",
@@ -132,6 +139,7 @@ __all__ = [
     "pack",
     "pad",
     "pool",
+    "quantise",
     "reduce",
     "reduces_columns",
     "reduces_rows",

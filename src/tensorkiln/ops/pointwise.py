@@ -42,6 +42,11 @@ class Cast(Op):
         return scalars.convert(x, self.to)
 
 
+@dataclass(frozen=True)
+class Demote(Cast):
+    """A result put into the narrow type that the model gives it. Its users may skip the rounding."""
+
+
 def compute(function: str, *operands: Value | float | Dim) -> Value:
     """A plain number or size takes the type of the last tensor among the operands."""
     like = next(operand for operand in reversed(operands) if isinstance(operand, Value))

@@ -11,11 +11,13 @@ from tensorkiln.passes.expand_conv_transpose import expand_conv_transpose
 from tensorkiln.passes.fold_constants import fold_constants
 from tensorkiln.passes.fold_scale_axis import fold_scale_axis
 from tensorkiln.passes.fuse import fuse
+from tensorkiln.passes.integer_products import integer_products
 from tensorkiln.passes.layout import layout
 from tensorkiln.passes.listing import OPTIONAL
 from tensorkiln.passes.matmul_to_dense import matmul_to_dense
 from tensorkiln.passes.pack_weights import pack_weights
 from tensorkiln.passes.simplify import RULES, simplify
+from tensorkiln.passes.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.passes.winograd import winograd
 
 __all__ = [
@@ -32,11 +34,13 @@ __all__ = [
     "fold_constants",
     "fold_scale_axis",
     "fuse",
+    "integer_products",
     "layout",
     "matmul_to_dense",
     "merge_common_subexpressions",
     "pack_weights",
     "rule",
     "simplify",
+    "spell_narrow_casts",
     "winograd",
 ]

@@ -27,6 +27,8 @@ def fold_constant(value: Value) -> tuple[Value, ...] | None:
 
 
 def _is_compact_form(value: Value) -> bool:
+    if isinstance(value.op, ops.Dequantise):
+        return value.rank > 1
     return isinstance(value.op, ops.Broadcast) and value.type.size != value.operands[0].type.size
 
 

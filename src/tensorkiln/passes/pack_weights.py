@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, INT16, INT32, UINT8, limits
+from tensorkiln.dtypes import INT8, INT16, INT32, limits
 from tensorkiln.graph import Graph, Value, apply, rewrite, rule
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.packed import weight_type
+from tensorkiln.passes.integer_products import keep_bytes_narrow
 from tensorkiln.passes.rules.algebra import merge_integer_shifts
 from tensorkiln.symbolic import Dim, ceil_div, product
 from tensorkiln.targets import Target
@@ -66,32 +67,8 @@ def pack_weights(graph: Graph, target: Target) -> Graph:
         return apply(ops.DirectPool(value.op.axes, value.op.combine), *value.operands)
 
     return rewrite(
-        graph, [pack_dense, keep_bytes_narrow, pack_conv, pool_directly, merge_integer_shifts]
+        graph, [keep_bytes_narrow, pack_dense, pack_conv, pool_directly, merge_integer_shifts]
     )
-
-
-@rule(ops.Conv)
-def keep_bytes_narrow(value: Value) -> Value | None:
-    """A transposed convolution of 8-bit data comes as one of int32."""
-    assert isinstance(value.op, ops.Conv)
-    (x, weight), zero = value.operands, None
-    match x:
-        case Value(ops.Map("sub"), [Value(ops.Cast(), [narrow]), shift]):
-            zero = ops.literal(shift)
-        case Value(ops.Cast(), [narrow]):
-            zero = 0
-    if (
-        zero is None
-        or x.dtype != INT32
-        or narrow.dtype not in (INT8, UINT8)
-        or not ops.is_known(weight)
-    ):
-        return None
-    numbers, (low, high) = ops.contents(weight), limits(narrow.dtype)
-    fitting = (kind for kind in (INT8, INT16) if (numbers.astype(kind) == numbers).all())
-    if (kind := next(fitting, None)) is None or not low <= zero <= high:
-        return None
-    return apply(ops.IntegerConv(value.op.axes, int(zero)), narrow, ops.constant(numbers, kind))
 
 
 def _as_dot_products(

@@ -22,6 +22,7 @@ def build(
     target, optional, log = compiler.target, stage.optional, stage.log
     policy = policy or memory.Policy()
 
+    graph = stage("integer_products", passes.integer_products, graph, log)
     graph = optional(passes.fold_constants, graph, log)
     graph = optional(passes.layout, graph, log)
     graph = optional(passes.simplify, graph, log, rules)
@@ -34,6 +35,7 @@ def build(
     graph = stage("expand_conv_transpose", passes.expand_conv_transpose, graph)
     graph = optional(passes.winograd, graph, target, log)
     graph = stage("pack_weights", passes.pack_weights, graph, target)
+    graph = stage("spell_narrow_casts", passes.spell_narrow_casts, graph)
     graph = optional(passes.concat_in_place, graph, target, log)
     graph = stage("fuse", passes.fuse, graph)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkiln.dtypes import Array, is_float
+from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError
 from tensorkiln.runtime.manifest import TensorInfo
 
@@ -38,14 +38,14 @@ def _mismatch(names: list[str], feeds: object) -> str:
     return f"input {next(name for name in names if name not in feeds)!r} is missing"
 
 
-def as_array(info: TensorInfo, data: ArrayLike) -> Array:
+def as_array(info: TensorInfo, data: ArrayLike, any_rank: bool = False) -> Array:
     array = data if type(data) is np.ndarray else _from_other(info, data)
     if array.dtype is not info.dtype and array.dtype != info.dtype:
         raise InputError(
             f"input {info.name!r} must be {info.dtype}, not {array.dtype}. "
             f"Convert it with .astype('{info.dtype}')."
         )
-    if array.ndim != len(info.shape):
+    if array.ndim != len(info.shape) and not any_rank:
         check_shapes([info], [array.shape])
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
@@ -72,7 +72,7 @@ def _from_other(info: TensorInfo, data: ArrayLike) -> Array:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(info.dtype)
-    return converted if is_float(info.dtype) or np.array_equal(converted, array) else array
+    return converted if "float" in info.dtype.name or np.array_equal(converted, array) else array
 
 
 def _expected(inputs: Sequence[TensorInfo]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,18 @@ class TensorInfo:
     """A size that is not fixed is given by its name or formula."""
     quantisation: tuple[float, int] | None = None
     """The scale and the zero point, where an element q stands for scale * (q - zero point)."""
+    is_sequence: bool = False
+    """If so, it is a list of such arrays."""
+    is_optional: bool = False
+    """If so, it may be `None`."""
 
     @property
     def shape_text(self) -> str:
         return f"[{', '.join(map(str, self.shape))}]"
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{self.shape_text}"
+        kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        return f"{self.name}: {kind}{self.dtype}{self.shape_text}"
 
 
 @dataclass(frozen=True)
@@ -118,4 +124,13 @@ class Manifest:
 
 def _tensor_info(data: dict[str, Any]) -> TensorInfo:
     quantisation = data["quantisation"] and tuple(data["quantisation"])
-    return TensorInfo(data["name"], np.dtype(data["dtype"]), tuple(data["shape"]), quantisation)
+    return TensorInfo(data["name"], _dtype(data["dtype"]), tuple(data["shape"]), quantisation)
+
+
+def _dtype(name: str) -> DType:
+    if name not in np.sctypeDict:
+        try:
+            import_module("ml_dtypes")
+        except ImportError as error:
+            raise StorageError(f"the model uses {name}. Install ml_dtypes.") from error
+    return np.dtype(name)

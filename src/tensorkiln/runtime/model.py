@@ -4,6 +4,7 @@ import mmap
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 from tensorkiln import host
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, located, storage
-from tensorkiln.runtime import feeds
+from tensorkiln.runtime import containers, feeds
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.calling import Caller
 from tensorkiln.runtime.library import Context, Library
@@ -48,19 +49,21 @@ class Model:
     def __init__(self, bundle: Bundle, threads: int) -> None:
         manifest = bundle.manifest
         self.name, self.threads, self.executor = manifest.name, threads, manifest.executor
-        self.inputs, self.outputs, self.report = manifest.inputs, manifest.outputs, manifest.report
+        self.inputs, self.outputs = map(containers.gathered, (manifest.inputs, manifest.outputs))
+        self.report, self._tensors = manifest.report, manifest.inputs
+        self._is_plain = (self.inputs, self.outputs) == (manifest.inputs, manifest.outputs)
         self.parameters = tuple(info for info, _ in manifest.parameters)
         self._instance, self._has_state = _Instance(bundle, threads), manifest.has_state
-        self._output_names = [info.name for info in self.outputs]
+        self._output_names = [info.name for info in manifest.outputs]
         self._lock = threading.Lock()
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """New arrays by name, in the model's order. The inputs are not changed."""
-        arrays = feeds.as_arrays(self.inputs, inputs)
-        if not self._has_state:
-            return self._run(arrays)
-        with self._lock:
-            return self._run(arrays)
+        if self._is_plain and not self._has_state:
+            return self._run(feeds.as_arrays(self._tensors, inputs))
+        arrays = feeds.as_arrays(self._tensors, containers.packed(self.inputs, inputs))
+        with self._lock if self._has_state else nullcontext():
+            return containers.unpacked(self.outputs, self._run(arrays))
 
     def _run(self, arrays: list[Array]) -> dict[str, Array]:
         instance = self._instance

@@ -1,29 +1,38 @@
 """Converts an ONNX graph node by node."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias
 
 import onnx
 from numpy.typing import ArrayLike
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
 
+import tensorkiln.frontends.onnx.microsoft
 import tensorkiln.frontends.onnx.operators  # noqa: F401 (registers the converters)
-from tensorkiln.errors import ModelError, UnsupportedError, located, require
+from tensorkiln import narrow
+from tensorkiln.errors import UnsupportedError, located, require
 from tensorkiln.frontends.conventions import NeedsParameters
-from tensorkiln.frontends.onnx import structure
-from tensorkiln.frontends.onnx.interface import input_values
+from tensorkiln.frontends.onnx import functions, interface, precision, structure
+from tensorkiln.frontends.onnx.containers import Item, tensor, with_parts
 from tensorkiln.frontends.onnx.reader import ModelFile, Source, path_of
-from tensorkiln.frontends.onnx.registry import find_converter
+from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Constant, Graph, Input, Op, Parameter, Value, apply
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.passes.dynamic_to_static import dynamic_to_static, without_impossible_zeros
 
-Names: TypeAlias = MutableMapping[str, Value | Callable[[], Value]]
-"""An initializer is not read until a node uses it."""
+Names: TypeAlias = MutableMapping[str, Item | Callable[[], Value] | None]
+"""An initializer is not read until a node uses it. A function's input may be absent."""
 
 
 def from_onnx(
@@ -40,120 +49,190 @@ def from_onnx(
     """
     path = path_of(source)
     with located(str(path) if path else None):
-        importer = _Importer(ModelFile(source), freeze_params)
+        importer = Importer(ModelFile(source), freeze_params)
         graph = importer.run(shapes or {}, dims or {}, constants or {})
     return replace(graph, name=path.stem if path else "model")
 
 
-class _Importer:
+class Importer:
     def __init__(self, file: ModelFile, freeze_params: bool) -> None:
         self.file, self.freeze_params = file, freeze_params
-        self.opset = structure.opset_of(file.proto)
-        self.graph = structure.with_functions_inlined(file.proto).graph
+        self.graph, self.survey = file.proto.graph, Survey(file.proto)
         self.frozen: set[str] = set()
         """Parameters that turned out to decide a rank or an axis."""
 
     def run(self, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]) -> Graph:
-        scope, stored = Scope(), {tensor.name for tensor in self.graph.initializer}
+        scope, stored = Scope(), _initializers(self.graph)
         given = structure.declared_names(self.graph)
-        structure.require_supported(structure.live_nodes(self.graph, given), self.opset)
+        self.survey.require_supported(structure.live_nodes(self.graph, given))
         fed = [x for x in self.graph.input if x.name not in stored or x.name in constants]
-        values = input_values(fed, shapes, dims, constants)
-        inputs = scope.settle(*(value for value in values.values() if isinstance(value.op, Input)))
-        results = self.convert(self.graph, scope, {}, values)
-        outputs = dict(zip((output.name for output in self.graph.output), results))
-        graph = scope.sweep.run(Graph(inputs, tuple(outputs.values()), tuple(outputs)))
+        tensors, items = interface.inputs(fed, shapes, dims, constants)
+        inputs = scope.settle(*(value for value in tensors if isinstance(value.op, Input)))
+        results = self.convert(self.graph, self.survey.opsets, scope, {}, items)
+        outputs = interface.outputs(self.graph.output, results)
+        graph = scope.sweep.run(Graph(inputs, scope.settle(*outputs.values()), tuple(outputs)))
         kept = {op.label: op.evaluate() for op in graph.parameters() if op.label in self.frozen}
         if kept:
             graph = dynamic_to_static(graph.freeze(kept))
         return without_impossible_zeros(graph)
 
     def convert(
-        self, graph: GraphProto, scope: Scope, outer: Names, inputs: Mapping[str, Value]
-    ) -> list[Value]:
-        if graph.sparse_initializer:
-            raise UnsupportedError("sparse initializers are not supported. Store them dense.")
+        self,
+        graph: GraphProto,
+        opsets: Opsets,
+        scope: Scope,
+        outer: Names,
+        inputs: Mapping[str, Item | None],
+        is_hidden: bool = False,
+    ) -> list[Item]:
+        """Messages do not name the nodes of a hidden graph, which the user has never seen."""
         replaceable = graph is self.graph and not self.freeze_params
         own: Names = {
-            x.name: cache(partial(self._weight, x, replaceable)) for x in graph.initializer
+            name: cache(partial(self._weight, name, stored, replaceable))
+            for name, stored in _initializers(graph).items()
         }
         own.update(inputs)
-        names = ChainMap(own, outer)
-        enclosing = scope.origin
+        names, enclosing = ChainMap(own, outer), scope.origin
 
-        def value(name: str) -> Value:
-            entry = names[name]
-            return entry if isinstance(entry, Value) else entry()
+        def item(name: str) -> Item | None:
+            entry = names[name] if name else None
+            return entry() if callable(entry) else entry
 
         for node in structure.live_nodes(graph, names):
-            scope.origin = origin = structure.describe(node)
-            operands = [value(name) if name else None for name in node.input]
-            with located(origin):
-                results = self._convert_node(node, operands, scope, names)
-            own.update(zip(node.output, scope.settle(*results)))
+            scope.origin = enclosing if is_hidden else structure.describe(node)
+            with located(None if is_hidden else scope.origin):
+                results = self.convert_node(node, list(map(item, node.input)), opsets, scope, names)
+            own.update(zip(node.output, results))
         scope.origin = enclosing
-        return [value(output.name) for output in graph.output]
+        outputs = [each for output in graph.output if (each := item(output.name))]
+        require(len(outputs) == len(graph.output), "an output is an input that was not given")
+        return outputs
 
-    def _weight(self, tensor: TensorProto, replaceable: bool) -> Value:
-        weight = Constant.of(self.file.array(tensor))
-        return apply(Parameter(tensor.name, weight) if replaceable else weight)
-
-    def _convert_node(
-        self, node: NodeProto, operands: list[Value | None], scope: Scope, names: Names
-    ) -> list[Value]:
-        converter = find_converter(node.op_type, self.opset)
-        assert converter is not None
+    def convert_node(
+        self,
+        node: NodeProto,
+        operands: list[Item | None],
+        opsets: Opsets,
+        scope: Scope,
+        names: Names,
+    ) -> list[Item | None]:
+        meaning = self.survey.meaning(node, opsets)
         while operands and operands[-1] is None:
             operands.pop()
-        attributes = {each.name: self._attribute(node, each, names) for each in node.attribute}
-        while True:
-            try:
-                results = list(
-                    converter(operands, attributes, scope=scope, result_count=len(node.output))
-                )
-                break
-            except NeedsParameters as needs:
-                self.frozen |= needs.labels
-                operands = [
-                    x and scope.settle(_with_defaults(x, needs.labels))[0] for x in operands
-                ]
+        if meaning.function:
+            return self._inline(meaning.function, node, operands, opsets, scope, is_hidden=False)
+        if meaning.converter is None:
+            require(meaning.schema, f"operator {node.op_type} is not supported")
+            assert meaning.schema
+            body = functions.definition(meaning.schema, meaning.opset, node, _tensors(operands))
+            return self._inline(body, node, operands, opsets, scope, is_hidden=True)
+        attributes = {x.name: self._attribute(x, opsets, names) for x in node.attribute}
+        results = self._with_needed_parameters(
+            partial(_converted, meaning, attributes, scope, len(node.output)), operands, scope
+        )
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"it has {len(node.output)} outputs, not {len(results)}.")
-        return results[: len(node.output)]
+        wanted = zip(node.output, results)
+        return [
+            with_parts(x, lambda part: scope.settle(part)[0]) if name else None
+            for name, x in wanted
+        ]
 
-    def _attribute(self, node: NodeProto, attribute: AttributeProto, names: Names) -> Any:
-        expected = _attribute_types(node.op_type, self.opset).get(attribute.name)
-        if expected is None or attribute.type != expected or attribute.ref_attr_name:
-            raise ModelError(f"attribute {attribute.name!r} is not valid at opset {self.opset}.")
-        if attribute.type == AttributeProto.TENSOR:
-            return self.file.array(attribute.t)
-        if attribute.type == AttributeProto.STRING:
-            return attribute.s.decode(errors="replace")
-        if attribute.type == AttributeProto.STRINGS:
-            return [text.decode(errors="replace") for text in attribute.strings]
-        if attribute.type == AttributeProto.GRAPH:
-            return partial(self._convert_subgraph, attribute.g, names)
+    def _with_needed_parameters(
+        self,
+        convert: Callable[[Sequence[Item | None]], list[Item]],
+        operands: Sequence[Item | None],
+        scope: Scope,
+    ) -> list[Item]:
+        while True:
+            try:
+                return convert(operands)
+            except NeedsParameters as needs:
+                self.frozen |= needs.labels
+                frozen = partial(_with_defaults, scope, needs.labels)
+                operands = [x and with_parts(x, frozen) for x in operands]
+
+    def _inline(
+        self,
+        function: FunctionProto,
+        call: NodeProto,
+        operands: list[Item | None],
+        opsets: Opsets,
+        scope: Scope,
+        is_hidden: bool,
+    ) -> list[Item | None]:
+        body, inner = (
+            functions.instantiated(function, call),
+            opsets_of(function.opset_import, opsets),
+        )
+        inputs = dict.fromkeys(function.input) | dict(zip(function.input, operands))
+        results = iter(self.convert(body, inner, scope, {}, inputs, is_hidden))
+        return [next(results) if name else None for name in call.output]
+
+    def _weight(
+        self, name: str, stored: TensorProto | SparseTensorProto, replaceable: bool
+    ) -> Value:
+        weight = Constant.of(self.file.array(stored))
+        return apply(Parameter(name, weight) if replaceable else weight)
+
+    def _attribute(self, attribute: AttributeProto, opsets: Opsets, names: Names) -> Any:
+        require(not attribute.ref_attr_name, f"attribute {attribute.name!r} is outside a function")
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return self.file.array(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self.file.array(attribute.sparse_tensor)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in attribute.strings]
+            case AttributeProto.GRAPH:
+                return partial(self._convert_subgraph, attribute.g, opsets, names)
         return onnx.helper.get_attribute_value(attribute)
 
     def _convert_subgraph(
-        self, graph: GraphProto, outer: Names, scope: Scope, *inputs: Value
-    ) -> list[Value]:
+        self, graph: GraphProto, opsets: Opsets, outer: Names, scope: Scope, *inputs: Item
+    ) -> list[Item]:
         require(len(inputs) == len(graph.input), f"its subgraph should take {len(inputs)} inputs")
-        return self.convert(
-            graph, scope, outer, {info.name: x for info, x in zip(graph.input, inputs)}
-        )
+        named = {info.name: x for info, x in zip(graph.input, inputs)}
+        return self.convert(graph, opsets, scope, outer, named)
 
 
-def _with_defaults(value: Value, labels: set[str]) -> Value:
+def _initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
+    sparse = {each.values.name: each for each in graph.sparse_initializer}
+    return {**{each.name: each for each in graph.initializer}, **sparse}
+
+
+def _tensors(operands: Sequence[Item | None]) -> list[Value | None]:
+    return [x and tensor(x) for x in operands]
+
+
+def _converted(
+    meaning: Meaning,
+    attributes: Mapping[str, Any],
+    scope: Scope,
+    count: int,
+    operands: Sequence[Item | None],
+) -> list[Item]:
+    assert meaning.converter
+    convert = partial(meaning.converter, attributes=attributes, scope=scope, result_count=count)
+    if meaning.converter.sees == "anything":
+        return list(convert(operands))
+    tensors = _tensors(operands)
+    if meaning.converter.sees == "narrow" or not any(
+        x and narrow.is_narrow(x.dtype) for x in tensors
+    ):
+        return list(convert(tensors))
+    results = convert([x and scope.settle(precision.widened(x))[0] for x in tensors])
+    types = precision.result_types(meaning.schema, [x and x.dtype for x in tensors], len(results))
+    return [
+        precision.demoted(x, to) if to is not None and x.dtype == narrow.wide(to) else x
+        for x, to in zip(results, types)
+    ]
+
+
+def _with_defaults(scope: Scope, labels: set[str], value: Value) -> Value:
     def frozen(op: Op) -> Op:
         return op.default if isinstance(op, Parameter) and op.label in labels else op
 
-    return Graph((), (value,)).with_ops(frozen).outputs[0]
-
-
-@cache
-def _attribute_types(operator: str, opset: int) -> dict[str, int]:
-    if not onnx.defs.has(operator, opset):
-        return {}
-    attributes: dict[str, Any] = onnx.defs.get_schema(operator, opset).attributes
-    return {name: int(attribute.type) for name, attribute in attributes.items()}
+    return scope.settle(*Graph((), (value,)).with_ops(frozen).outputs)[0]

@@ -10,9 +10,9 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
-from tensorkiln import dtypes
+from tensorkiln import dtypes, narrow
 from tensorkiln.dtypes import Array, DType
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
@@ -20,8 +20,11 @@ from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
 _DTYPES: dict[int, DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.SUPPORTED
+    code: dtype
+    for code in onnx.helper.get_all_tensor_dtypes()
+    if (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)) in (*dtypes.SUPPORTED, *narrow.NARROW)
 }
+_LARGEST_DENSE = 2**32
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model",
     b"PK\x03\x04": "a ZIP archive, such as a PyTorch checkpoint. Export the model to ONNX",
@@ -34,7 +37,7 @@ def dtype_of(code: int) -> DType:
         known = code in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(code).lower() if known else code
         raise UnsupportedError(
-            f"element type {name} is not supported. Export the model in float32."
+            f"element type {name} is not supported. Only real numbers and truth values are."
         )
     return _DTYPES[code]
 
@@ -65,18 +68,39 @@ class ModelFile:
         if not all(isinstance(name, str) for name in _public_names(self.proto.graph)):
             raise ModelError("a name in it is not valid UTF-8. Download or export it again.")
 
-    def array(self, tensor: TensorProto) -> Array:
+    def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        if isinstance(tensor, SparseTensorProto):
+            return self._dense(tensor)
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
         damaged = f"tensor {tensor.name!r} does not hold the {dtype}{list(shape)} that it declares"
         require(min(shape, default=0) >= 0, damaged)
         try:
             if not tensor.external_data or tensor.HasField("raw_data"):
                 return numpy_helper.to_array(_inline(tensor))
-            return (
-                self._external(tensor, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-            )
+            data = self._external(tensor, -(-math.prod(shape) * narrow.bit_count(dtype) // 8))
+            if narrow.bit_count(dtype) >= 8:
+                return data.view(dtype).reshape(shape)
+            packed = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data.tobytes())
+            return numpy_helper.to_array(packed)
         except (ValueError, KeyError, OverflowError, TypeError) as error:
             raise ModelError(f"{damaged}. Is the file complete?") from error
+
+    def _dense(self, sparse: SparseTensorProto) -> Array:
+        values, places, shape = (
+            self.array(sparse.values),
+            self.array(sparse.indices),
+            tuple(sparse.dims),
+        )
+        damaged = f"sparse tensor {sparse.values.name!r} does not fit its shape {list(shape)}"
+        require(math.prod(shape) <= _LARGEST_DENSE and (places >= 0).all(), damaged)
+        try:
+            dense = np.zeros(shape, values.dtype)
+            dense.reshape(-1)[
+                places if places.ndim == 1 else np.ravel_multi_index(places.T, shape)
+            ] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise ModelError(damaged) from error
+        return dense
 
     def _external(self, tensor: TensorProto, nbytes: int) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -137,7 +161,7 @@ def _parse(data: memoryview) -> ModelProto:
         if data[: len(start)] == start:
             raise ModelError(f"this is not an ONNX model but {what}.")
     if bytes(data[4:8]) == b"TFL3":
-        raise UnsupportedError("TFLite models are not supported. Convert the model to ONNX.")
+        raise UnsupportedError("this is a TFLite model. Use `from_tflite` or `compile`.")
     try:
         return ModelProto.FromString(without_large_tensors(data))
     except (DecodeError, UnicodeDecodeError) as error:

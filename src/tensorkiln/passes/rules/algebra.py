@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, DType, is_float, is_integer
+from tensorkiln.dtypes import BOOL, FLOAT32, DType, is_float, is_integer
 from tensorkiln.graph import Value, rule
+from tensorkiln.narrow import BFLOAT16, FLOAT16, is_narrow
 from tensorkiln.ops import Cast, Map
 from tensorkiln.passes.tails import along_channels
 
@@ -106,6 +107,8 @@ def skip_lossless_cast(value: Value) -> Value | None:
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
+    if is_narrow(wide) or is_narrow(narrow):
+        return wide == FLOAT32 and narrow in (FLOAT16, BFLOAT16)
     return narrow == BOOL or (np.can_cast(narrow, wide) and is_float(wide) == is_float(narrow))
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL
-from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import broadcast_to, elementwise, known_number
+from tensorkiln.errors import require
+from tensorkiln.frontends.conventions import broadcast_to, elementwise
+from tensorkiln.frontends.formula import Term
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 
@@ -89,15 +91,38 @@ def clip_by_attributes(
     return compute("min", compute("max", x, min), max)
 
 
+@converts("Softsign")
+def softsign(x: Value) -> Value:
+    return compute("div", x, compute("add", compute("abs", x), 1))
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return compute("select", compute("less", alpha, x), x, 0)
+
+
+@converts("Selu")
+def selu(
+    x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
+    return compute("mul", elu(x, alpha=alpha), gamma)
+
+
 @converts("Dropout", since=12)
 def dropout(
-    x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0
+    x: Value,
+    ratio: Value | None = None,
+    training: Value | None = None,
+    *,
+    seed: int = 0,
+    scope: Scope,
 ) -> tuple[Value, Value]:
-    if training is not None and known_number(training, "training_mode"):
-        raise UnsupportedError("dropout is in training mode. Export the model in evaluation mode.")
-    return x, ops.full(x.shape, True, BOOL)
+    if training is not None:
+        drops = Term(training) & (Term(ratio or ops.constant(0.5)) > 0)
+        scope.require((~drops).value, "it is in training mode. Export the model in evaluation mode")
+    return dropout_by_attribute(x)
 
 
 @converts("Dropout")
 def dropout_by_attribute(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
-    return dropout(x)
+    return x, ops.full(x.shape, True, BOOL)

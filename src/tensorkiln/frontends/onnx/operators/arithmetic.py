@@ -4,12 +4,13 @@ import math
 from functools import partial, reduce
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT64, is_float
+from tensorkiln.dtypes import BOOL, FLOAT64, is_float, limits
+from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise
-from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
+from tensorkiln.scalars import TRIGONOMETRIC
 
 
 def unary(function: str, x: Value) -> Value:
@@ -30,10 +31,12 @@ def variadic(function: str, first: Value, *others: Value) -> Value:
 
 for name in ("Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Not"):
     converts(name)(partial(unary, name.lower()))
-for name in ("Sqrt", "Exp", "Log", "Tanh", "Erf", "Sin", "Cos"):
+for name in ("Sqrt", "Exp", "Log", "Erf", "Expm1", "Log1p", *map(str.title, TRIGONOMETRIC)):
     converts(name)(partial(unary, name.lower()))
 for name in ("Add", "Sub", "Mul", "Div", "Equal", "Less", "And", "Or", "Xor"):
     converts(name)(partial(binary, name.lower()))
+for name in ("And", "Or", "Xor"):
+    converts(f"Bitwise{name}")(partial(binary, f"bit_{name.lower()}"))
 converts("LessOrEqual")(partial(binary, "less_equal"))
 converts("Greater")(partial(swapped, "less"))
 converts("GreaterOrEqual")(partial(swapped, "less_equal"))
@@ -82,17 +85,12 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
     return found
 
 
-@converts("Cast")
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """`saturate` and `round_mode` concern 8-bit floats only."""
-    return ops.cast(x, dtype_of(to))
+@converts("BitwiseNot")
+def bitwise_not(x: Value) -> Value:
+    return compute("bit_xor", x, -1 if x.dtype.kind == "i" else limits(x.dtype)[1])
 
 
-@converts("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return ops.cast(x, like.dtype)
-
-
-@converts("Identity")
-def identity(x: Value) -> Value:
-    return x
+@converts("BitShift")
+def bit_shift(x: Value, places: Value, *, direction: str) -> Value:
+    require(direction in ("LEFT", "RIGHT"), f"there is no direction {direction!r}")
+    return elementwise(f"shift_{direction.lower()}", x, places)

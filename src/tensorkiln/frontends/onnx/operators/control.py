@@ -1,54 +1,127 @@
 """If, Loop and Scan."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, reversed_along, wrap_axis
+from tensorkiln.frontends.onnx.containers import Item, Paths, tensor
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import LARGEST_SIZE, Dim, maximum
+from tensorkiln.symbolic import LARGEST_SIZE, Dim, maximum, minimum
 
-Subgraph = Callable[..., list[Value]]
+Subgraph = Callable[..., list[Item]]
 """Converts the graph into a scope, which is the first argument; the others are its inputs."""
+Trip = Callable[[Scope, Dim, Sequence[Item]], Sequence[Item]]
 
 
-@converts("If")
+@converts("If", sees="anything")
 def if_(
-    condition: Value, *, then_branch: Subgraph, else_branch: Subgraph, scope: Scope
-) -> Sequence[Value]:
-    return scope.branch(condition, then_branch, else_branch)
+    condition: Item, *, then_branch: Subgraph, else_branch: Subgraph, scope: Scope
+) -> Sequence[Item]:
+    paths = Paths()
+
+    def through(branch: Subgraph, inner: Scope) -> list[Value]:
+        return paths.parts(branch(inner))
+
+    branches = (partial(through, each) for each in (then_branch, else_branch))
+    return paths.items(paths.until_stable(partial(scope.branch, tensor(condition), *branches)))
 
 
-@converts("Loop")
+@converts("Loop", sees="anything")
 def loop(
-    limit: Value | None = None,
-    condition: Value | None = None,
-    *state: Value,
+    limit: Item | None = None,
+    condition: Item | None = None,
+    *state: Item,
     body: Subgraph,
     scope: Scope,
-) -> Sequence[Value]:
+) -> Sequence[Item]:
     """Without an initial condition, the one that the body computes is ignored."""
-    require(
-        all(x is None or x.type.size == 1 for x in (limit, condition)), "it takes single numbers"
-    )
-    trips = None if limit is None else maximum(scope.offsets(limit, "the trip count")[0], 0)
+    is_single = (x is None or tensor(x).type.size == 1 for x in (limit, condition))
+    require(all(is_single), "it takes single numbers")
+    trips = None if limit is None else maximum(scope.offsets(tensor(limit), "the trip count")[0], 0)
     if isinstance(trips, int) and trips >= LARGEST_SIZE:
         trips = None
-    going = ops.constant(True) if condition is None else condition
+    going = ops.constant(True) if condition is None else tensor(condition)
 
-    def trip(inner: Scope, number: Dim, carried: Sequence[Value]) -> list[Value]:
-        go_on, *results = body(inner, ops.size(number), *carried)
+    def trip(inner: Scope, number: Dim, carried: Sequence[Item]) -> list[Item]:
+        results = body(inner, ops.size(number), *carried)
+        require(results, "the body has too few outputs")
+        go_on = tensor(results[0], "the condition")
         require((go_on.dtype, go_on.type.size) == (BOOL, 1), f"the condition is {go_on.type}")
-        return [ops.reshape(go_on, going.shape), *results]
+        return [ops.reshape(go_on, going.shape), *results[1:]]
 
     require(going.dtype == BOOL, f"the condition is {going.type}")
-    return scope.loop(trips, [going, *state], trip, exits_early=condition is not None)[1:]
+    return repeat(scope, trips, [going, *state], trip, exits_early=condition is not None)[1:]
 
 
-@converts("Scan", since=9)
+def repeat(
+    scope: Scope, trips: Dim | None, state: Sequence[Item], trip: Trip, exits_early: bool = False
+) -> list[Item]:
+    """`Scope.loop` for a state with sequences and optionals in it."""
+    paths = Paths()
+
+    def on_parts(inner: Scope, number: Dim, carried: Sequence[Value]) -> list[Value]:
+        results = trip(inner, number, paths.items(carried))
+        stacked = (tensor(x, "a stacked output") for x in results[len(state) :])
+        return [*paths.parts(results[: len(state)]), *stacked]
+
+    return paths.items(
+        paths.until_stable(lambda: scope.loop(trips, paths.parts(state), on_parts, exits_early))
+    )
+
+
+@converts("Scan", since=8, sees="narrow")
+def scan_of_batches(
+    lengths: Value | None = None,
+    *operands: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+    scope: Scope,
+) -> Sequence[Value]:
+    """At opset 8, every operand has a batch axis in front. Results are padded with zeros."""
+    require(0 < num_scan_inputs <= len(operands), f"num_scan_inputs is {num_scan_inputs}")
+    require(operands[-1].rank > 1, f"{operands[-1].type} has no axis to scan")
+    carried, (batch, longest) = len(operands) - num_scan_inputs, operands[-1].shape[:2]
+    operands = scope.settle(
+        *(conform(x, 0, batch, "its inputs differ in batch size") for x in operands)
+    )
+
+    def one_row(inner: Scope, row: Dim, _: Sequence[Value]) -> list[Value]:
+        rows, length = [_item(x, row) for x in operands], longest
+        if lengths is not None:
+            given = _item(conform(lengths, 0, batch, "it needs a length for each row"), row)
+            length = minimum(inner.sizes(given, "the length")[0], longest)
+            rows[carried:] = [
+                ops.slice_axis(
+                    conform(x, 0, longest, "the scanned inputs differ in length"), 0, 0, length
+                )
+                for x in rows[carried:]
+            ]
+        results = scan(
+            *rows,
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            scope=inner,
+        )
+        stacks = (
+            ops.pad(x, 0, 0, longest - length, ops.constant(0, x.dtype)) for x in results[carried:]
+        )
+        return [*results[:carried], *stacks]
+
+    return scope.loop(batch, [], one_row)
+
+
+def _item(x: Value, at: Dim) -> Value:
+    return ops.reshape(ops.slice_axis(x, 0, at, 1), x.shape[1:])
+
+
+@converts("Scan", since=9, sees="narrow")
 def scan(
     *operands: Value,
     body: Subgraph,
@@ -68,8 +141,8 @@ def scan(
     sequences = scope.settle(*scanned)
 
     def trip(inner: Scope, number: Dim, carried: Sequence[Value]) -> list[Value]:
-        items = (ops.reshape(ops.slice_axis(x, 0, number, 1), x.shape[1:]) for x in sequences)
-        return body(inner, *carried, *inner.settle(*items))
+        items = inner.settle(*(_item(x, number) for x in sequences))
+        return [tensor(x, "an output") for x in body(inner, *carried, *items)]
 
     results = scope.loop(sequences[0].shape[0], state, trip)
     stacks = list(results[len(state) :])

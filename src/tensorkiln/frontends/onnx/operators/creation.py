@@ -8,17 +8,20 @@ from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, wrap_axis
+from tensorkiln.frontends.onnx.precision import demoted
+from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Condition, Dim, ceil_div, maximum
+from tensorkiln.symbolic import LARGEST_SIZE, Condition, Dim, ceil_div, maximum
 
 
 @converts("Constant")
 def constant(
     *,
     value: Array | None = None,
+    sparse_value: Array | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
@@ -27,7 +30,7 @@ def constant(
     floats, ints = (value_float, value_floats), (value_int, value_ints)
     given = [ops.constant(data, FLOAT32) for data in floats if data is not None]
     given += [ops.constant(data, INT64) for data in ints if data is not None]
-    given += [] if value is None else [ops.constant(value)]
+    given += [ops.constant(data) for data in (value, sparse_value) if data is not None]
     require(len(given) == 1, "it needs exactly one value")
     return given[0]
 
@@ -42,12 +45,12 @@ def constant_of_shape(shape: Value, *, value: Array | None = None, scope: Scope)
     return ops.broadcast(result, sizes)
 
 
-@converts("Shape")
+@converts("Shape", sees="narrow")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return ops.dims(x.shape[start:end])
 
 
-@converts("Size")
+@converts("Size", sees="narrow")
 def size_of(x: Value) -> Value:
     return ops.size(x.type.size)
 
@@ -100,6 +103,22 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, scop
     off, on = (ops.slice_axis(ops.reshape(values, [2]), 0, at, 1) for at in (0, 1))
     hot = compute("equal", positions, ops.broadcast(wrapped, positions.shape))
     return compute("select", hot, ops.broadcast(on, hot.shape), ops.broadcast(off, hot.shape))
+
+
+@converts("OneHot")
+def one_hot_without_wrapping(
+    indices: Value, depth: Value, values: Value, *, axis: int = -1, scope: Scope
+) -> Value:
+    given = ops.cast(indices, INT64)
+    inside = compute("select", compute("less", given, 0), LARGEST_SIZE, given)
+    return one_hot(inside, depth, values, axis=axis, scope=scope)
+
+
+@converts("EyeLike", sees="narrow")
+def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
+    require(x.rank == 2, f"it needs a matrix, not {x.type}")
+    is_on = compute("equal", compute("sub", ops.iota(x.shape, 1), ops.iota(x.shape, 0)), k)
+    return demoted(is_on, dtype_of(dtype) if dtype else x.dtype)
 
 
 @converts("Trilu")

@@ -4,8 +4,17 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tensorkiln import ops
+from tensorkiln.dtypes import BOOL, FLOAT64, INT64, UINT64, is_float
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import conform, known_ints, known_length, wrap_axes, wrap_axis
+from tensorkiln.frontends.conventions import (
+    conform,
+    known_ints,
+    known_length,
+    with_shape,
+    wrap_axes,
+    wrap_axis,
+)
+from tensorkiln.frontends.formula import Term, call, positions, taken, where
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
@@ -133,16 +142,69 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
     return _scatter(x, _coordinates(indices), updates, reduction)
 
 
-def _scatter(x: Value, indices: list[Value], updates: Value, reduction: str) -> Value:
-    require(
-        reduction in ("none", "add", "mul", "max", "min"), f"there is no reduction {reduction!r}"
+@converts("TensorScatter")
+def tensor_scatter(
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    axis = wrap_axis(axis, cache.rank)
+    require(axis and mode in ("linear", "circular"), f"it cannot write {mode} along axis {axis}")
+    shape = [None if at == axis else size for at, size in enumerate(cache.shape)]
+    leading = (update := with_shape(update, shape, "the update")).shape[: axis + 1]
+    first = ops.full(leading[:1], 0, INT64) if starts is None else starts
+    first = with_shape(ops.cast(first, INT64), leading[:1], "the write indices")
+    places = Term(first).reshape(leading[0], *[1] * axis) + positions(leading[-1])
+    places = (
+        places % cache.shape[axis]
+        if mode == "circular"
+        else where(places < 0, cache.shape[axis], places)
     )
-    shape = (*indices[0].shape, *x.shape[len(indices) :])
-    problem = f"the updates have shape {list(updates.shape)}, not {list(shape)}"
-    require(updates.rank == len(shape), problem)
-    for axis, size in enumerate(shape):
-        updates = conform(updates, axis, size, problem)
-    return ops.scatter(x, indices, updates, None if reduction == "none" else reduction)
+    return ops.scatter(
+        cache, [*(ops.iota(leading, at) for at in range(axis)), places.spread(leading)], update
+    )
+
+
+@converts("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    require(x.rank > 1 and {batch_axis, time_axis} == {0, 1}, "it needs the first two axes")
+    lengths = with_shape(ops.cast(lengths, INT64), [x.shape[batch_axis]], "the lengths")
+    length = Term(lengths).reshape(x.shape[batch_axis], *[1] * time_axis)
+    time, row = positions(x.shape[time_axis], batch_axis), positions(x.shape[batch_axis], time_axis)
+    source = where(time < length, length - 1 - time, time)
+    return taken(x, [row, source] if time_axis else [source, row]).value
+
+
+def _scatter(x: Value, indices: list[Value], updates: Value, reduction: str) -> Value:
+    known = ("none", "add", "mul", "max", "min", "mean")
+    require(reduction in known, f"there is no reduction {reduction!r}")
+    updates = with_shape(updates, (*indices[0].shape, *x.shape[len(indices) :]), "the updates")
+    if reduction == "mean":
+        return _scatter_mean(x, indices, updates)
+    combine = (
+        {"add": "max", "mul": "min"}.get(reduction, reduction) if x.dtype == BOOL else reduction
+    )
+    return ops.scatter(x, indices, updates, None if reduction == "none" else combine)
+
+
+def _scatter_mean(x: Value, indices: list[Value], updates: Value) -> Value:
+    """Integers round down. Quotients and remainders are summed apart, so that none overflows."""
+
+    def summed(data: Term, more: Term) -> Term:
+        return Term(ops.scatter(data.value, indices, more.value, "add"))
+
+    wide = FLOAT64 if is_float(x.dtype) else UINT64 if x.dtype == UINT64 else INT64
+    data, more = Term(x).to(wide), Term(updates).to(wide)
+    counts = summed(*(Term(ops.full(each.shape, 1, wide)) for each in (x, updates)))
+    shares = Term(ops.gather(counts.value, indices))
+    if is_float(x.dtype):
+        return summed(data / counts, more / shares).to(x.dtype).value
+    whole = summed(data / counts, more / shares)
+    rest = summed(call("rem", data, counts), call("rem", more, shares))
+    return (whole + (rest - rest % counts) / counts).to(x.dtype).value
 
 
 def _along_axis(x: Value, indices: Value, axis: int) -> list[Value]:

@@ -1,11 +1,13 @@
-"""Normalisations, in their inference forms."""
+"""Normalisations."""
 
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT32
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import broadcast_to, conform, wrap_axis
+from tensorkiln.frontends.conventions import broadcast_to, conform, with_shape, wrap_axes, wrap_axis
+from tensorkiln.frontends.formula import Term, call, where
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
@@ -41,6 +43,28 @@ def rms_normalization(
     return compute("mul", result, broadcast_to(scale, x.shape))
 
 
+@converts("LpNormalization")
+def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    require(p in (1, 2), f"p is {p}, not 1 or 2")
+    powers = call("abs", x) if p == 1 else Term(x) * x
+    norm = powers.reduce("add", wrap_axis(axis, x.rank))
+    norm = norm if p == 1 else call("sqrt", norm)
+    return (Term(x) / where(norm.equals(0), 1, norm)).value
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_normalization(
+    x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    centred, variance = _centred(x, wrap_axes(axes or range(x.rank), x.rank))
+    return (centred / (call("sqrt", variance) + epsilon)).value
+
+
+def _centred(x: Value, axes: Sequence[int]) -> tuple[Term, Value]:
+    centred = Term(x) - ops.mean(x, axes)
+    return centred, ops.mean((centred * centred).value, axes)
+
+
 @converts("BatchNormalization")
 def batch_normalization(
     x: Value,
@@ -54,15 +78,31 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
     result_count: int,
-) -> Value:
+) -> list[Value]:
     """One scale and one shift, which fold into the weights beside them."""
-    if training_mode or result_count > 1:
+    if result_count > 1 and not training_mode:
         raise UnsupportedError("it is in training mode. Export the model in evaluation mode.")
-    if not spatial:
-        raise UnsupportedError("statistics for each position are not supported.")
-    scale, bias, mean, variance = (_per_channel(each, x) for each in (scale, bias, mean, variance))
-    slope = compute("div", scale, compute("sqrt", compute("add", variance, epsilon)))
-    return _affine(x, slope, compute("sub", bias, compute("mul", mean, slope)))
+    given = (scale, bias, mean, variance)
+    if spatial:
+        gain, shift, centre, spread = (Term(_per_channel(each, x)) for each in given)
+    else:
+        gain, shift, centre, spread = (
+            Term(with_shape(each, x.shape[1:], "a statistic")) for each in given
+        )
+    running = []
+    if training_mode:
+        axes = [0, *range(2, x.rank)]
+        found = [
+            Term(each).reshape(*centre.shape) for each in (ops.mean(x, axes), _centred(x, axes)[1])
+        ]
+        pairs = zip((centre, spread), found)
+        running = [
+            (a * momentum + b * (1 - momentum)).reshape(*mean.shape).to(mean.dtype).value
+            for a, b in pairs
+        ]
+        centre, spread = found
+    slope = gain / call("sqrt", spread + epsilon)
+    return [_affine(x, slope.value, (shift - centre * slope).value), *running]
 
 
 @converts("InstanceNormalization")
@@ -87,6 +127,21 @@ def group_normalization(
     whole = conform(x, 1, size * num_groups, f"{num_groups} groups do not divide {x.type}")
     grouped = ops.reshape(whole, (x.shape[0], num_groups, size * product(x.shape[2:])))
     return _affine(ops.reshape(ops.layer_norm(grouped, [2], epsilon)[0], x.shape), scale, bias)
+
+
+@converts("GroupNormalization")
+def group_normalization_by_group(
+    x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    """Before opset 21, there is one scale and one bias for each group."""
+    require(x.rank > 1 and num_groups > 0, f"{num_groups} groups do not divide {x.type}")
+    shape = (num_groups, x.shape[1] // num_groups)
+    by_group = (
+        Term(with_shape(each, [num_groups], "scale and bias")).reshape(num_groups, 1)
+        for each in (scale, bias)
+    )
+    scale, bias = (ops.reshape(each.spread(shape), [product(shape)]) for each in by_group)
+    return group_normalization(x, scale, bias, num_groups=num_groups, epsilon=epsilon)
 
 
 @converts("LRN")

@@ -1,19 +1,22 @@
 """Pools, in any number of dimensions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.dtypes import BOOL, INT64
 from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.conventions import with_shape
+from tensorkiln.frontends.formula import number, positions, where
 from tensorkiln.frontends.onnx.operators.windows import Windows, per_axis
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.ops import Sliding, compute
-from tensorkiln.symbolic import Dim, product, provably_le
+from tensorkiln.symbolic import Condition, Dim, product, provably_le
 
 _MOST_TAPS_WITH_INDICES = 1024
 
@@ -37,8 +40,8 @@ def max_pool(
     if result_count > 1:
         if np.prod(kernel_shape, dtype=float) > _MOST_TAPS_WITH_INDICES:
             raise UnsupportedError(f"indices need {_MOST_TAPS_WITH_INDICES} taps or fewer.")
-        positions = ops.move_axis(_positions(x, storage_order), 1, -1)
-        results.append(_first_places(data, positions, windows.axes, kernel_shape, results[0]))
+        places = ops.move_axis(_positions(x, storage_order), 1, -1)
+        results.append(_first_places(data, places, windows.axes, kernel_shape, results[0]))
     return [ops.move_axis(result, -1, 1) for result in results]
 
 
@@ -64,6 +67,99 @@ def average_pool(
             each, size = replace(each, before=0), each.before + size + after
         counts.append(taps_inside(each, size, sums, axis))
     return ops.move_axis(compute("div", sums, reduce(partial(compute, "mul"), counts)), -1, 1)
+
+
+@converts("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    p: int = 2,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    windows = Windows.given(_taps(x, kernel_shape), auto_pad, strides, dilations, pads)
+    x, windows = windows.over(x, ceil_mode)
+    return ops.move_axis(_norm(x, p, lambda powers: ops.pool("add", powers, windows.axes)), -1, 1)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return _norm(x, p, lambda powers: ops.reduce("add", powers, range(2, x.rank)))
+
+
+def _norm(x: Value, p: int, add_up: Callable[[Value], Value]) -> Value:
+    require(p > 0, f"p is {p}")
+    sums = add_up(compute("pow", compute("abs", x), p))
+    return compute("sqrt", sums) if p == 2 else compute("pow", sums, 1 / p)
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    scope: Scope,
+) -> Value:
+    windows = Windows.given(_taps(x, kernel_shape), "NOTSET", strides, (), pads)
+    spans = zip(windows.axes, windows.after, x.shape[2:])
+    shape = [
+        *x.shape[:2],
+        *(replace(a, count=n).extent - a.before - after for a, after, n in spans),
+    ]
+    shape = shape if output_shape is None else scope.sizes(output_shape, "the output shape")
+    for size in shape:
+        x = ops.assume(x, Condition.at_most(0, size), f"shape {shape} is negative")
+    places = with_shape(indices, x.shape, "the indices")
+    return ops.reshape(ops.scatter(ops.full((product(shape),), 0, x.dtype), [places], x), shape)
+
+
+@converts("Col2Im")
+def col2im(
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    scope: Scope,
+) -> Value:
+    """Each element is added where its window took it from. Padding goes to a spare position."""
+    image, taps = (
+        scope.sizes(image_shape, "the image"),
+        scope.sizes(block_shape, "the block", low=1),
+    )
+    require(x.rank == 3 and len(image) == len(taps), f"{x.type} and the shapes do not fit")
+    batch, channels, rank = x.shape[0], x.shape[1] // product(taps), len(image)
+    blank = ops.full((batch, channels, *image), 0, x.dtype)
+    blank, windows = Windows.given(taps, "NOTSET", strides, dilations, pads).over(blank)
+    scope.settle(blank)
+    counts = [each.count for each in windows.axes]
+    x = with_shape(x, (batch, channels * product(taps), product(counts)), "the columns")
+    place, inside = number(0), number(True, BOOL)
+    for after, each, size in zip(range(rank - 1, -1, -1), windows.axes, image):
+        at = (
+            positions(each.taps, rank + after) * each.dilation
+            + positions(each.count, after) * each.stride
+            - each.before
+        )
+        place, inside = place * size + at, inside & (at >= 0) & (at < size)
+    places = where(inside, place, area := product(image)).reshape(product(taps) * product(counts))
+    columns = ops.move_axis(ops.reshape(x, (batch * channels, *places.shape)), 0, 1)
+    sums = ops.scatter(
+        ops.full((area + 1, batch * channels), 0, x.dtype), [places.value], columns, "add"
+    )
+    return ops.reshape(
+        ops.move_axis(ops.slice_axis(sums, 0, 0, area), 0, 1), (batch, channels, *image)
+    )
 
 
 @converts("GlobalAveragePool")
@@ -98,11 +194,11 @@ def _positions(x: Value, storage_order: int) -> Value:
 
 
 def _first_places(
-    x: Value, positions: Value, axes: Sequence[Sliding], taps: Sequence[int], peaks: Value
+    x: Value, places: Value, axes: Sequence[Sliding], taps: Sequence[int], peaks: Value
 ) -> Value:
     found = ops.full(peaks.shape, -1, INT64)
     for tap in reversed(list(np.ndindex(*taps))):
-        seen, place = _seen_by(tap, x, axes, 0), _seen_by(tap, positions, axes, -1)
+        seen, place = _seen_by(tap, x, axes, 0), _seen_by(tap, places, axes, -1)
         is_nan = compute("not", compute("equal", seen, seen))
         is_peak = compute("or", compute("equal", seen, peaks), is_nan)
         is_meant = compute("and", is_peak, compute("less_equal", 0, place))

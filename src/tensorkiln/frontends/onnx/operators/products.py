@@ -4,8 +4,8 @@ from collections import Counter
 
 from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT64, is_float
-from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import broadcast_to, common_shape, conform
+from tensorkiln.errors import require
+from tensorkiln.frontends.conventions import broadcast_to, common_shape, conform, with_shape
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
@@ -56,8 +56,9 @@ def _scaled(x: Value, factor: float) -> Value:
 def einsum(first: Value, *others: Value, equation: str) -> Value:
     """Operands are multiplied from left to right, each pair as one batched product."""
     terms, wanted = _parse_equation(equation, [x.rank for x in (first, *others)])
-    x, held = first, terms[0]
-    for at, other in enumerate(others, 1):
+    operands, terms = map(list, zip(*map(_diagonals, (first, *others), terms)))
+    x, held = operands[0], terms[0]
+    for at, other in enumerate(operands[1:], 1):
         needed = wanted + "".join(terms[at + 1 :])
         x, held = _sum_out(x, held, needed + terms[at])
         x, held = _contract(x, held, *_sum_out(other, terms[at], needed + held), needed)
@@ -79,9 +80,18 @@ def _parse_equation(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     terms = [term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, hidden)]
     wanted = wanted.replace("...", spare)
     require(list(map(len, terms)) == ranks and set(wanted) <= set("".join(terms)), problem)
-    if any(len(set(term)) < len(term) for term in (*terms, wanted)):
-        raise UnsupportedError(f"equation {equation!r} takes a diagonal, which is not supported.")
+    require(len(set(wanted)) == len(wanted), problem)
     return terms, wanted
+
+
+def _diagonals(x: Value, term: str) -> tuple[Value, str]:
+    """Where a letter comes twice."""
+    letters = "".join(dict.fromkeys(term))
+    if letters == term:
+        return x, term
+    x = with_shape(x, [x.shape[term.index(letter)] for letter in term], f"operand {term!r}")
+    shape = [x.shape[term.index(letter)] for letter in letters]
+    return ops.gather(x, [ops.iota(shape, letters.index(letter)) for letter in term]), letters
 
 
 def _sum_out(x: Value, held: str, needed: str) -> tuple[Value, str]:

@@ -9,10 +9,12 @@ from tensorkiln import ops
 from tensorkiln.dtypes import DType, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.onnx.precision import demoted, widened
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
+from tensorkiln.narrow import wide
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Dim, Shape
 
@@ -24,10 +26,10 @@ def _sample(
     seed: float | None,
     scope: Scope,
 ) -> Value:
-    require(is_float(dtype), f"it cannot make {dtype}")
+    require(is_float(wide(dtype)), f"it cannot make {dtype}")
     require(not any(isinstance(size, int) and size < 0 for size in shape), "the shape is negative")
     number = next(scope.numbers) if seed is None else int.from_bytes(struct.pack(">d", seed))
-    return distribution(tuple(shape), dtype, number, scope.draw())
+    return distribution(tuple(shape), wide(dtype), number, scope.draw())
 
 
 @converts("RandomNormal")
@@ -41,7 +43,7 @@ def random_normal(
     scope: Scope,
 ) -> Value:
     sample = _sample(ops.normal, shape, dtype_of(dtype), seed, scope)
-    return compute("add", compute("mul", sample, scale), mean)
+    return demoted(compute("add", compute("mul", sample, scale), mean), dtype_of(dtype))
 
 
 @converts("RandomUniform")
@@ -55,10 +57,10 @@ def random_uniform(
     scope: Scope,
 ) -> Value:
     sample = _sample(ops.uniform, shape, dtype_of(dtype), seed, scope)
-    return compute("add", compute("mul", sample, high - low), low)
+    return demoted(compute("add", compute("mul", sample, high - low), low), dtype_of(dtype))
 
 
-@converts("RandomNormalLike")
+@converts("RandomNormalLike", sees="narrow")
 def random_normal_like(
     x: Value,
     *,
@@ -72,7 +74,7 @@ def random_normal_like(
     return random_normal(shape=x.shape, dtype=code, mean=mean, scale=scale, seed=seed, scope=scope)
 
 
-@converts("RandomUniformLike")
+@converts("RandomUniformLike", sees="narrow")
 def random_uniform_like(
     x: Value,
     *,
@@ -86,10 +88,12 @@ def random_uniform_like(
     return random_uniform(shape=x.shape, dtype=code, low=low, high=high, seed=seed, scope=scope)
 
 
-@converts("Bernoulli")
+@converts("Bernoulli", sees="narrow")
 def bernoulli(chance: Value, *, dtype: int = 0, seed: float | None = None, scope: Scope) -> Value:
-    hit = compute("less", _sample(ops.uniform, chance.shape, chance.dtype, seed, scope), chance)
-    return ops.cast(hit, dtype_of(dtype) if dtype else chance.dtype)
+    hit = compute(
+        "less", _sample(ops.uniform, chance.shape, chance.dtype, seed, scope), widened(chance)
+    )
+    return demoted(hit, dtype_of(dtype) if dtype else chance.dtype)
 
 
 @converts("Multinomial")

@@ -8,7 +8,8 @@ from typing import Any
 from tensorkiln import ops
 from tensorkiln.dtypes import INT64
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import conform, elementwise, reversed_along
+from tensorkiln.frontends.conventions import elementwise, reversed_along, with_shape
+from tensorkiln.frontends.formula import Term, call
 from tensorkiln.frontends.onnx.operators import activations as unary
 from tensorkiln.frontends.onnx.operators.products import matmul
 from tensorkiln.frontends.onnx.registry import converts
@@ -24,6 +25,13 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "tanh": (partial(compute, "tanh"), ()),
     "relu": (unary.relu, ()),
     "softplus": (unary.softplus, ()),
+    "softsign": (unary.softsign, ()),
+    "affine": (lambda x, alpha=1, beta=0: (Term(x) * alpha + beta).value, ("alpha", "beta")),
+    "scaledtanh": (
+        lambda x, alpha=1, beta=1: (call("tanh", Term(x) * beta) * alpha).value,
+        ("alpha", "beta"),
+    ),
+    "thresholdedrelu": (unary.thresholded_relu, ("alpha",)),
     "elu": (unary.elu, ("alpha",)),
     "leakyrelu": (unary.leaky_relu, ("alpha",)),
     "hardsigmoid": (unary.hard_sigmoid, ("alpha", "beta")),
@@ -266,11 +274,7 @@ def _activations(
 
 
 def _with_shape(x: Value, shape: Sequence[Dim | None]) -> Value:
-    problem = f"an input is {x.type}, which does not fit the layer's {list(shape)}"
-    require(x.rank == len(shape), problem)
-    for axis, size in enumerate(shape):
-        x = x if size is None else conform(x, axis, size, problem)
-    return x
+    return with_shape(x, shape, "an input")
 
 
 def _of_direction(x: Value, number: int) -> Value:

@@ -97,16 +97,28 @@ converts("ArgMax")(partial(arg_reduce, "max"))
 converts("ArgMin")(partial(arg_reduce, "min"))
 
 
-@converts("CumSum")
-def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumulative(
+    combine: str, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
     along = wrap_axis(int(known_number(axis, "the axis")), x.rank)
     x = reversed_along(x, along) if reverse else x
     if exclusive:
         first = minimum(x.shape[along], 1)
-        zeros = ops.full(x.type.with_axis(along, first).shape, 0, x.dtype)
-        x = ops.concat([zeros, ops.slice_axis(x, along, 0, x.shape[along] - first)], along)
-    sums = ops.cumulate("add", x, along)
+        start = ops.full(x.type.with_axis(along, first).shape, int(combine == "mul"), x.dtype)
+        x = ops.concat([start, ops.slice_axis(x, along, 0, x.shape[along] - first)], along)
+    sums = ops.cumulate(combine, x, along)
     return reversed_along(sums, along) if reverse else sums
+
+
+converts("CumSum")(cumulative_sum := partial(cumulative, "add"))
+converts("CumProd")(partial(cumulative, "mul"))
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    if x.shape[axis] == 0:
+        return x
+    first = ops.broadcast(arg_reduce("max", x, axis=axis), x.shape)
+    return ops.cast(compute("equal", ops.iota(x.shape, axis), first), x.dtype)
 
 
 def distribution(layer: Callable[[Value, int], Value], x: Value, *, axis: int = -1) -> Value:
@@ -123,6 +135,10 @@ def distribution_of_trailing_axes(
     return ops.reshape(layer(flatten(x, axis=cut), 1), x.shape)
 
 
-for name, layer in (("Softmax", ops.softmax), ("LogSoftmax", ops.log_softmax)):
+for name, layer in (
+    ("Softmax", ops.softmax),
+    ("LogSoftmax", ops.log_softmax),
+    ("Hardmax", _hardmax),
+):
     converts(name, since=13)(partial(distribution, layer))
     converts(name)(partial(distribution_of_trailing_axes, layer))

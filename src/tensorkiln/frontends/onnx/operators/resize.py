@@ -10,9 +10,10 @@ from functools import partial, reduce
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, limits
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import wrap_axes
+from tensorkiln.frontends.conventions import with_shape, wrap_axes
+from tensorkiln.frontends.formula import Term, call, number, positions, where
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
@@ -25,6 +26,7 @@ _COORDINATES = (
     "pytorch_half_pixel",
     "align_corners",
     "asymmetric",
+    "tf_half_pixel_for_nn",
 )
 _ROUNDINGS = {
     "round_prefer_floor": ("ceil", -0.5),
@@ -67,40 +69,44 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     scope: Scope,
 ) -> Value:
-    """`roi` and `extrapolation_value` concern only tf_crop_and_resize, which is refused."""
-    if (
-        antialias
-        or keep_aspect_ratio_policy != "stretch"
-        or coordinate_transformation_mode not in _COORDINATES
-    ):
-        raise UnsupportedError(
-            "antialiasing, cropping and keeping the aspect ratio are not supported."
-        )
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    known = mode in ("nearest", "linear", "cubic") and nearest_mode in _ROUNDINGS
     require(
-        mode in ("nearest", "linear", "cubic") and nearest_mode in _ROUNDINGS, "its mode is unknown"
+        known and (crops or coordinate_transformation_mode in _COORDINATES), "its mode is unknown"
     )
-    dtype = x.dtype
+    dtype, chosen = x.dtype, wrap_axes(axes or range(x.rank), x.rank)
     x = x if mode == "nearest" or is_float(dtype) else ops.cast(x, FLOAT64)
-    for target in _targets(x, wrap_axes(axes or range(x.rank), x.rank), scales, sizes, scope):
-        length = x.shape[target.axis]
-        has_source = Condition.at_most(1, length) | Condition.equal(target.size, 0)
-        x = ops.assume(
-            ops.assume(x, has_source, "an empty axis cannot grow"),
-            Condition.at_most(0, target.size),
-            "a size is negative",
-        )
-        at = _coordinates(coordinate_transformation_mode, target, length)
-        repeats = (mode, coordinate_transformation_mode, nearest_mode) in _REPEATING
+    repeats = (mode, coordinate_transformation_mode, nearest_mode) in _REPEATING
+    outside = number(False, BOOL)
+    for target in _targets(x, chosen, scales, sizes, keep_aspect_ratio_policy, scope):
+        if not crops and target.times == 1:
+            continue
+        x, length = _with_a_source(x, target), x.shape[target.axis]
+        if crops:
+            at = _cropped(roi, chosen, target, length)
+            outside |= ((Term(at) < 0) | (Term(at) > length - 1)).reshape(
+                target.size, *[1] * (x.rank - target.axis - 1)
+            )
+        else:
+            at = _coordinates(coordinate_transformation_mode, target, length)
+        cubic = cubic_coeff_a if mode == "cubic" else None
         if repeats and target.times:
             x = ops.stretch(x, target.axis, target.times)
         elif mode == "nearest":
             function, shift = _ROUNDINGS[nearest_mode]
             x = _take(x, target.axis, compute(function, compute("add", at, shift)))
+        elif antialias:
+            x = _filtered(x, target, at, cubic, exclude_outside, scope)
         else:
-            x = _interpolate(
-                x, target.axis, at, cubic_coeff_a if mode == "cubic" else None, exclude_outside
-            )
-    return ops.cast(x, dtype)
+            x = _interpolate(x, target.axis, at, cubic, exclude_outside)
+    x = where(outside, extrapolation_value, x).value if crops else x
+    return x if x.dtype == dtype else ops.cast(call("round", x).clamp(*limits(dtype)).value, dtype)
+
+
+def _with_a_source(x: Value, target: _Target) -> Value:
+    has_source = Condition.at_most(1, x.shape[target.axis]) | Condition.equal(target.size, 0)
+    x = ops.assume(x, has_source, "an empty axis cannot grow")
+    return ops.assume(x, Condition.at_most(0, target.size), "a size is negative")
 
 
 @converts("Upsample", since=9)
@@ -132,40 +138,41 @@ def upsample_by_attribute(
 
 
 def _targets(
-    x: Value, axes: list[int], scales: Value | None, sizes: Value | None, scope: Scope
+    x: Value, axes: list[int], scales: Value | None, sizes: Value | None, policy: str, scope: Scope
 ) -> list[_Target]:
-    """The axes that change, or may."""
     given = [each for each in (scales, sizes) if each is not None and each.type.size != 0]
     require(
         len(given) == 1 and given[0].shape == (len(axes),), f"it needs {len(axes)} scales or sizes"
     )
-    if given[0] is sizes:
+    lengths = [x.shape[axis] for axis in axes]
+    if given[0] is sizes and policy == "stretch":
         pairs = zip(axes, scope.sizes(given[0], "the sizes"))
         return [
             _Target(at, n, ops.full((1,), n, FLOAT64), _whole_ratio(n, x.shape[at]))
             for at, n in pairs
-            if n != x.shape[at]
         ]
-    lengths = [x.shape[axis] for axis in axes]
-    exact = compute("mul", ops.cast(given[0], FLOAT64), ops.cast(ops.dims(lengths), FLOAT64))
-    known: list[Any] = (
-        ops.contents(given[0]).tolist() if ops.is_known(given[0]) else [None] * len(axes)
-    )
-    if None in known:
-        rounded = scope.sizes(ops.cast(compute("floor", exact), INT64), "the sizes")
-    else:
+    before, numbers = Term(ops.dims(lengths)).to(FLOAT64), Term(given[0]).to(FLOAT64)
+    known: list[Any] = [None] * len(axes)
+    if given[0] is sizes:
+        require(policy in ("not_larger", "not_smaller"), f"there is no policy {policy!r}")
+        exact = (numbers / before).reduce("min" if policy == "not_larger" else "max", 0) * before
+        rounded = scope.sizes(call("floor", exact + 0.5).to(INT64).value, "the sizes")
+    elif ops.is_known(given[0]):
+        exact, known = numbers * before, ops.contents(given[0]).tolist()
         require(all(0 < scale < float("inf") for scale in known), f"the scales are {known}")
         rounded = [n * x.numerator // x.denominator for n, x in zip(lengths, map(Fraction, known))]
-    changing = (at for at, scale in enumerate(known) if scale != 1)
+    else:
+        exact = numbers * before
+        rounded = scope.sizes(call("floor", exact).to(INT64).value, "the sizes")
     whole = [int(scale) if scale and scale % 1 == 0 else None for scale in known]
     return [
-        _Target(axes[at], rounded[at], ops.slice_axis(exact, 0, at, 1), whole[at])
-        for at in changing
+        _Target(axis, rounded[at], exact.part(0, at).value, whole[at])
+        for at, axis in enumerate(axes)
     ]
 
 
 def _whole_ratio(size: Dim, length: Dim) -> int | None:
-    times = size // length
+    times = 1 if size == length else size // length
     return times if isinstance(times, int) and times > 0 and times * length == size else None
 
 
@@ -183,6 +190,8 @@ def _coordinates(mode: str, target: _Target, length: Dim) -> Value:
     source = compute(
         "sub", compute("div", compute("mul", compute("add", at, shift), length), exact), shift
     )
+    if mode == "tf_half_pixel_for_nn":
+        return compute("add", source, 0.5)
     if mode == "half_pixel_symmetric":
         unused = compute("sub", 1, compute("div", target.size, exact))
         return compute("add", source, compute("mul", compute("mul", unused, 0.5), length))
@@ -191,8 +200,38 @@ def _coordinates(mode: str, target: _Target, length: Dim) -> Value:
     return source
 
 
-def _take(x: Value, axis: int, positions: Value) -> Value:
-    inside = compute("min", compute("max", ops.cast(positions, INT64), 0), x.shape[axis] - 1)
+def _cropped(roi: Value | None, axes: list[int], target: _Target, length: Dim) -> Value:
+    require(roi, "it needs a region to crop")
+    assert roi
+    region = Term(with_shape(roi, [2 * len(axes)], "the region")).to(FLOAT64)
+    start, end = (region.part(0, axes.index(target.axis) + at) for at in (0, len(axes)))
+    span = (end - start) * (length - 1)
+    spread = positions(target.size, 0, FLOAT64) * span / (target.size - 1)
+    return (where(number(target.size) > 1, spread, span * 0.5) + start * (length - 1)).value
+
+
+def _filtered(
+    x: Value, target: _Target, at: Value, cubic: float | None, exclude_outside: int, scope: Scope
+) -> Value:
+    """Where an axis shrinks, the filter is stretched by as much."""
+    axis, length, radius = target.axis, x.shape[target.axis], 1 if cubic is None else 2
+    scale = call("min", Term(target.exact) / length, 1)
+    reach = call("min", call("ceil", call("div", radius, scale)), radius * length).to(INT64)
+    (half,) = scope.sizes(reach.value, "the filter's length")
+    centre = Term(at).reshape(target.size, 1)
+    places = call("floor", centre) + positions(2 * half, 0, FLOAT64) - (half - 1)
+    distance = call("abs", places - centre) * scale
+    counts = (distance < radius) & ((places >= 0) & (places < length) if exclude_outside else True)
+    weights = where(counts, tap_weight(distance.value, cubic), 0)
+    weights = (weights / weights.reduce("add", 1)).to(x.dtype)
+    terms = Term(_take(x, axis, places.value)) * weights.reshape(
+        *weights.shape, *[1] * (x.rank - axis - 1)
+    )
+    return terms.reduce("add", axis + 1).reshape(*x.type.with_axis(axis, target.size).shape).value
+
+
+def _take(x: Value, axis: int, places: Value) -> Value:
+    inside = compute("min", compute("max", ops.cast(places, INT64), 0), x.shape[axis] - 1)
     return ops.gather(x, [inside], axis)
 
 
@@ -203,7 +242,7 @@ def _interpolate(
         compute("add", compute("floor", at), n)
         for n in (range(2) if cubic is None else range(-1, 3))
     ]
-    weights = [_weight(compute("abs", compute("sub", at, tap)), cubic) for tap in taps]
+    weights = [tap_weight(compute("abs", compute("sub", at, tap)), cubic) for tap in taps]
     if exclude_outside:
         inside = (
             compute("and", compute("less_equal", 0, tap), compute("less", tap, x.shape[axis]))
@@ -220,13 +259,13 @@ def _interpolate(
     return reduce(partial(compute, "add"), terms)
 
 
-def _weight(distance: Value, a: float | None) -> Value:
+def tap_weight(distance: Value, a: float | None) -> Value:
     """The tent, or Keys' cubic kernel with parameter `a`."""
     if a is None:
         return compute("sub", 1, distance)
 
     def polynomial(*coefficients: float) -> Value:
-        total = ops.full(distance.shape, coefficients[0], FLOAT64)
+        total = ops.full(distance.shape, coefficients[0], distance.dtype)
         for coefficient in coefficients[1:]:
             total = compute("add", compute("mul", total, distance), coefficient)
         return total

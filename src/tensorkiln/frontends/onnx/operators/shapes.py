@@ -146,14 +146,14 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 
 
 @converts("SpaceToDepth")
-def space_to_depth(x: Value, *, blocksize: int) -> Value:
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     problem, n = f"cannot cut {x.type} into blocks of {blocksize}", blocksize
     require(x.rank == 4 and n > 0, problem)
     batch, channels, height, width = *x.shape[:2], x.shape[2] // n, x.shape[3] // n
     x = conform(conform(x, 2, height * n, problem), 3, width * n, problem)
-    blocks = ops.transpose(
-        ops.reshape(x, (batch, channels, height, n, width, n)), [0, 3, 5, 1, 2, 4]
-    )
+    require(mode in ("DCR", "CRD"), f"there is no mode {mode!r}")
+    order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
+    blocks = ops.transpose(ops.reshape(x, (batch, channels, height, n, width, n)), order)
     return ops.reshape(blocks, (batch, channels * n * n, height, width))
 
 
