@@ -111,7 +111,11 @@ class Net:
     def model(self, *outputs):
         infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, infos, self.initializers)
-        opsets = [helper.make_opsetid("", self.opset)]
+        domains = sorted({node.domain for node in self.nodes} - {""})
+        opsets = [
+            helper.make_opsetid("", self.opset),
+            *(helper.make_opsetid(x, 1) for x in domains),
+        ]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def run(self, *outputs, **options):

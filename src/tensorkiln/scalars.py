@@ -76,8 +76,8 @@ def _power(a: Array, b: Array) -> Array:
     return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.power(a, b & 1) * (np.abs(a) == 1))
 
 
-def _erf(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+def _each(function: Callable[[float], float], x: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, 1, 1)(x), x.dtype)
 
 
 def _mul_high(a: Array, b: Array) -> Array:
@@ -126,7 +126,8 @@ SCALARS: dict[str, Scalar] = {
     "log": Scalar(1, FLOATS, np.log),
     "log1p": Scalar(1, FLOATS, np.log1p),
     "expm1": Scalar(1, FLOATS, np.expm1),
-    "erf": Scalar(1, FLOATS, _erf),
+    "erf": Scalar(1, FLOATS, lambda x: _each(math.erf, x)),
+    "normal_cdf": Scalar(1, FLOATS, lambda x: _each(lambda a: math.erfc(-a / 2**0.5) / 2, x)),
     **{name: Scalar(1, FLOATS, getattr(np, name)) for name in TRIGONOMETRIC},
     "atan2": Scalar(2, FLOATS, np.arctan2),
     "equal": Scalar(2, ANY, np.equal, compares=True),

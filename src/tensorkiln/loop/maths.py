@@ -1,14 +1,15 @@
-"""float32 exp, tanh and erf from multiplications and additions, the same in any number of lanes.
+"""Functions of float32 from multiplications and additions, the same in any number of lanes.
 
 The coefficients are minimax fits of the relative error. Every clamp lets NaN through.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tensorkiln.dtypes import FLOAT32, is_float
 from tensorkiln.loop.builder import Builder
-from tensorkiln.loop.expressions import Expr, Literal, fma, operate, power_of_two
+from tensorkiln.loop.expressions import Expr, Literal, fma, fold, operate, power_of_two
 
 _EXP = (1.0, 0.999999702, 0.499991447, 0.166676402, 0.0418983921, 0.00829022937)
 _LN2_HIGH = 0.693145751953125  # few enough bits that multiples of it are exact
@@ -22,6 +23,24 @@ _ERF = (
     (1.12837923, 0.189160421, 0.0526018143, 0.00371657754, 0.000284564245, 2.07041012e-06),
     (1.0, 0.500972033, 0.113610119, 0.0148710515, 0.00115206069, 3.82844228e-05),
 )
+
+
+_TAIL = (
+    -math.log(2),
+    -0.797892758,
+    -0.31822084,
+    -0.0366483081,
+    0.00528562691,
+    -0.000389449264,
+    -1.29244989e-05,
+    4.64670819e-06,
+    -2.40029528e-07,
+)
+"""The logarithm of the normal distribution's tail."""
+_SINE = (-0.166666597, 0.00833307859, -0.000198106907, 2.60831598e-06)
+_PI = (3.140625, 0.0009670257568359375, 6.2771141529083252e-07, 1.2154201256553421e-10)
+"""In parts with few enough bits that their multiples are exact, up to `_FARTHEST_ANGLE`."""
+_FARTHEST_ANGLE = 6000.0
 
 
 def compute(k: Builder, function: str, *operands: Expr) -> Expr:
@@ -57,6 +76,32 @@ def erf(k: Builder, x: Expr) -> Expr:
     return _saturating_ratio(k, x, 4.3, *_ERF)
 
 
+def normal_cdf(k: Builder, x: Expr) -> Expr:
+    """Unlike 1 + erf, it keeps its relative precision far below zero."""
+    size = k.let(operate("lesser_of", 14.0, operate("abs", x)))
+    tail = k.let(exp(k, _polynomial(k, size, _TAIL)))
+    return operate("select", operate("less", x, 0), tail, operate("sub", 1, tail))
+
+
+def _wave(function: str, k: Builder, x: Expr) -> Expr:
+    """With x = n pi + r, the sine is that of r, negated if n is odd. Far out, the library serves."""
+    rounder, shift = 1.5 * 2**23, 0.5 * (function == "cos")
+    x = k.let(x)
+    rounded = k.let(fma(x, 1 / math.pi, shift) + rounder)
+    n, r = k.let(rounded - rounder - shift), x
+    for part in _PI:
+        r = k.let(fma(n, -part, r))
+    square = k.let(r * r)
+    near = fma(r * square, _polynomial(k, square, _SINE), r)
+    sign = operate("shift_left", operate("to_bits", rounded), 31)
+    result = k.variable(operate("from_bits", operate("bit_xor", operate("to_bits", near), sign)))
+    size = k.let(operate("abs", x))
+    with k.when(operate("not", operate("less", fold("max", size), _FARTHEST_ANGLE))):
+        is_near = operate("less", size, _FARTHEST_ANGLE)
+        k.assign(result, operate("select", is_near, result, operate(function, x)))
+    return result
+
+
 def _saturating_ratio(
     k: Builder, x: Expr, limit: float, above: Sequence[float], below: Sequence[float]
 ) -> Expr:
@@ -82,5 +127,11 @@ def _polynomial(k: Builder, x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-_APPROXIMATIONS: dict[str, Callable[..., Expr]] = {"exp": exp, "tanh": tanh, "erf": erf}
+_APPROXIMATIONS: dict[str, Callable[..., Expr]] = {
+    "exp": exp,
+    "tanh": tanh,
+    "erf": erf,
+    "normal_cdf": normal_cdf,
+    **{name: partial(_wave, name) for name in ("sin", "cos")},
+}
 _BOUNDS = {"max": "greater_of", "min": "lesser_of"}

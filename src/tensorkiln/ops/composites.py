@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tensorkiln.graph import Value
 from tensorkiln.ops.movement import broadcast
-from tensorkiln.ops.pointwise import compute
+from tensorkiln.ops.pointwise import cast, compute
 from tensorkiln.ops.reductions import reduce
 from tensorkiln.symbolic import product
 
@@ -24,9 +24,13 @@ def softmax(x: Value, axis: int) -> Value:
 
 
 def log_softmax(x: Value, axis: int) -> Value:
+    """The peak's own 1 is kept out of the sum, where it would swamp what is far below."""
     shifted = _below_peak(x, axis)
-    total = reduce("add", compute("exp", shifted), [axis])
-    return compute("sub", shifted, broadcast(compute("log", total), x.shape))
+    is_peak = compute("equal", shifted, 0)
+    others = reduce("add", compute("select", is_peak, 0, compute("exp", shifted)), [axis])
+    ties = compute("sub", reduce("add", cast(is_peak, x.dtype), [axis]), 1)
+    total = compute("log1p", compute("add", others, ties))
+    return compute("sub", shifted, broadcast(total, x.shape))
 
 
 def layer_norm(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:

@@ -44,7 +44,7 @@ class Cast(Op):
 
 @dataclass(frozen=True)
 class Demote(Cast):
-    """A result put into the narrow type that the model gives it. Its users may skip the rounding."""
+    """A result put into the narrow type that the model gives it. Users may skip the rounding."""
 
 
 def compute(function: str, *operands: Value | float | Dim) -> Value:

@@ -52,7 +52,7 @@ def onnx_operator(
 
 
 class Builder:
-    """`op.Add(x, 1)` adds a node. `outputs=2` asks for two results, and `domain` for another domain.
+    """`op.Add(x, 1)` adds a node. `outputs=2` asks for two results, `domain` for another domain.
 
     An operand is a tensor, `None`, an array, or Python numbers. A list of ints is int64, and a
     single number has the type of the first tensor among the operands.

@@ -159,7 +159,7 @@ def _takes(meaning: Meaning, attribute: AttributeProto) -> bool:
     name, function, converter = attribute.name, meaning.function, meaning.converter
     if function:
         return name in function.attribute or any(x.name == name for x in function.attribute_proto)
-    if name in ("scope", "result_count") or not isinstance(name, str):
+    if name in ("scope", "result_count", "products") or not isinstance(name, str):
         return False
     if converter and not (converter.passes_on or converter.names(name)):
         return False

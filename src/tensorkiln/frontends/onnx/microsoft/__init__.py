@@ -1,1 +1,3 @@
-"""x"""
+"""ONNX Runtime's own operators, which its optimisers and quantisers leave in published models."""
+
+from tensorkiln.frontends.onnx.microsoft import attention, fused, quantised  # noqa: F401

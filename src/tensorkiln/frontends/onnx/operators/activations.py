@@ -69,13 +69,11 @@ def softplus(x: Value) -> Value:
 @converts("Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     require(approximate in ("none", "tanh"), f"there is no approximation {approximate!r}")
-    if approximate == "tanh":
-        scale = math.sqrt(2 / math.pi)
-        slope = compute("add", compute("mul", compute("mul", x, x), 0.044715 * scale), scale)
-        gate = compute("tanh", compute("mul", x, slope))
-    else:
-        gate = compute("erf", compute("mul", x, math.sqrt(0.5)))
-    return compute("mul", compute("mul", x, 0.5), compute("add", gate, 1))
+    if approximate == "none":
+        return compute("mul", x, compute("normal_cdf", x))
+    scale = 2 * math.sqrt(2 / math.pi)
+    slope = compute("add", compute("mul", compute("mul", x, x), 0.044715 * scale), scale)
+    return compute("mul", x, sigmoid(compute("mul", x, slope)))
 
 
 @converts("Clip", since=11)

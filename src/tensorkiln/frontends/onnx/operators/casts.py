@@ -35,6 +35,9 @@ def cast_to(x: Value, to: DType, saturate: int = 1, round_mode: str = "up") -> V
         real = Term(widened(x))
         real = real if real.value.dtype.kind == "f" else real.to(FLOAT32)
         x = real.clamp(*narrow.finite_range(to)).value
+    if narrow.is_narrow(to) and narrow.wide(to).kind in "iu" and widened(x).dtype.kind == "f":
+        real, (low, high) = Term(widened(x)), narrow.finite_range(to)
+        x = where((real > low - 1) & (real < high + 1), real, 0).value
     return converted(x, to)
 
 

@@ -52,6 +52,9 @@ def dft_by_attribute(
         found = transform(rows.conjugate(), scope).conjugate().each(lambda part: part / size)
     else:
         found = transform(rows, scope)
+    if x.shape[-1] == 1:
+        is_real = (positions(size) * 2 % size).equals(0)
+        found = Complex(found.real, where(is_real, 0, found.imag))
     kept = size // 2 + 1 if onesided and not inverse else size
     parts = [found.real] if to_real else [found.real, found.imag]
     result = joined(

@@ -39,7 +39,7 @@ class _Blocks:
         return Term(ops.bitcast(self.word(start, 2).to(INT16).value, narrow.FLOAT16)).to(FLOAT32)
 
     def fields(self, start: int, count: int, bits: int, run: int) -> Term:
-        """From each run of bytes, the lowest field of every byte, then the next field, and so on."""
+        """From each run of bytes, the lowest field of every byte, then the next, and so on."""
         rows, per_byte = self.data.shape[0], 8 // bits
         runs = self.bytes(start, count).reshape(rows, count // run, 1, run)
         shifted = call("shift_right", runs, positions(per_byte, 1, INT32) * bits)

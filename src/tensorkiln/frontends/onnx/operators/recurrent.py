@@ -19,6 +19,8 @@ from tensorkiln.ops import compute
 from tensorkiln.symbolic import Dim
 
 Activation = Callable[[Value], Value]
+Product = Callable[[int, Value, Value], Value]
+"""From a direction's number, the data, and weights that are [inputs, gates * hidden]."""
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "sigmoid": (unary.sigmoid, ()),
@@ -48,6 +50,7 @@ class _Direction:
     """[gates * hidden, hidden]."""
     bias: Value
     activations: Sequence[Activation]
+    product: Product
 
     def gates(self, x: Value, first: int, count: int = 1, axis: int = 1) -> Value:
         return ops.slice_axis(x, axis, first * self.hidden, count * self.hidden)
@@ -56,7 +59,9 @@ class _Direction:
         """The state's contribution to some neighbouring gates."""
         weights = ops.transpose(self.gates(self.weights, first, count, axis=0), (1, 0))
         return elementwise(
-            "add", ops.dense(state, weights), self.gates(self.bias, first, count, axis=0)
+            "add",
+            self.product(self.number, state, weights),
+            self.gates(self.bias, first, count, axis=0),
         )
 
 
@@ -140,7 +145,7 @@ def lstm(
             if peepholes is None:
                 return squash(way.gates(total, at))
             peep = elementwise(
-                "mul", seen, way.gates(_of_direction(peepholes, way.number), at, axis=0)
+                "mul", seen, way.gates(of_direction(peepholes, way.number), at, axis=0)
             )
             return squash(compute("add", way.gates(total, at), peep))
 
@@ -184,6 +189,7 @@ def _layer(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
+    products: Sequence[Product] = [lambda _, data, weights: matmul(data, weights)] * 2,
     scope: Scope,
     **others: Any,
 ) -> list[Value]:
@@ -205,22 +211,27 @@ def _layer(
         ops.full(state_shape, 0, x.dtype) if s is None else _with_shape(s, state_shape)
         for s in given
     ]
-    functions = _activations(
+    functions = activations_named(
         activations or defaults * len(ways), activation_alpha, activation_beta, clip
     )
     require(len(functions) >= len(defaults) * len(ways), "it has too few activations")
     runs = []
     for number, backwards in enumerate(ways):
-        both_biases = ops.reshape(_of_direction(bias, number), (2, gates * hidden))
-        inputs = matmul(x, ops.transpose(_of_direction(w, number), (1, 0)))
-        inputs = elementwise("add", inputs, _of_direction(both_biases, 0))
+        both_biases = ops.reshape(of_direction(bias, number), (2, gates * hidden))
+        inputs = products[0](number, x, ops.transpose(of_direction(w, number), (1, 0)))
+        inputs = elementwise("add", inputs, of_direction(both_biases, 0))
         inputs, weights, own_bias = scope.settle(
-            inputs, _of_direction(r, number), _of_direction(both_biases, 1)
+            inputs, of_direction(r, number), of_direction(both_biases, 1)
         )
         way = _Direction(
-            number, hidden, weights, own_bias, functions[number * len(defaults) :][: len(defaults)]
+            number,
+            hidden,
+            weights,
+            own_bias,
+            functions[number * len(defaults) :][: len(defaults)],
+            products[1],
         )
-        first = [_of_direction(state, number) for state in states]
+        first = [of_direction(state, number) for state in states]
         runs.append(_run(partial(cell, way), inputs, first, lengths, backwards, scope))
     *finals, outputs = (_stack(list(parts), parts[0].rank - 2) for parts in zip(*runs))
     results = [outputs, *finals]
@@ -255,7 +266,7 @@ def _run(
     return [*last, reversed_along(outputs, 0) if backwards else outputs]
 
 
-def _activations(
+def activations_named(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
 ) -> list[Activation]:
     """Each takes the next alpha and beta, if it has such a parameter."""
@@ -277,7 +288,7 @@ def _with_shape(x: Value, shape: Sequence[Dim | None]) -> Value:
     return with_shape(x, shape, "an input")
 
 
-def _of_direction(x: Value, number: int) -> Value:
+def of_direction(x: Value, number: int) -> Value:
     return ops.reshape(ops.slice_axis(x, 0, number, 1), x.shape[1:])
 
 
