@@ -12,7 +12,7 @@ class Case:
     def __init__(self, text: str) -> None:
         self.name, size = text.split(":")
         self.path, shape = models.path_of(self.name), tuple(map(int, size.split("x")))
-        session = rival.session(self.path, 2)
+        session = rival.session(self.path, 2, exact=True)
         self.feeds = inputs.for_case(self.name, [x.name for x in session.get_inputs()], shape)
         self.shapes = {name: array.shape for name, array in self.feeds.items()}
         self._expected = session.run(None, self.feeds)

@@ -1,5 +1,6 @@
 """Export PyTorch models to ONNX in the ways that users do."""
 
+import re
 from pathlib import Path
 
 import torch
@@ -79,8 +80,13 @@ class WithCache(torch.nn.Module):
 
 def cached_decoder(model: torch.nn.Module, path: Path) -> None:
     config, ids = model.config, torch.randint(5, 100, (2, 3))
-    parts = [f"{layer}.{part}" for layer in range(config.n_layer) for part in ("key", "value")]
-    past = [torch.randn(2, config.n_head, 5, config.n_embd // config.n_head) for _ in parts]
+    parts = [
+        f"{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")
+    ]
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    past = [
+        torch.randn(2, heads, 5, config.hidden_size // config.num_attention_heads) for _ in parts
+    ]
     tokens = {0: "batch", 1: "seq"}
     axes = {"input_ids": tokens, "attention_mask": {0: "batch", 1: "total"}, "position_ids": tokens}
     axes |= {f"past.{part}": {0: "batch", 2: "past"} for part in parts}
@@ -141,3 +147,88 @@ def speech_encoder(repository: str, path: Path) -> None:
         dynamo=False,
         opset_version=17,
     )
+
+
+class Named(torch.nn.Module):
+    """A model as a function of tensors by position, with some of its results."""
+
+    def __init__(self, model, inputs, outputs):
+        super().__init__()
+        self.model, self.inputs, self.outputs = model, inputs, outputs
+
+    def forward(self, *tensors):
+        result = self.model(**dict(zip(self.inputs, tensors)))
+        return tuple(result[name] for name in self.outputs)
+
+
+def _export(model, examples: dict, axes: dict, outputs: list[str], path: Path) -> None:
+    model.config.use_cache = False
+    torch.onnx.export(
+        Named(model, list(examples), outputs).eval(),
+        tuple(examples.values()),
+        str(path),
+        input_names=list(examples),
+        output_names=outputs,
+        dynamic_axes=axes,
+        dynamo=False,
+        opset_version=17,
+    )
+
+
+def translator(repository: str, path: Path) -> None:
+    """Encoder and decoder in one graph."""
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(repository, dtype=torch.float32)
+    ids, names = (
+        torch.randint(5, 100, (2, 12)),
+        ("input_ids", "attention_mask", "decoder_input_ids"),
+    )
+    axes = {name: {0: "batch", 1: length} for name, length in zip(names, ("seq", "seq", "answer"))}
+    _export(
+        model, dict(zip(names, (ids, torch.ones_like(ids), ids[:, :7]))), axes, ["logits"], path
+    )
+
+
+def speech_decoder(repository: str, path: Path) -> None:
+    model = transformers.AutoModel.from_pretrained(repository, dtype=torch.float32).decoder
+    heard = torch.randn(2, 1500, model.config.d_model)
+    ids, tokens = torch.randint(5, 100, (2, 12)), {0: "batch", 1: "seq"}
+    examples = {"input_ids": ids, "attention_mask": ids * 0 + 1, "encoder_hidden_states": heard}
+    axes = dict(zip(examples, (tokens, tokens, {0: "batch"})))
+    _export(model, examples, axes, ["last_hidden_state"], path)
+
+
+def vision_encoder(repository: str, path: Path) -> None:
+    model, pixels = transformers.AutoModel.from_pretrained(repository), torch.randn(2, 3, 224, 224)
+    axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+    _export(model, {"pixel_values": pixels}, axes, ["last_hidden_state"], path)
+
+
+def detector(repository: str, path: Path) -> None:
+    """DETR's own backbone needs timm, so its weights go into transformers' ResNet-50."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    stored = load_file(hf_hub_download(repository, "model.safetensors"))
+    weights = {_without_timm(name): tensor for name, tensor in stored.items()}
+    model, loading = transformers.DetrForObjectDetection.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True
+    )
+    assert not loading["missing_keys"], loading
+    axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+    _export(
+        model, {"pixel_values": torch.randn(2, 3, 256, 320)}, axes, ["logits", "pred_boxes"], path
+    )
+
+
+def _without_timm(name: str) -> str:
+    parts = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}
+    for pattern, new in (
+        (r"model\.(conv|bn)1\.", lambda m: f"model.embedder.embedder.{parts[m[1]]}."),
+        (r"layer(\d)\.(\d)\.", lambda m: f"encoder.stages.{int(m[1]) - 1}.layers.{m[2]}."),
+        (r"(?<=\d\.)(conv|bn)(\d)\.", lambda m: f"layer.{int(m[2]) - 1}.{parts[m[1]]}."),
+        (r"downsample\.(\d)\.", lambda m: f"shortcut.{parts[m[1]]}."),
+    ):
+        name = re.sub(pattern, new, name) if "backbone" in name else name
+    return name

@@ -12,17 +12,25 @@ def padded_text(names: list[str], shape: tuple[int, ...]) -> dict[str, np.ndarra
         "input_ids": np.random.default_rng(0).integers(1000, 20000, shape) * mask,
         "attention_mask": mask,
         "token_type_ids": (np.arange(length) > used / 2) * mask,
+        "decoder_input_ids": np.random.default_rng(1).integers(
+            1000, 20000, (batch, length // 2 + 1)
+        ),
+        "encoder_hidden_states": np.random.default_rng(0).standard_normal((batch, 1500, 384), "f"),
     }
     return {name: feeds[name] for name in names}
 
 
-def decoding_step(names: list[str], batch: int, new: int, past: int) -> dict[str, np.ndarray]:
+def decoding_step(
+    names: list[str], batch: int, new: int, past: int, heads: int = 12
+) -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
     return {
         "input_ids": random.integers(1000, 20000, (batch, new)),
         "attention_mask": np.ones((batch, past + new), np.int64),
         "position_ids": np.tile(past + np.arange(new), (batch, 1)),
-        **{name: random.standard_normal((batch, 12, past, 64), np.float32) for name in names[3:]},
+        **{
+            name: random.standard_normal((batch, heads, past, 64), np.float32) for name in names[3:]
+        },
     }
 
 
@@ -60,7 +68,13 @@ def page(batch: int, channels: int, height: int, width: int) -> np.ndarray:
 
 
 def for_case(model: str, names: list[str], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """`shape` is that of the first input."""
+    """`shape` is that of the first input. For a decoding step, the length of the past follows."""
+    if "position_ids" in names:
+        return decoding_step(names, *shape, heads=3 if model.startswith("smollm2") else 12)
+    if model.startswith("kokoro"):
+        random = np.random.default_rng(0)
+        ids, style = random.integers(43, 70, shape), random.normal(0, 0.1, (1, 256))
+        return {"input_ids": ids, "style": np.float32(style), "speed": np.float32([1])}
     if "input_ids" in names:
         return padded_text(names, shape)
     if model == "piper":

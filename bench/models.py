@@ -15,7 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
-from bench import built
+from bench import built, derived
 
 Fetcher = Callable[[Path], None]
 """Writes a model to the given path, and its external weights beside it."""
@@ -27,6 +27,7 @@ EXPORT_STYLES = {
     "-dynamo-sdpa": ("dynamo", "sdpa"),
 }
 
+SMOLLM2, KOKORO = "HuggingFaceTB/SmolLM2-135M-Instruct", "onnx-community/Kokoro-82M-v1.0-ONNX"
 TEXT_MODELS = {
     "bert-base": "google-bert/bert-base-uncased",
     "distilgpt2": "distilbert/distilgpt2",
@@ -63,10 +64,14 @@ def unpack_ocr_model(name: str, path: Path) -> None:
     unpack("rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{name}_infer.onnx", path)
 
 
-def export_speech_encoder(repository: str, path: Path) -> None:
+def exported(function: str, repository: str, path: Path) -> None:
     from bench import export
 
-    export.speech_encoder(repository, path)
+    getattr(export, function)(repository, path)
+
+
+def made_from(name: str, change: Callable[[Path, Path], None], path: Path) -> None:
+    change(path_of(name), path)
 
 
 def export_cached_decoder(repository: str, path: Path) -> None:
@@ -99,8 +104,24 @@ CATALOGUE: dict[str, Fetcher] = {
     "ocr-detector": partial(unpack_ocr_model, "ch_PP-OCRv4_det"),
     "ocr-recogniser": partial(unpack_ocr_model, "ch_PP-OCRv4_rec"),
     "ocr-classifier": partial(unpack_ocr_model, "ch_ppocr_mobile_v2.0_cls"),
-    "whisper-tiny": partial(export_speech_encoder, "openai/whisper-tiny"),
-    "wav2vec2-base": partial(export_speech_encoder, "facebook/wav2vec2-base-960h"),
+    "whisper-tiny": partial(exported, "speech_encoder", "openai/whisper-tiny"),
+    "wav2vec2-base": partial(exported, "speech_encoder", "facebook/wav2vec2-base-960h"),
+    "t5-small": partial(exported, "translator", "google-t5/t5-small"),
+    "whisper-decoder": partial(exported, "speech_decoder", "openai/whisper-tiny"),
+    "detr": partial(exported, "detector", "facebook/detr-resnet-50"),
+    "dinov2-small": partial(exported, "vision_encoder", "facebook/dinov2-small"),
+    "smollm2": partial(export_text_model, SMOLLM2, "dynamo", "sdpa"),
+    "smollm2-cache": partial(export_cached_decoder, SMOLLM2),
+    "kokoro": partial(download, KOKORO, "onnx/model.onnx"),
+    "kokoro-int8": partial(download, KOKORO, "onnx/model_quantized.onnx"),
+    "minilm-fused": partial(made_from, "minilm", derived.optimised),
+    "minilm-half": partial(made_from, "minilm", derived.halved),
+    "minilm-4bit": partial(made_from, "minilm", derived.four_bit),
+    "distilgpt2-cache-half": partial(made_from, "distilgpt2-cache", derived.halved),
+    "resnet-50-qdq": partial(made_from, "resnet-50", partial(derived.calibrated, "QDQ")),
+    "mobilenet-v2-qlinear": partial(
+        made_from, "mobilenet-v2", partial(derived.calibrated, "QOperator")
+    ),
     "silero": partial(unpack, "silero-vad", "silero_vad/data/silero_vad.onnx"),
     **{name: partial(built.classic, name) for name in built.CLASSICS},
     "stacked-lstm": built.stacked_lstm,

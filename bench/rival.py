@@ -8,8 +8,10 @@ import onnxruntime
 TOLERANCE = 1e-4
 
 
-def session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+def session(path: Path, threads: int, exact: bool = False) -> onnxruntime.InferenceSession:
+    """By default its 8-bit products saturate on a CPU without VNNI. The `exact` ones do not."""
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -1,4 +1,4 @@
-"""Element types. They are NumPy's. `narrow` has those that kernels store but do not compute with."""
+"""Element types. They are NumPy's. `narrow` has those that kernels only store."""
 
 from typing import Any, TypeAlias
 

@@ -145,19 +145,34 @@ def test_damaged_bytes_raise_nothing_but_our_errors():
     assert refused > 1500
 
 
-def test_all_unsupported_operators_are_listed_at_once():
+def test_all_that_is_unsupported_is_listed_at_once_with_its_nodes():
     net = Net()
-    x = net.node(
-        "Mystery", net.StringNormalizer(net.Det(net.Det(net.input(X)))), domain="com.example"
+    x = net.Relu(net.StringNormalizer(net.Odd(net.Odd(net.input(X)))), alpha=1.0)
+    x = net.Gelu(net.node("Mystery", x, domain="com.example"), domain="com.microsoft")
+    proto = net.model(x)
+    proto.opset_import[-1].version = 2
+    assert refusal(proto).splitlines()[1:-1] == [
+        "  attribute 'alpha' of Relu, of this type and at opset 18: node 't3_0'",
+        "  operator Odd: nodes 't0_0', 't1_0'",
+        "  operator StringNormalizer (it works on strings): node 't2_0'",
+        "  operator com.example.Mystery: node 't4_0'",
+        "  opset 2 (supported: com.microsoft up to 1): node 't5_0'",
+    ]
+
+
+@pytest.mark.parametrize(("opset", "operator"), [(6, "Add"), (30, "Add"), (2**40, "Max")])
+def test_an_opset_whose_meaning_is_unknown_is_refused(opset, operator):
+    net = Net(opset)
+    assert f"opset {opset} (supported: 7 to 29)" in refusal(
+        net.model(net.node(operator, net.input(X), X))
     )
-    assert "Det (2x), StringNormalizer (1x), com.example.Mystery (1x)" in refusal(net.model(x))
 
 
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda net, x: net.Relu(x, alpha=1.0), "Relu node 't0_0': attribute 'alpha'"),
-        (lambda net, x: net.Softmax(x, axis=1.5), "attribute 'axis' is not valid"),
+        (lambda net, x: net.Celu(x, x), "Celu node 't0_0': it has 2 inputs"),
+        (lambda net, x: net.Softmax(x, axis=1.5), "attribute 'axis' of Softmax"),
         (lambda net, x: net.Relu(x, x), "it has 2 inputs"),
         (lambda net, x: net.Add(None, x), "input 0 (a) is missing"),
         (lambda net, x: net.Concat(x, x), "attribute 'axis' is missing"),
@@ -166,7 +181,7 @@ def test_all_unsupported_operators_are_listed_at_once():
         (lambda net, x: net.Add(x, np.int64(1)), "float32 and int64"),
         (lambda net, x: net.MatMul(x, x), "cannot multiply [3, 40] by [3, 40]"),
         (lambda net, x: net.Reshape(x, [7, -1]), "cannot reshape [3, 40] to [7, -1]"),
-        (lambda net, x: net.Cast(x, to=10), "float16 is not supported"),
+        (lambda net, x: net.Cast(x, to=8), "string is not supported"),
         (lambda net, x: net.Gather(WEIGHT, [40]), "index 40 is outside"),
         (lambda net, x: net.Relu("nowhere"), "'nowhere' is used, but nothing defines it"),
         (lambda net, x: net.Relu(net.Relu("t1_0")), "depends on its own output"),
@@ -190,16 +205,28 @@ def test_unsorted_nodes_a_new_ir_and_stale_declarations_do_not_matter():
         tensorkiln.compile(proto).run({"x": X, "c0": WEIGHT})
 
 
-def test_local_functions_are_inlined():
-    proto = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["" : 17, "local" : 1]>
-        g (float[2] x) => (float[2] y) {
-            t = local.shift <p = 1.0> (x) y = local.shift <p = 5.0> (t)
-        }
-        <domain: "local", opset_import: ["" : 17]>
-        shift <p> (a) => (b) { t = Constant <value_float: float = @p> () b = Add(a, t) }
-    """)
-    assert tensorkiln.compile(proto)([1, 2])["y"].tolist() == [7, 8]
+def test_initializers_may_be_inputs_at_ir_3_and_may_be_sparse():
+    net = Net(8)
+    proto = net.model(net.Add(net.Mul(net.input(X), X), "sparse"))
+    proto.ir_version = 3
+    proto.graph.input.append(helper.make_tensor_value_info("c0", 1, X.shape))
+    values, places = (
+        onnx.numpy_helper.from_array(np.float32([5, 6]), "sparse"),
+        onnx.numpy_helper.from_array(np.int64([[0, 1], [2, 39]])),
+    )
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, X.shape))
+    dense = np.zeros_like(X)
+    dense[0, 1], dense[2, 39] = 5, 6
+    assert_close(tensorkiln.compile(proto)(X).values(), [X * X + dense])
+    assert_close(tensorkiln.compile(proto, constants={"c0": -X})(X).values(), [dense - X * X])
+
+
+def test_a_branch_may_read_a_node_that_comes_later_in_the_file():
+    net = Net()
+    negated = net.Neg(net.input(X))
+    proto = net.model(net.branch(net.input(np.array(True)), lambda: [negated], lambda: ["x0"]))
+    proto.graph.node.reverse()
+    assert_close(tensorkiln.compile(proto)(X, True).values(), [-X])
 
 
 def test_shape_arithmetic_leaves_no_nodes():

@@ -41,6 +41,24 @@ def test_extremes_are_right_in_every_lane_and_in_the_tail(target):
 
 
 @on_every_target
+def test_waves_are_right_near_and_far_and_gelu_in_its_tail(target):
+    far = np.geomspace(1, 1e30, 999)
+    x = np.float32(
+        [*np.linspace(-13, 13, 50001), *np.arange(4000) * np.pi / 2, *far, *-far, *EXTREMES]
+    )
+    net = Net(20)
+    sine, cosine, gelu = net.run(
+        net.Sin(net.input(x)), net.Cos("x0"), net.Gelu("x0"), target=target
+    )
+    exact = x.astype(np.float64)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose([sine, cosine], [np.sin(exact), np.cos(exact)], 4e-7, 1e-10)
+        expected = exact * np.vectorize(math.erfc)(-exact / 2**0.5) / 2
+    np.testing.assert_allclose(gelu, expected, 5e-7, 4e-7)
+    np.testing.assert_allclose(gelu[x > -5], expected[x > -5], 5e-4)
+
+
+@on_every_target
 def test_nan_spreads_from_every_position(target):
     x = np.where(np.eye(17), np.nan, normal(17, 17)).astype(np.float32)
     net = Net()

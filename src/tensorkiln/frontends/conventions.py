@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorkiln import ops
 from tensorkiln.dtypes import Array, is_integer
 from tensorkiln.errors import UnsupportedError, require
@@ -98,6 +100,8 @@ def known_length(value: Value, role: str) -> int:
 
 
 def _contents(value: Value, role: str) -> Array:
+    if value.type.size == 0:
+        return np.empty(0, value.dtype)
     if ops.is_known(value) and (array := ops.contents(value)).dtype != object:
         return array
     sources = [node.op for node in unvisited([value])]

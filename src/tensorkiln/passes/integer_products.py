@@ -40,7 +40,7 @@ def multiply_before_dequantising(value: Value) -> Value | None:
     if any(view.symbols() for view in views):
         return None
     numbers, zeros, scales = (_seen_through(views, ops.contents(x)) for x in weight.operands)
-    if spread and spread.shape[-2:] != numbers.shape:
+    if isinstance(spread, ops.Broadcast) and spread.shape[-2:] != numbers.shape:
         return None
     column_axes = 1 if isinstance(value.op, ops.BatchMatmul) else 2
     by_column = scales.reshape(-1, np.prod(scales.shape[-column_axes:]) or 1)

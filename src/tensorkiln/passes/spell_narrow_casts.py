@@ -43,7 +43,8 @@ class _Format:
 
     @property
     def info(self) -> "np.finfo[np.float32]":
-        return ml_dtypes.finfo(self.dtype)
+        info: np.finfo[np.float32] = ml_dtypes.finfo(self.dtype)
+        return info
 
     @property
     def sign(self) -> int:

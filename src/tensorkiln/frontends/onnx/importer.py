@@ -204,7 +204,7 @@ def _initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProt
 
 
 def _tensors(operands: Sequence[Item | None]) -> list[Value | None]:
-    return [x and tensor(x) for x in operands]
+    return [tensor(x) if x else None for x in operands]
 
 
 def _converted(
@@ -224,7 +224,9 @@ def _converted(
     ):
         return list(convert(tensors))
     results = convert([x and scope.settle(precision.widened(x))[0] for x in tensors])
-    types = precision.result_types(meaning.schema, [x and x.dtype for x in tensors], len(results))
+    types = precision.result_types(
+        meaning.schema, [x.dtype if x else None for x in tensors], len(results)
+    )
     return [
         precision.demoted(x, to) if to is not None and x.dtype == narrow.wide(to) else x
         for x, to in zip(results, types)

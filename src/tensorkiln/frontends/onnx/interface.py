@@ -42,7 +42,9 @@ def inputs(
 ) -> tuple[list[Value], dict[str, Item]]:
     """An `Input`, or a constant where the user gave one, for each tensor; and what they make up."""
     require_known("input", [*shapes, *constants], [info.name for info in declared])
-    forms, types, arrays, chosen = {}, {}, {}, {}
+    forms, arrays = {}, {}
+    types: dict[str, TensorType] = {}
+    chosen: dict[str, Sequence[int | str]] = {}
     for info in declared:
         name = info.name
         with located(f"input {name!r}"):

@@ -17,7 +17,7 @@ def describe(node: NodeProto) -> str:
 
 def declared_names(graph: GraphProto) -> set[str]:
     sparse = (each.values for each in graph.sparse_initializer)
-    return {each.name for each in (*graph.input, *graph.initializer, *sparse)}
+    return {info.name for info in graph.input} | {x.name for x in (*graph.initializer, *sparse)}
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:

@@ -104,7 +104,7 @@ class Survey:
             raise UnsupportedError(
                 "\n  ".join(["these are not supported:", *problems])
                 + "\nExport the model without them. docs/operators.md lists what is supported, "
-                "and shows how to add an operator."
+                "and docs/onnx.md shows how to add an operator."
             )
 
     def _walk(self, nodes: Iterable[NodeProto], opsets: Opsets, depth: int) -> int:
@@ -173,7 +173,8 @@ def _takes(meaning: Meaning, attribute: AttributeProto) -> bool:
 
 @cache
 def _attribute_types(schema: OpSchema) -> dict[str, int]:
-    return {name: int(each.type) for name, each in schema.attributes.items()}
+    attributes: dict[str, Any] = schema.attributes
+    return {name: int(each.type) for name, each in attributes.items()}
 
 
 def _kinds(annotation: Any, otherwise: int) -> tuple[int, ...]:

@@ -121,10 +121,10 @@ def deform_conv(
     require(x.rank > 2 and min(group, offset_group) > 0, f"it cannot convolve {x.type} in groups")
     rank, batch, channels = x.rank - 2, x.shape[0], x.shape[1] // offset_group * offset_group
     x = with_shape(x, (batch, channels, *[None] * rank), "the data")
-    filters = weight.shape[0] // group if weight.rank else 0
+    filters = with_shape(weight, [None] * x.rank, "the weights").shape[0] // group
     weight = with_shape(
         weight,
-        (filters * group, channels // group, *(kernel_shape or [None] * rank)),
+        (filters * group, channels // group, *(kernel_shape or weight.shape[2:])),
         "the weights",
     )
     x, windows = Windows.given(sizes := weight.shape[2:], "NOTSET", strides, dilations, pads).over(
