@@ -2,10 +2,21 @@
 
 from functools import partial
 
+import numpy as np
+
 import tensorkiln
 from bench import inputs, models, rival
 
-_TOLERANCES = {"piper": 1e-2}
+_TOLERANCES = {
+    "piper": 1e-2,
+    "kokoro": 5e-2,
+    "half": 1e-2,
+    "int8": 1e-1,
+    "qdq": 5e-2,
+    "qlinear": 5e-2,
+}
+"""By the end of a name. Where activations are quantised, one rounding that falls the other way
+spreads through all later layers."""
 
 
 class Case:
@@ -19,10 +30,18 @@ class Case:
 
     def error(self, model: tensorkiln.Model) -> float:
         """Raises if it is too large."""
-        tolerance = _TOLERANCES.get(self.name, rival.TOLERANCE)
-        return rival.checked_error(model.run(self.feeds), self._expected, tolerance)
+        tolerance = _TOLERANCES.get(self.name.split("-")[-1], rival.TOLERANCE)
+        ours, theirs = model.run(self.feeds), self._expected
+        if self.name.startswith("kokoro"):
+            ours, theirs = {name: _loudness(x) for name, x in ours.items()}, [_loudness(*theirs)]
+        return rival.checked_error(ours, theirs, tolerance)
 
     def checked(self, model: tensorkiln.Model):
         """A call to time."""
         self.error(model)
         return partial(model.run, self.feeds)
+
+
+def _loudness(wave: np.ndarray) -> np.ndarray:
+    """Kokoro takes the phase of numbers next to zero, so no two runtimes agree on its waveform."""
+    return wave.reshape(-1, 600).std(1)

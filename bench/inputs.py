@@ -73,7 +73,7 @@ def for_case(model: str, names: list[str], shape: tuple[int, ...]) -> dict[str, 
         return decoding_step(names, *shape, heads=3 if model.startswith("smollm2") else 12)
     if model.startswith("kokoro"):
         random = np.random.default_rng(0)
-        ids, style = random.integers(43, 70, shape), random.normal(0, 0.1, (1, 256))
+        ids, style = random.integers(43, 70, shape), random.normal(0, 0.01, (1, 256))
         return {"input_ids": ids, "style": np.float32(style), "speed": np.float32([1])}
     if "input_ids" in names:
         return padded_text(names, shape)

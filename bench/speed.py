@@ -44,6 +44,20 @@ TARGETS = {
     "ocr-detector:1x3x640x640": 1.1,
     "ocr-recogniser:1x3x48x320": 1.1,
     "ocr-classifier:1x3x48x192": 1.1,
+    "t5-small:1x64": 1.0,
+    "whisper-decoder:1x32": 1.0,
+    "detr:1x3x480x640": 1.0,
+    "dinov2-small:1x3x224x224": 1.0,
+    "smollm2:1x64": 1.0,
+    "smollm2-cache:1x1x64": 1.0,
+    "kokoro:1x30": 1.0,
+    "minilm-fused:1x128": 1.0,
+    "minilm-half:1x128": 1.0,
+    "distilgpt2-cache-half:1x1x64": 1.0,
+    "minilm-4bit:1x128": 1.0,
+    "minilm-int8:1x128": 0.85,
+    "resnet-50-qdq:1x3x224x224": 1.0,
+    "mobilenet-v2-qlinear:1x3x224x224": 1.0,
 }
 
 

@@ -21,6 +21,7 @@ SIXTEEN_LANES = replace(
     name="sixteen-lanes",
     architecture=None,
     has_fma=False,
+    largest_pair=None,
     features=(),
     flags=("-Wno-psabi",),
     spellings={},

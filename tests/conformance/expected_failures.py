@@ -29,7 +29,7 @@ def _inverse_in_doubles(case, inputs):
 
 DISPUTED = {
     # The graph adds a tiny number to 1 and takes the logarithm. That is 0 in the graph's own type.
-    "logsoftmax_small_log_probability_.*_expanded(_ver18)?": _by_onnx_runtime,
+    "logsoftmax_small_log_probability_(?!float16).*_expanded(_ver18)?": _by_onnx_runtime,
     # The definition gives zeros where the test holds rounding errors of twice its tolerance.
     "dft_inverse(_opset19)?": _inverse_in_doubles,
     # The text divides by the elements and the padding. What hangs over the padding is neither.

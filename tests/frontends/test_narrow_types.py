@@ -89,6 +89,7 @@ def test_a_half_model_has_the_kernels_of_a_float_one_and_takes_any_row_count(dty
         == 2
         == len(model.report.kernels) - 1
     )
+    assert (model.report.weight_bytes < 600_000) == (f"load_{dtype}" in target.spellings)
     for rows in (1, 2, 3, 40):
         data = normal(rows, 70).astype(dtype)
         expected = np.maximum(data.astype(float) @ weights[0].astype(float), 0) @ weights[1].astype(

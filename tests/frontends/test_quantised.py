@@ -5,7 +5,16 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from tensorkiln.frontends.onnx.operators.gguf import FORMATS
-from tests.support import Net, assert_close, calls, compile_for, normal, on_every_target, run
+from tests.support import (
+    RUNNABLE,
+    Net,
+    assert_close,
+    calls,
+    compile_for,
+    normal,
+    on_every_target,
+    run,
+)
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
 
@@ -110,3 +119,13 @@ def test_packed_formats_match_the_reference(as_input):
     expected = ReferenceEvaluator(net.model(*outputs)).run(None, net.feeds)
     for name, ours, theirs in zip(FORMATS, net.run(*outputs), expected):
         np.testing.assert_array_equal(ours, theirs, name)
+
+
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda x: x.name)
+@pytest.mark.parametrize("pair", [(64, 64), (65, 64), (-64, -64), (-128, -1), (127, -128)])
+def test_a_pair_of_weights_at_the_edge_of_saturating_is_exact(target, pair):
+    weights = np.random.default_rng(0).integers(-64, 65, (11, 50), np.int8)
+    weights[4:6, 33] = pair
+    net, data = Net(), np.full((7, 11), 255, np.uint8)
+    (result,) = net.run(net.MatMulInteger(net.input(data), weights), target=target)
+    np.testing.assert_array_equal(result, data.astype(np.int32) @ weights, strict=True)

@@ -120,7 +120,7 @@ CASES = {
         case("PRelu", MINUS, f32([0.25, 4]), expect=MINUS * [0.25, 4]),
         case("PRelu", MINUS, f32([[[0.25]], [[4]]]), expect=MINUS * [[[0.25]], [[4]]]),
         case("Clip", TENS, None, f32(15), expect=[10.0, 15, 15]),
-        case("Pad", TENS, i64([1, 0]), None, i64([0]), expect=[0.0, 10, 20, 30]),
+        case("Pad", TENS, i64([1, 0]), None, [0], expect=[0.0, 10, 20, 30]),
         case("Cos", TENS.astype(float), expect=np.cos(TENS.astype(float))),
         case(
             "Conv", np.float64([[[1, 2, 1e-9]]]), np.float64([[[1, 1e9]]]), expect=[[[2e9 + 1, 3]]]

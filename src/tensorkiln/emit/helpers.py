@@ -59,6 +59,13 @@ class Helpers:
         body = "int32_t a; memcpy(&a, from, 4); return a;"
         return self._define("tk_word", "int32_t", "const void *from", lambda: body)
 
+    def halves(self, dtype: DType) -> str:
+        vector, body = (
+            vector_type(FLOAT32, self.target.lanes(FLOAT32)),
+            self.target.spellings[f"load_{dtype}"],
+        )
+        return self._define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
+
     def for_operation(self, operation: Operation) -> str:
         last = operation.operands[-1]
         name = f"tk_{operation.function}_{_suffix(last)}"

@@ -111,7 +111,10 @@ class KernelWriter:
                 )
             case Load(dtype, lanes, pointer, offset, count):
                 if dtype != pointer.dtype:
-                    return f"{self._helpers.word()}(&{self._element(pointer, offset)})"
+                    helper = (
+                        self._helpers.word() if lanes == 1 else self._helpers.halves(pointer.dtype)
+                    )
+                    return f"{helper}(&{self._element(pointer, offset)})"
                 if count == lanes and (lanes == 1 or dtype.itemsize == 4):
                     return self._element(pointer, offset, lanes)
                 helper = self._helpers.partial_access("load_first", dtype, lanes)

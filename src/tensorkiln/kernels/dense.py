@@ -88,6 +88,8 @@ class _Dense:
         self.panel_count, self.depth, width = packed.shape
         assert isinstance(width, int)
         self.width, self.weights = width, Matrix(group.inputs[packed], 0, width)
+        if isinstance(op, ops.PackedDense) and op.half is not None:
+            self.weights = Matrix(replace(self.weights.pointer, dtype=op.half), 0, width)
         is_conv = isinstance(op, ops.PackedConv)
         self.left = Windows(group, result) if is_conv else _StoredRows(group, left)
         self.columns = op.outputs if isinstance(op, ops.PackedConv) else result.shape[-1]
@@ -125,19 +127,27 @@ class _Dense:
         columns = replace(columns, start=columns.start + number // per_group * self.columns)
         resumes = deepest != self.depth
         all_sums = self._sums(resumes)
-        with (
-            chunks(k, self.depth, deepest) as (first, length),
-            block.each(k, tiles) as (turn, rows),
-        ):
-            panel = self._panel([number], first, length)
-            sums = all_sums.from_(turn * tiles.tallest * resumes, 0)
-            fetch = prefetcher(self.group, panel, turn, block.count)
-            left = self.left.tile(rows, tiles.tallest, first)
-            multiply_tile(
-                self.group, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
-            )
-            with k.when(Condition.equal(first + length, self.depth)):
-                finish_tile(self.group, self.result, sums, (), rows, columns)
+        with chunks(k, self.depth, deepest) as (first, length):
+            panel = self._widened(stored := self._panel([number], first, length), deepest)
+            with block.each(k, tiles) as (turn, rows):
+                sums = all_sums.from_(turn * tiles.tallest * resumes, 0)
+                fetch = prefetcher(self.group, stored, turn, block.count)
+                left = self.left.tile(rows, tiles.tallest, first)
+                multiply_tile(
+                    self.group, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
+                )
+                with k.when(Condition.equal(first + length, self.depth)):
+                    finish_tile(self.group, self.result, sums, (), rows, columns)
+
+    def _widened(self, panel: Panel, deepest: Dim) -> Panel:
+        """Half floats are converted once for all tiles."""
+        k, (part,), dtype = self.k, panel.parts, self.result.dtype
+        if part.pointer.dtype == dtype:
+            return panel
+        copy, lanes = k.scratch("panel", dtype, deepest * self.width), self.group.lanes(dtype)
+        with k.loop(panel.depth * self.width // lanes, "w") as at:
+            k.store(copy, at * lanes, k.load(part.pointer, part.start + at * lanes, lanes))
+        return replace(panel, parts=[Matrix(copy, 0, self.width)])
 
     def _most_streamed(self, rows: Dim, tallest: int) -> int:
         """Each height is more code, which an image of symbolic size would hardly ever use."""

@@ -21,6 +21,7 @@ from tensorkiln.loop.statements import (
     Store,
     aligned,
 )
+from tensorkiln.narrow import wide
 from tensorkiln.symbolic import Condition, Dim, Polynomial, Symbol, provably_le, symbol
 
 
@@ -109,7 +110,7 @@ class Builder:
         return pointer
 
     def load(self, pointer: Pointer, offset: Dim, lanes: int = 1, count: Dim | None = None) -> Expr:
-        return Load(pointer.dtype, lanes, pointer, offset, lanes if count is None else count)
+        return Load(wide(pointer.dtype), lanes, pointer, offset, lanes if count is None else count)
 
     def load_word(self, pointer: Pointer, offset: Dim) -> Expr:
         return Load(INT32, 1, pointer, offset, 1)

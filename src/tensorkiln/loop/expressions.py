@@ -53,7 +53,8 @@ class IndexValue(Expr):
 class Load(Expr):
     """Lanes from `count` on are zero, and their memory is not touched.
 
-    A scalar of a wider type than the pointer's is a word of neighbouring elements.
+    A scalar of a wider type than the pointer's is a word of neighbouring elements. Whole vectors
+    can be loaded from half floats, if the target spells that.
     """
 
     pointer: Pointer

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorkiln import scalars
-from tensorkiln.dtypes import Array
+from tensorkiln.dtypes import Array, DType
 from tensorkiln.errors import ModelError
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import View, concrete
@@ -73,15 +73,18 @@ class PackedDense(Op):
     """`Dense` whose right operand, of `columns` columns, went through `Pack`."""
 
     columns: Dim
+    half: DType | None = None
+    """The type whose bits the panels hold, if it is not that of the data."""
 
     @property
     def name(self) -> str:
         return "dense"
 
     def infer(self, left: TensorType, panels: TensorType) -> TensorType:
-        return Dense().infer(left, panels.with_shape((panels.shape[1], self.columns)))
+        return Dense().infer(left, left.with_shape((panels.shape[1], self.columns)))
 
     def evaluate(self, left: Array, panels: Array) -> Array:
+        panels = panels if self.half is None else panels.view(self.half).astype(left.dtype)
         return left @ unpack(panels, *concrete([self.columns]))
 
 

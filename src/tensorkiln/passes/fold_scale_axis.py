@@ -12,6 +12,7 @@ from tensorkiln import ops
 from tensorkiln.dtypes import is_float
 from tensorkiln.graph import Graph, Rule, RuleLog, SharingRewriter, Value, apply
 from tensorkiln.ops import Conv, ConvTranspose, Dense, Map
+from tensorkiln.passes.halves import half_type
 from tensorkiln.passes.tails import along_channels, keeps_channels
 
 Split: TypeAlias = tuple[Value, Value]
@@ -50,7 +51,7 @@ class _Folder(SharingRewriter):
             data, weight = x.operands
             sizes = weight.shape[-1:] if isinstance(x.op, Dense) else weight.shape[-2:]
             spread = ops.reshape(scale, sizes if scale.rank else ())
-            return apply(x.op, data, _times(weight, spread)) if ops.is_known(weight) else None
+            return apply(x.op, data, _times(weight, spread)) if _takes_scales(x) else None
         if shifting := _shifting(x):
             inner = self._times(shifting[0], scale, reach - 1)
             return inner and _plus(inner, _combined("mul", shifting[1], scale))
@@ -59,7 +60,7 @@ class _Folder(SharingRewriter):
 
     def _forward(self, value: Value) -> Value | None:
         data, weight = value.operands
-        if not ops.is_known(weight) or not (found := self._factored(data, _FARTHEST)):
+        if not ((found := self._factored(data, _FARTHEST)) and _takes_scales(value)):
             return None
         data, scale = found
         if scale.rank and isinstance(value.op, Dense):
@@ -96,6 +97,10 @@ class _Folder(SharingRewriter):
         if not (isinstance(product.op, _PRODUCTS) and is_modest):
             return None
         return _plus(inner[0], _combined("add", inner[1], outer[1]))
+
+
+def _takes_scales(product: Value) -> bool:
+    return ops.is_known(product.operands[1]) and half_type(product) is None
 
 
 def _scaling(value: Value) -> Split | None:

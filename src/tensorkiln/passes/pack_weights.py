@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, INT16, INT32, limits
+from tensorkiln.dtypes import INT8, INT16, INT32, UINT8, Array, DType, limits
 from tensorkiln.graph import Graph, Value, apply, rewrite, rule
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.packed import weight_type
+from tensorkiln.passes.halves import half_type
 from tensorkiln.passes.integer_products import keep_bytes_narrow
 from tensorkiln.passes.rules.algebra import merge_integer_shifts
 from tensorkiln.symbolic import Dim, ceil_div, product
@@ -27,11 +28,18 @@ def pack_weights(graph: Graph, target: Target) -> Graph:
             weight, columns = apply(ops.Extend(2, 0, padded, "edge"), by_group), groups * padded
         return ops.deferred(ops.pack(ops.reshape(weight, (depth, columns)), width))
 
+    @cache
+    def halved(panels: Value, half: DType) -> Value:
+        return ops.deferred(ops.bitcast(ops.cast(panels, half), INT16))
+
     @rule(ops.Dense)
     def pack_dense(value: Value) -> Value:
         left, right = value.operands
         depth, columns = right.shape
-        return apply(ops.PackedDense(columns), left, packed(right, depth, 1, columns))
+        panels, half = packed(right, depth, 1, columns), half_type(value)
+        if half is None or f"load_{half}" not in target.spellings:
+            return apply(ops.PackedDense(columns), left, panels)
+        return apply(ops.PackedDense(columns, half), left, halved(panels, half))
 
     @rule(ops.Conv, ops.IntegerConv)
     def pack_conv(value: Value) -> Value:
@@ -78,14 +86,25 @@ def _as_dot_products(
     assert isinstance(value.op, ops.IntegerConv)
     (x, weight), axes = value.operands, value.op.axes
     *taps, inputs, groups, outputs = concrete(weight.shape)
-    element = target.dot_operand if weight.dtype == INT8 else INT16
+    run = inputs * (taps[-1] if axes[-1].dilation == 1 else 1)
+    runs = ops.contents(weight).reshape(-1, run, groups * outputs)
+    element = _element_type(runs, target)
     shift = 0 if element == INT16 else int(limits(element)[0] - limits(x.dtype)[0])
     data = ops.cast(ops.compute("add", ops.cast(x, INT32), shift) if shift else x, element)
-    run = inputs * (taps[-1] if axes[-1].dilation == 1 else 1)
-    numbers = ops.contents(weight).reshape(-1, run, groups * outputs).astype(weight_type(element))
+    numbers = runs.astype(weight_type(element))
     padded = np.pad(numbers, [(0, 0), (0, -run % (4 // element.itemsize)), (0, 0)])
     words = np.ascontiguousarray(padded.reshape(-1, groups * outputs).T).view(INT32).T
     op = ops.DotConv(axes, groups, outputs, value.op.zero + shift, run)
     sums = apply(op, data, packed(ops.constant(words), len(words), groups, outputs))
     excess = ops.constant(-op.fill * numbers.sum((0, 1), INT32), INT32)
     return ops.compute("add", sums, ops.broadcast(excess, sums.shape))
+
+
+def _element_type(runs: Array, target: Target) -> DType:
+    """The narrowest that the target multiplies by these weights without saturating."""
+    if runs.dtype != INT8:
+        return INT16
+    if target.largest_pair is None:
+        return target.dot_operand
+    pairs = runs[:, :-1:2].astype(INT16) + runs[:, 1::2]
+    return UINT8 if np.abs(pairs).max(initial=0) <= target.largest_pair else INT16

@@ -15,6 +15,8 @@ _NEON = Target(
     has_fma=True,
     headers=("arm_neon.h",),
     spellings={
+        "load_float16": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)))",
+        "load_bfloat16": "vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16))",
         "sqrt": "vsqrtq_f32(a)",
         "fma": "vfmaq_f32(c, a, b)",
         "add_product": "vfmaq_f32(c, a, b)",

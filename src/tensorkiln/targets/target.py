@@ -30,6 +30,8 @@ class Target:
     """Instructions that neither finds. See `emit.vectors` for the parameters' names."""
     dot_operand: DType = INT16
     """The widest multiply-add of integers takes a lane of these, and as many weights."""
+    largest_pair: int | None = None
+    """Bytes can be multiplied too, but saturate if two neighbouring weights add up to more."""
     prefers_pairs: bool = False
     """Whether multiplying pairs of int16 is cheaper than multiplying int32."""
     has_dsp: bool = False

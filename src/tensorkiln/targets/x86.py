@@ -11,6 +11,11 @@ _V3_FLAGS = ("-mavx2", "-mfma", "-mf16c")
 # Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
 _FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
 
+_DOT_IN_PAIRS = (
+    'tk_shorts t; __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0" '
+    ': "+v"(c), "=&v"(t) : "v"(a), "vm"(b), "vm"((tk_shorts){0} + 1)); return c;'
+)
+
 
 def _products(lanes: int, multiply: str) -> dict[str, str]:
     """The instruction multiplies even lanes into 64 bits, so odd ones take a second turn."""
@@ -29,6 +34,15 @@ def _products(lanes: int, multiply: str) -> dict[str, str]:
 def _for_bytes(function: str, spelling: str) -> dict[str, str]:
     """X stands for the letter by which instructions extend a sign or zeros."""
     return {f"{function}_{x}": spelling.replace("X", y) for x, y in (("int8", "s"), ("uint8", "z"))}
+
+
+def _halves(lanes: int) -> dict[str, str]:
+    source = f"*(const char (*)[{2 * lanes}])from"
+    load = f'f32x{lanes} a; __asm__("{{}} %1, %0" : "=v"(a) : "m"({source}));'
+    return {
+        "load_float16": load.format("vcvtph2ps") + " return a;",
+        "load_bfloat16": load.format("vpmovzxwd") + f" return (f32x{lanes})((tk_bits)a << 16);",
+    }
 
 
 _FIRST = "(1 << count) - 1"
@@ -64,6 +78,7 @@ _V4, _AVX2, _SSE2 = (
         "x86-64-v4",
         "x86_64",
         prefers_pairs=True,
+        largest_pair=128,
         vector_bytes=64,
         registers=32,
         tile_vectors=4,
@@ -80,6 +95,8 @@ _V4, _AVX2, _SSE2 = (
             **_V4_INTEGERS,
         },
         spellings={
+            **_halves(16),
+            "int_dot_bytes": _DOT_IN_PAIRS,
             "load_first": "__builtin_ia32_loadups512_mask(from, (f32x16){0}, (1 << count) - 1)",
             "store_first": "__builtin_ia32_storeups512_mask(to, a, (1 << count) - 1)",
         },
@@ -88,6 +105,7 @@ _V4, _AVX2, _SSE2 = (
         "x86-64-v3",
         "x86_64",
         prefers_pairs=True,
+        largest_pair=128,
         vector_bytes=32,
         tile_vectors=3,
         cache_bytes=512 << 10,
@@ -103,9 +121,11 @@ _V4, _AVX2, _SSE2 = (
             **_V3_INTEGERS,
         },
         spellings={
+            **_halves(8),
             "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
             "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
             "int_dot_pairs": "c + __builtin_ia32_pmaddwd256((tk_shorts)a, (tk_shorts)b)",
+            "int_dot_bytes": _DOT_IN_PAIRS,
         },
     ),
     Target(
@@ -128,6 +148,7 @@ _VNNI = replace(
     features=(*_V4.features, "AVX512VNNI"),
     flags=(*_V4.flags, "-mavx512vnni"),
     dot_operand=UINT8,
+    largest_pair=None,
     spellings={
         **_V4.spellings,
         "int_dot_bytes": '__asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;',
