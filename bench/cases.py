@@ -30,8 +30,11 @@ class Case:
 
     def error(self, model: tensorkiln.Model) -> float:
         """Raises if it is too large."""
+        return self.error_of(model.run(self.feeds))
+
+    def error_of(self, ours) -> float:
         tolerance = _TOLERANCES.get(self.name.split("-")[-1], rival.TOLERANCE)
-        ours, theirs = model.run(self.feeds), self._expected
+        theirs = self._expected
         if self.name.startswith("kokoro"):
             ours, theirs = {name: _loudness(x) for name, x in ours.items()}, [_loudness(*theirs)]
         return rival.checked_error(ours, theirs, tolerance)

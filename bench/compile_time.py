@@ -18,7 +18,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bench import machine, models
+from bench import models
+from tensorkiln import host
 
 SHAPES = {"input_ids": (1, 128)}
 IMAGE = {"pixel_values": (1, 3, 224, 224)}
@@ -143,7 +144,7 @@ def main() -> int:
         (f"import of 50,000 nodes, {large:.2f} s, over 5,000, {small:.2f} s", large / small, 12),
     ]
     rows += resnet_rows()
-    print(f"{machine.cpu_name()}\n\n| measure | ratio | at most |\n|---|---|---|")
+    print(f"{host.cpu_name()}\n\n| measure | ratio | at most |\n|---|---|---|")
     for label, ratio, limit in rows:
         print(f"| {label} | {ratio:.2f} | {limit}{' missed' * (ratio > limit)} |")
     return int(any(ratio > limit for _, ratio, limit in rows))

@@ -12,9 +12,10 @@ import onnx
 import onnxruntime
 
 import tensorkiln
-from bench import inputs, machine, models, rival
+from bench import inputs, models, rival
 from bench.cases import Case
-from bench.turns import compare, seconds_per_call
+from tensorkiln.tools import machine
+from tensorkiln.tools.turns import compare, seconds_per_call
 
 LONGEST_CALL = 10e-6
 
@@ -96,7 +97,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--turns", type=int, default=15)
     options = parser.parse_args()
-    print(f"{machine.cpu_name()}, ONNX Runtime {onnxruntime.__version__}\n")
+    print(f"{machine.description()}, ONNX Runtime {onnxruntime.__version__}\n")
     print(
         "| case | threads | ours, ms | theirs, ms | ratio (quartiles) | target |\n"
         + "|---" * 6

@@ -6,9 +6,9 @@ Each row is a build without that pass, timed in turns against the whole one.
 import argparse
 
 import tensorkiln
-from bench import machine
 from bench.cases import Case
-from bench.turns import compare
+from tensorkiln.tools import machine
+from tensorkiln.tools.turns import compare
 
 _IMAGE = "1x3x224x224"
 CASES = {
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("passes", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--turns", type=int, default=15)
     options = parser.parse_args()
-    print(f"{machine.cpu_name()}\n")
+    print(f"{machine.description()}\n")
     print("| turned off | case | time, 1 thread | 2 threads | calls | workspace, kB |")
     print("|---" * 6 + "|")
     for name in options.passes:

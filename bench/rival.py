@@ -1,5 +1,6 @@
-"""ONNX Runtime as its users get it, and the check of our outputs against its own."""
+"""ONNX Runtime and OpenVINO as their users get them, and the check of outputs."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,26 @@ def session(path: Path, threads: int, exact: bool = False) -> onnxruntime.Infere
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def openvino(path: Path, threads: int, shapes: dict[str, tuple[int, ...]]):
+    """A function from inputs to outputs: in float32, for latency, and for these sizes only."""
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(shape) for name, shape in shapes.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)
 
 
 def checked_error(

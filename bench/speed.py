@@ -1,6 +1,6 @@
-"""Run time against ONNX Runtime: `python -m bench.speed [MODEL:SHAPE ...]`.
+"""Run time against ONNX Runtime and OpenVINO: `python -m bench.speed [MODEL:SHAPE ...]`.
 
-Outputs are compared first. Then both sides take turns in one process with the same thread count,
+Outputs are compared first. Then all take turns in one process with the same thread count,
 and the ratio is the median over the turns.
 """
 
@@ -8,57 +8,102 @@ import argparse
 import math
 import statistics
 import sys
-
-import onnxruntime
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
 
 import tensorkiln
-from bench import machine, rival
+from bench import chart, rival
 from bench.cases import Case
-from bench.turns import Comparison, compare
 from tensorkiln import ops
+from tensorkiln.tools import machine
+from tensorkiln.tools.turns import compare_all
 
+_SMALL_OR_IRREGULAR = [
+    "minilm:1x128",
+    "minilm:1x16",
+    "bert-base:1x128",
+    "ocr-detector:1x3x640x640",
+    "ocr-recogniser:1x3x48x320",
+    "ocr-classifier:1x3x48x192",
+    "squeezenet:1x3x224x224",
+    "shufflenet:1x3x224x224",
+    "inception-v1:1x3x224x224",
+]
+_OTHER_FLOATS = [
+    "minilm:2x77",
+    "minilm:1x200",
+    "bert-base:4x128",
+    "bert-base:2x77",
+    "bert-base:1x200",
+    "bert-base-sdpa:1x128",
+    "bert-base-dynamo:1x128",
+    "bert-base-dynamo-sdpa:1x128",
+    "distilgpt2:1x64",
+    "distilgpt2-dynamo-sdpa:2x77",
+    "distilbert:2x77",
+    "roberta-base:1x200",
+    "mpnet-base:1x128",
+    "e5-small:2x77",
+    "vit-base:1x3x224x224",
+    "piper:1x60",
+    "whisper-tiny:1x80x3000",
+    "wav2vec2-base:1x80000",
+    "t5-small:1x64",
+    "whisper-decoder:1x32",
+    "detr:1x3x480x640",
+    "dinov2-small:1x3x224x224",
+    "smollm2:1x64",
+    "smollm2-cache:1x1x64",
+    "kokoro:1x30",
+    "minilm-fused:1x128",
+    "minilm-half:1x128",
+    "distilgpt2-cache-half:1x1x64",
+]
 TARGETS = {
-    "minilm:1x128": 1.2,
-    "bert-base:1x128": 1.1,
-    "bert-base:4x128": 1.1,
-    "distilgpt2:1x64": 1.1,
-    "minilm:1x16": 1.05,
-    "minilm:2x77": 1.05,
-    "minilm:1x200": 1.05,
-    "bert-base:2x77": 1.05,
-    "bert-base:1x200": 1.05,
-    "bert-base-sdpa:1x128": 1.05,
-    "bert-base-dynamo:1x128": 1.05,
-    "bert-base-dynamo-sdpa:1x128": 1.05,
-    "distilgpt2-dynamo-sdpa:2x77": 1.05,
-    "distilbert:2x77": 1.05,
-    "roberta-base:1x200": 1.05,
-    "mpnet-base:1x128": 1.05,
-    "e5-small:2x77": 1.05,
-    "resnet-50:1x3x224x224": 1.25,
-    "mobilenet-v2:1x3x224x224": 1.25,
-    "vit-base:1x3x224x224": 1.1,
-    "piper:1x60": 1.1,
-    "whisper-tiny:1x80x3000": 1.1,
-    "wav2vec2-base:1x80000": 1.1,
-    "ocr-detector:1x3x640x640": 1.1,
-    "ocr-recogniser:1x3x48x320": 1.1,
-    "ocr-classifier:1x3x48x192": 1.1,
-    "t5-small:1x64": 1.0,
-    "whisper-decoder:1x32": 1.0,
-    "detr:1x3x480x640": 1.0,
-    "dinov2-small:1x3x224x224": 1.0,
-    "smollm2:1x64": 1.0,
-    "smollm2-cache:1x1x64": 1.0,
-    "kokoro:1x30": 1.0,
-    "minilm-fused:1x128": 1.0,
-    "minilm-half:1x128": 1.0,
-    "distilgpt2-cache-half:1x1x64": 1.0,
+    "resnet-50:1x3x224x224": 1.35,
+    "mobilenet-v2:1x3x224x224": 1.3,
+    **dict.fromkeys(_SMALL_OR_IRREGULAR, 1.15),
+    **dict.fromkeys(_OTHER_FLOATS, 1.1),
     "minilm-4bit:1x128": 1.0,
     "minilm-int8:1x128": 0.85,
     "resnet-50-qdq:1x3x224x224": 1.0,
     "mobilenet-v2-qlinear:1x3x224x224": 1.0,
 }
+"""Against the faster rival."""
+HEADLINES = {
+    "minilm:1x128": "MiniLM",
+    "bert-base:1x128": "BERT-base",
+    "distilgpt2:1x64": "DistilGPT-2",
+    "smollm2-cache:1x1x64": "SmolLM2 step",
+    "resnet-50:1x3x224x224": "ResNet-50",
+    "mobilenet-v2:1x3x224x224": "MobileNetV2",
+    "vit-base:1x3x224x224": "ViT-base",
+    "ocr-detector:1x3x640x640": "OCR detector",
+    "whisper-tiny:1x80x3000": "Whisper-tiny",
+    "piper:1x60": "Piper",
+}
+
+
+class Row(NamedTuple):
+    error: float
+    share_of_peak: float
+    seconds: float
+    ratios: list[list[float]]
+    """For each thread count and each rival."""
+
+    @property
+    def least(self) -> float:
+        return min(map(min, self.ratios))
+
+    def cells(self, target: float) -> str:
+        peak = "" if math.isnan(self.share_of_peak) else f"{self.share_of_peak:.0%}"
+        ratios = [x for each in self.ratios for x in [*map("{:.2f}".format, each), ""][:2]]
+        verdict = f"{target}{' missed' * (self.least < target)}"
+        return " | ".join(
+            [f"{self.error:.0e}", peak, f"{self.seconds * 1e3:.4g}", *ratios, verdict]
+        )
 
 
 def product_gflop(graph: tensorkiln.Graph) -> float:
@@ -75,42 +120,54 @@ def product_gflop(graph: tensorkiln.Graph) -> float:
     return 2 * products / 1e9
 
 
-def measure(case: Case, threads: int, turns: int) -> tuple[Comparison, float, float]:
-    """The times, the error, and our share of the FMA peak."""
+def rivals_for(case: Case, threads: int) -> list:
+    """OpenVINO takes part where it can load the model, and its results pass the same check."""
+    runs = [partial(rival.session(case.path, threads).run, None, case.feeds)]
+    try:
+        run = partial(rival.openvino(case.path, threads, case.shapes), case.feeds)
+        case.error_of(run())
+    except (RuntimeError, AssertionError) as error:
+        print(f"without OpenVINO: {str(error).strip().splitlines()[-1]}", file=sys.stderr)
+        return runs
+    return [*runs, run]
+
+
+def measure(case: Case, turns: int, thread_counts: list[int]) -> Row:
     graph = tensorkiln.from_onnx(case.path, shapes=case.shapes)
-    model, session = tensorkiln.compile(graph, threads=threads), rival.session(case.path, threads)
-    error, peaks = case.error(model), []
-    times = compare(
-        lambda: model.run(case.feeds),
-        lambda: session.run(None, case.feeds),
-        turns,
-        between=lambda: peaks.append(machine.fma_gflops(threads)),
+    times, shares = [], []
+    for threads in thread_counts:
+        model, peaks = tensorkiln.compile(graph, threads=threads), []
+
+        def note_peak(peaks=peaks, threads=threads) -> None:
+            peaks.append(machine.fma_gflops(threads))
+
+        times.append(compare_all(case.checked(model), rivals_for(case, threads), turns, note_peak))
+        shares.append(product_gflop(graph) / times[-1][0].ours / statistics.quantiles(peaks)[-1])
+    return Row(
+        case.error(model), shares[0], times[0][0].ours, [[x.ratio for x in each] for each in times]
     )
-    return times, error, product_gflop(graph) / times.ours / statistics.quantiles(peaks)[-1]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(TARGETS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--chart", type=Path, help="draw the headline cases into this SVG file")
     options = parser.parse_args()
-    print(f"{machine.cpu_name()}, ONNX Runtime {onnxruntime.__version__}\n")
-    print(
-        "| case | threads | error | FMA peak | ours, ms | theirs, ms | ratio (quartiles) | target |"
-    )
-    print("|---" * 8 + "|")
-    missed = False
+    versions = (f"{name} {version(name)}" for name in ("onnxruntime", "openvino"))
+    print(f"{machine.description()}, {', '.join(versions)}\n")
+    columns = [f"{name}, {n}" for n in options.threads for name in ("ONNX Runtime", "OpenVINO")]
+    print(f"| model and input | error | FMA peak | ours, ms | {' | '.join(columns)} | target |")
+    print("|---" * (5 + len(columns)) + "|")
+    rows = {}
     for text in options.cases:
-        case, target = Case(text), TARGETS.get(text, 1)
-        for threads in options.threads:
-            times, error, share = measure(case, threads, options.turns)
-            missed |= times.ratio < target
-            peak = "" if math.isnan(share) else f"{share:.0%}"
-            print(
-                f"| {text} | {threads} | {error:.0e} | {peak} | {times.cells(target)} |", flush=True
-            )
-    return int(missed)
+        rows[text] = row = measure(Case(text), options.turns, options.threads)
+        print(f"| {text} | {row.cells(TARGETS.get(text, 1.1))} |", flush=True)
+    if options.chart:
+        shown = {name: rows[text].ratios for text, name in HEADLINES.items() if text in rows}
+        options.chart.write_text(chart.bars(shown, options.threads, machine.description()))
+    return int(any(row.least < TARGETS.get(text, 1.1) for text, row in rows.items()))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import tensorkiln
-from bench import litert, machine
+from bench import litert
 from bench.board import run_on_board
-from bench.turns import compare
+from tensorkiln.tools import machine
+from tensorkiln.tools.turns import compare
 
 MOST_WORKSPACE = dict(zip(litert.MLPERF_TINY, (12_000, 36_864, 41_472, 768)))
 SPEED_TARGET = 1.1
@@ -61,7 +62,7 @@ def memory(turns: int) -> bool:
 def speed(turns: int) -> bool:
     """Both sides get their inputs from Python and hand their outputs back."""
     print(
-        f"\n{machine.cpu_name()}\n\n"
+        f"\n{machine.description()}\n\n"
         "| model | threads | ours, ms | XNNPACK, ms | ratio (quartiles) | target |"
     )
     print("|---" * 6 + "|")

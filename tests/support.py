@@ -10,11 +10,10 @@ from onnx import helper, numpy_helper
 
 import tensorkiln
 from tensorkiln.graph import RuleLog
-from tensorkiln.pipeline.order import build
+from tensorkiln.pipeline.order import Recipe, build
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime import Model
 from tensorkiln.targets import TARGETS, find_target, runs_here
-from tensorkiln.toolchain import find_compiler
 
 SIXTEEN_LANES = replace(
     TARGETS["x86-64-v4"],
@@ -23,6 +22,8 @@ SIXTEEN_LANES = replace(
     has_fma=False,
     largest_pair=None,
     features=(),
+    instruction_sets=(),
+    cpu_test="return 1;",
     flags=("-Wno-psabi",),
     spellings={},
     gcc_spellings={},
@@ -133,9 +134,7 @@ class Net:
 def compile_for(proto, target=None, threads=2, executor="aot", disable=(), **options):
     graph, stages = tensorkiln.from_onnx(proto, **options), Stages()
     stages.log = RuleLog(frozenset(disable))
-    return Model(
-        build(graph, find_compiler(target or find_target("native")), executor, stages), threads
-    )
+    return Model(build(graph, Recipe(target or find_target("native"), executor), stages), threads)
 
 
 def run(model, feeds):

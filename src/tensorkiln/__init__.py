@@ -7,21 +7,38 @@ from tensorkiln.errors import Error
 from tensorkiln.runtime import Model, load
 
 if TYPE_CHECKING:
-    from tensorkiln import onnx_backend, passes
+    from tensorkiln import offload, onnx_backend, passes
     from tensorkiln.frontends.onnx import from_onnx
     from tensorkiln.frontends.onnx.custom import onnx_operator
+    from tensorkiln.frontends.pytorch import from_torch
+    from tensorkiln.frontends.tensorflow import from_tensorflow
     from tensorkiln.frontends.tflite import from_tflite
     from tensorkiln.graph import Graph
     from tensorkiln.pipeline import compile
+    from tensorkiln.session import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        InferenceSession,
+        SessionOptions,
+        get_available_providers,
+    )
 
 __all__ = [
     "Error",
+    "ExecutionMode",
     "Graph",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Model",
+    "SessionOptions",
     "compile",
     "from_onnx",
+    "from_tensorflow",
     "from_tflite",
+    "from_torch",
+    "get_available_providers",
     "load",
+    "offload",
     "onnx_backend",
     "onnx_operator",
     "passes",
@@ -30,15 +47,22 @@ __all__ = [
 _COMPILER = {
     "compile": "pipeline",
     "from_onnx": "frontends.onnx",
+    "from_tensorflow": "frontends.tensorflow",
     "from_tflite": "frontends.tflite",
+    "from_torch": "frontends.pytorch",
     "Graph": "graph",
     "onnx_operator": "frontends.onnx.custom",
+    "ExecutionMode": "session",
+    "GraphOptimizationLevel": "session",
+    "InferenceSession": "session",
+    "SessionOptions": "session",
+    "get_available_providers": "session",
 }
 
 
 def __getattr__(name: str) -> Any:
     """The compiler is imported on first use, so that `load` needs NumPy only."""
-    if name in ("passes", "onnx_backend"):
+    if name in ("passes", "offload", "onnx_backend"):
         return import_module(f"tensorkiln.{name}")
     if name in _COMPILER:
         return getattr(import_module(f"tensorkiln.{_COMPILER[name]}"), name)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class Error(Exception):
@@ -32,6 +34,10 @@ class StorageError(Error):
     """A saved model or another file cannot be written, read or loaded."""
 
 
+class MissingPackage(Error):
+    """An optional package is needed and not installed."""
+
+
 NO_MEMORY = "there is not enough memory for these sizes"
 
 
@@ -60,3 +66,21 @@ def storage(
         yield
     except OSError as error:
         raise StorageError(f"cannot {action}: {error.strerror or error}. {advice}") from error
+
+
+def optional_module(name: str, extra: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise MissingPackage(
+            f"this needs {name}, which cannot be imported ({error}). "
+            f"In tensorkiln's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def summary(error: BaseException) -> str:
+    """Of another program's error, the first line of the deepest cause."""
+    while error.__cause__:
+        error = error.__cause__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: {lines[0][:400] if lines else ''}"

@@ -2,8 +2,10 @@
 
 import os
 import platform
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
@@ -14,7 +16,7 @@ def architecture() -> str:
 
 
 def system() -> str:
-    return platform.system().lower()
+    return platform.system().lower().replace("darwin", "macos")
 
 
 @cache
@@ -28,3 +30,11 @@ def usable_cpus() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or architecture()

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,30 +5,9 @@ import onnx
 import pytest
 
 from bench.litert import LiteRt
-from tensorkiln.cli import main
 from tensorkiln.tools.demo_model import demo_inputs, demo_model
 from tests.support import Net, assert_close, onnx_runtime
 from tests.tflite.test_files import small_model
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder that holds a model and its inputs. Gives what it printed."""
-    monkeypatch.chdir(tmp_path)
-    onnx.save(demo_model(), "net.onnx")
-    np.savez("inputs.npz", **demo_inputs())
-    for name, array in demo_inputs().items():
-        np.save(name, array)
-
-    def call(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["tensorkiln", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return call
 
 
 def test_demo_checks_and_times_a_model(cli):
@@ -75,7 +53,7 @@ def test_a_symbolic_build_runs_at_any_size(cli):
     assert "depends on the inputs" in cli("compile net.onnx --executor vm --no-freeze-params")
     assert "hidden: float32[1, 64, 128]" in cli("run net.kiln inputs.npz")
     assert "--dim batch=1" in cli("bench net.kiln", 1)
-    assert "int64[3, 64] (made up)" in cli("bench net.kiln --dim batch=3 --seconds 0")
+    assert "[3, 64] (made up)" in cli("bench net.kiln --dim batch=3 --seconds 0")
     assert "kB of workspace" in cli("compile net.onnx --dim batch=1..2")
 
 
@@ -103,7 +81,7 @@ def test_a_failed_compile_leaves_the_earlier_output_intact(cli, monkeypatch):
         ("compile net.onnx --dim batch", 2, "should look like seq=128"),
         ("compile net.onnx --dim batch=1 --dim batch=2", 2, "given twice"),
         ("compile net.onnx --dim batch=1 -o inputs.npz", 1, "not a saved model"),
-        ("run . --dim batch=1", 1, "compiled already"),
+        ("run . --dim batch=1", 1, "is a folder"),
         ("run net.onnx --dim batch=1", 1, "'input_ids' is missing"),
         ("run net.onnx --dim batch=1 net.onnx", 1, "not a complete .npy or .npz"),
         ("run net.onnx --dim batch=1 absent.npz", 1, "cannot read absent.npz"),
@@ -122,3 +100,9 @@ def test_names_cannot_drive_the_terminal(cli):
     net = Net()
     onnx.save(net.model(net.Neg(net.input([1], "\x1b[2J[bold]"))), "odd.onnx")
     assert "\\x1b[2J[bold]" in cli("compile odd.onnx")
+
+
+@pytest.mark.parametrize("line", ["run net.kiln --dim batch=1", "profile net.kiln"])
+def test_a_compiled_model_cannot_be_built_differently(cli, line):
+    cli("compile net.onnx --dim batch=1")
+    assert "compiled already" in cli(line, 1)

@@ -10,6 +10,7 @@ import pytest
 
 import tensorkiln
 from tensorkiln import host
+from tensorkiln.runtime import folders
 from tests.support import Net
 
 
@@ -48,6 +49,7 @@ def test_saving_over_a_loaded_model_disturbs_neither_it_nor_other_files(saved):
     assert (answer(first), answer(tensorkiln.load(saved))) == (1, 2)
     adder(3, name="other").save(saved)
     kept = {"notes.txt", "manifest.json", "libother.so", "other.weights", "other.h", "other.c"}
+    kept |= {"CMakeLists.txt", "other-config.cmake"}
     assert {path.name for path in saved.iterdir()} == kept
 
 
@@ -69,6 +71,7 @@ def test_a_failed_save_leaves_the_earlier_one_intact(saved, monkeypatch, failing
     if failing == "write":
         monkeypatch.setattr(os, "fsync", fail)
     else:
+        monkeypatch.setattr(folders, "_exchange", lambda *_: False)
         monkeypatch.setattr(
             Path, "rename", lambda a, b: fail() if a.name == "new" else rename(a, b)
         )

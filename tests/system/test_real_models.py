@@ -114,3 +114,11 @@ def test_a_c_program_runs_piper(tmp_path):
     sound = run_example(tmp_path, "piper", "0", *map(str, feeds["input"][0]))
     (expected,) = rival.session(models.path_of("piper"), 2).run(None, feeds)
     assert_close([np.frombuffer(sound, np.float32)], [expected.reshape(-1)], 1e-2)
+
+
+def test_minilm_comes_from_the_hub_and_its_library_is_small(tmp_path):
+    tensorkiln.compile("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx").save(tmp_path)
+    assert (tmp_path / "libmodel.so").stat().st_size < 35_000_000 / 100
+    feeds = inputs.padded_text(["input_ids", "attention_mask", "token_type_ids"], (1, 9))
+    expected = rival.session(models.path_of("minilm"), 1).run(None, feeds)
+    assert_close(tensorkiln.load(tmp_path).run(feeds).values(), expected, 1e-4)

@@ -1,10 +1,34 @@
 """The `tensorkiln` command."""
 
 import sys
+from collections.abc import Callable
 
-from tensorkiln.cli.commands import app
+import typer
+
+from tensorkiln.cli import building, running, workbench
 from tensorkiln.cli.display import printable
 from tensorkiln.errors import Error
+
+app = typer.Typer(
+    help="Compile a trained model to a small, fast native library.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": building.demo,
+    "compile": building.compile_command,
+    "run": running.run,
+    "bench": running.bench,
+    "verify": workbench.verify,
+    "profile": workbench.profile,
+    "inspect": workbench.inspect,
+    "passes": building.list_passes,
+    "cache": building.cache_command,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def main() -> None:

@@ -1,6 +1,8 @@
 """What the commands show. Results go to standard output, and progress to standard error."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -19,6 +21,23 @@ def say(label: str, text: object) -> None:
     print(f"{label:<10}{printable(str(text))}")
 
 
+def print_json(data: object) -> None:
+    """JSON has no NaN or infinity, so those are null."""
+    plain = json.loads(json.dumps(data), parse_constant=lambda _: None)
+    print(json.dumps(plain, indent=2))
+
+
+def say_inputs(shapes: Mapping[str, list[int]], are_made_up: bool) -> None:
+    for name, shape in shapes.items():
+        say("input", f"{name}: {shape}{' (made up)' * are_made_up}")
+
+
+def memory_text(weight_bytes: int, workspace_bytes: int | None) -> str:
+    if workspace_bytes is None:
+        return f"{decimal(weight_bytes)} of weights, a workspace that depends on the inputs"
+    return f"{decimal(weight_bytes)} of weights, {decimal(workspace_bytes)} of workspace"
+
+
 def describe(model: Model) -> None:
     report = model.report
     for label, tensors in (("input", model.inputs), ("output", model.outputs)):
@@ -27,12 +46,12 @@ def describe(model: Model) -> None:
     distinct = len({each.name for each in report.kernels})
     say("kernels", f"{len(report.kernels)} calls of {distinct} kernels")
     bound = report.workspace_bytes
-    workspace = (
-        "a workspace that depends on the inputs"
-        if bound is None
-        else f"{decimal(bound)} of workspace"
-    )
-    say("memory", f"{decimal(report.weight_bytes)} of weights, {workspace}")
+    say("memory", memory_text(report.weight_bytes, bound))
+    for backend in dict.fromkeys(each.backend for each in report.kernels if each.backend):
+        taken = Counter(op for x in report.kernels if x.backend == backend for op in x.ops)
+        say("offload", f"{backend} runs {', '.join(f'{n} {op}' for op, n in taken.items())}")
+    if total := report.tuning_hits + report.tuning_misses:
+        say("tuning", f"records for {report.tuning_hits} of {total} workloads")
     for name, nbytes in report.pools.items():
         say("pool", f"{name}: {nbytes:,} bytes")
     if report.flash_bytes and report.context_bytes and bound is not None:

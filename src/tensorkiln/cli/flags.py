@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from tensorkiln.pipeline.api import Options
+from tensorkiln.dtypes import Array
+from tensorkiln.pipeline.options import Options
 from tensorkiln.targets import TARGETS
 from tensorkiln.tools.array_files import read_array
 
@@ -29,7 +32,9 @@ Constants = Annotated[
     list[str] | None,
     typer.Option("--constant", metavar="INPUT=FILE.npy", help="Fix an input's value. Repeatable."),
 ]
-Target = Annotated[str, typer.Option(help=f"native, {', '.join(TARGETS)}.")]
+Target = Annotated[
+    str, typer.Option(help=f"native, {', '.join(TARGETS)}; or several levels, with commas.")
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="How many threads run.", show_default="the usable CPUs")
 ]
@@ -47,29 +52,103 @@ Pools = Annotated[
         help="SIZE may be 'any'. Options: align=N, section=NAME, constant. Repeatable.",
     ),
 ]
+SourceModel = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="ONNX, TFLite, .pt2, TensorFlow, Keras, or hf://..."),
+]
 AnyModel = Annotated[
-    Path,
+    str,
     typer.Argument(metavar="MODEL", help="A compiled folder, or a model's file to compile first."),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Seconds = Annotated[float, typer.Option(min=0, max=1e6, help="For how long to measure.")]
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(metavar="[INPUTS]...", help="FILE.npz, or NAME=FILE.npy for each."),
 ]
 
 
-def size_options(dims: Dims, shapes: Shapes, constants: Constants) -> Options:
+def _repeatable(flag: str, metavar: str, meaning: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{meaning} Repeatable.")
+
+
+def _options(
+    dim: Dims = None,
+    shape: Shapes = None,
+    constant: Constants = None,
+    tensor: Annotated[
+        list[str] | None,
+        _repeatable("--tensor", "NAME", "Make this tensor an output, in place of the file's."),
+    ] = None,
+    target: Target = "native",
+    executor: Annotated[str, typer.Option(help="aot, graph or vm.")] = "aot",
+    threads: Threads = None,
+    freeze_params: Annotated[bool, typer.Option(help="Whether the weights are constants.")] = True,
+    goal: Annotated[
+        str | None,
+        typer.Option(help="speed or memory.", show_default="memory on a microcontroller"),
+    ] = None,
+    pool: Pools = None,
+    planner: Annotated[
+        str, typer.Option(help="greedy_by_size, greedy_by_conflicts or hill_climb.")
+    ] = "hill_climb",
+    io_in_workspace: Annotated[
+        bool, typer.Option("--io-in-workspace", help="Keep inputs and outputs in the workspace.")
+    ] = False,
+    rounding: Rounding = "litert",
+    disable: Annotated[
+        list[str] | None, _repeatable("--disable", "NAME", "Turn a pass or a rule off.")
+    ] = None,
+    offload: Annotated[
+        list[str] | None,
+        _repeatable("--offload", "NAME", "Use cblas, cblas:LIBRARY or onnxruntime."),
+    ] = None,
+    tuning: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use the schedules that `tune` found.")
+    ] = None,
+) -> Options:
     return Options(
-        dims=_assignments("--dim", dims, "seq=128", _dimension),
-        shapes=_assignments("--shape", shapes, "x=1,3,224,224", _shape),
-        constants=_assignments(
-            "--constant", constants, "x=value.npy", lambda file: read_array(Path(file))
-        ),
+        dims=_assignments("--dim", dim, "seq=128", _dimension) or None,
+        shapes=_assignments("--shape", shape, "x=1,3,224,224", _shape) or None,
+        constants=_assignments("--constant", constant, "x=value.npy", _array) or None,
+        outputs=tensor or None,
+        target=target,
+        executor=executor,
+        threads=threads,
+        freeze_params=freeze_params,
+        goal=goal,
+        pools=_pools(pool),
+        planner=planner,
+        io_in_workspace=io_in_workspace,
+        rounding=rounding,
+        disable=disable or (),
+        offload=offload or (),
+        tuning=tuning,
     )
 
 
-def pools(given: Pools) -> list[dict[str, object]]:
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the flags that shape a build in place of the command's first parameter."""
+    shared = signature(_options).parameters
+    own = list(signature(command).parameters.values())[1:]
+
+    @wraps(command)
+    def wrapper(**given: Any) -> None:
+        command(_options(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*own, *shared.values()]
+    wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def _array(file: str) -> Array:
+    return read_array(Path(file))
+
+
+def _pools(given: Pools) -> tuple[dict[str, object], ...]:
     try:
-        return [_pool(text) for text in given or ()]
+        return tuple(_pool(text) for text in given or ())
     except (ValueError, KeyError):
         example = "sram=64k,align=16,section=.dtcm"
         raise typer.BadParameter(f"it should look like {example}.", param_hint="--pool") from None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tensorkiln.dtypes import BOOL, FLOAT32, DType, short_name
 from tensorkiln.emit.scalars import scalar_body
-from tensorkiln.emit.text import scalar_type
+from tensorkiln.emit.text import scalar_type, template
 from tensorkiln.emit.vectors import (
     shuffles,
     spelling_name,
@@ -35,15 +35,21 @@ class Helpers:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._definitions: dict[str, str] = {}
+        self._on_indices: dict[str, str] = {}
 
-    def text(self) -> str:
-        lanes = self.target.lanes(FLOAT32)
+    def around(self, kernels: str) -> str:
+        """The kernels with all that they call. Only they may use the target's instruction sets."""
+        lanes, sets = self.target.lanes(FLOAT32), ",".join(self.target.instruction_sets)
         prelude = [vector_prelude(lanes)] if lanes > 1 else []
-        return "\n".join([*prelude, *self._definitions.values()])
+        code = "\n".join([*prelude, *self._definitions.values(), kernels])
+        if sets:
+            code = template("emit", "instruction_sets.c.in", sets=sets, code=code)
+        return "\n".join([*self._on_indices.values(), code])
 
     def on_indices(self, function: str) -> str:
-        parameters = "int64_t a, int64_t b"
-        return self._define(f"tk_{function}", "int64_t", parameters, lambda: _ON_INDICES[function])
+        name, body = f"tk_{function}", _ON_INDICES[function]
+        self._on_indices[name] = _function(name, "int64_t", "int64_t a, int64_t b", body)
+        return name
 
     def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
         vector, element = vector_type(dtype, lanes), scalar_type(dtype)
@@ -114,11 +120,13 @@ class Helpers:
 
     def _define(self, name: str, result: str, parameters: str, body: Callable[[], str]) -> str:
         if name not in self._definitions:
-            statements = _statements(body(), returns=result != "void")
-            self._definitions[name] = (
-                f"static inline {result} {name}({parameters}) {{{statements}\n}}\n"
-            )
+            self._definitions[name] = _function(name, result, parameters, body())
         return name
+
+
+def _function(name: str, result: str, parameters: str, body: str) -> str:
+    statements = _statements(body, returns=result != "void")
+    return f"static inline {result} {name}({parameters}) {{{statements}\n}}\n"
 
 
 def _suffix(value: Expr) -> str:

@@ -78,6 +78,8 @@ class KernelWriter:
                 return [f"if ({self._expression(condition)}) {{", *indent(self._block(body)), "}"]
             case s.Fail(fault):
                 return [f"return {fault + 1};"]
+            case s.Verbatim(text):
+                return text.splitlines()
 
     def _index_type(self, largest: Dim) -> str:
         """A microcontroller's registers are 32 bits wide."""

@@ -17,18 +17,40 @@ from tensorkiln.loop import Place
 class Sources:
     """`files` by name. For an executor that steps from Python, `table` is what it follows."""
 
-    def __init__(self, interface: Interface, is_stepped: bool) -> None:
+    def __init__(self, interface: Interface, is_stepped: bool, embeds_weights: bool) -> None:
         self._interface, self._helpers = interface, Helpers(interface.target)
         self._is_firmware = bool(interface.target.firmware_flags)
-        self._writer = StepWriter(interface, self._helpers)
+        self._writer, name = StepWriter(interface, self._helpers), interface.name
         parts = self._kernels() | self._bodies()
         table = StepTable(self._writer) if is_stepped else None
         self.table: dict[str, Any] | None = table.data if table else None
         parts["stepping"] = table.functions() if table else ""
-        source = interface.fill("model.c.in", **parts, **self._surroundings())
-        self.files = {f"{interface.name}.h": interface.header(), f"{interface.name}.c": source}
+        parts["kernels"] = self._helpers.around(str(parts["kernels"]))
+        parts["built_in"] = self._built_in_weights(embeds_weights)
+        self.files = {
+            f"{name}.h": interface.header(),
+            f"{name}.c": interface.fill("model.c.in", **parts, **self._surroundings()),
+            "CMakeLists.txt": interface.fill("CMakeLists.txt.in", **self._for_cmake()),
+        }
+        if not self._is_firmware:
+            self.files[f"{name}-config.cmake"] = interface.fill(
+                "config.cmake.in", **self._for_cmake()
+            )
+
+    def _for_cmake(self) -> dict[str, object]:
+        target = self._interface.target
+        libraries = [*self._interface.program.libraries, "m", *["pthread"] * target.has_threads]
+        return {
+            "standard": 11 if target.vector_bytes else 99,
+            "flags": " ".join([*target.flags, "-ffunction-sections"]),
+            "libraries": " ".join(f'"{each}"' for each in libraries),
+        }
+
+    def _built_in_weights(self, embeds: bool) -> str:
+        interface = self._interface
         if self._is_firmware:
-            self.files["CMakeLists.txt"] = interface.fill("CMakeLists.txt.in")
+            return pools.built_in_weights(interface.program, interface.footprint.weight_bytes)
+        return interface.fill("embedded_weights.c.in") if embeds else "#define TK_BUILT_IN NULL"
 
     def _kernels(self) -> dict[str, object]:
         writer, kernels = KernelWriter(self._helpers), self._interface.program.kernels().items()
@@ -77,14 +99,12 @@ class Sources:
             )
         return {
             "includes": "\n".join(
-                f"#include <{x}>" for x in ("math.h", "string.h", *target.headers)
+                f"#include <{x}>"
+                for x in ("math.h", "string.h", *target.headers, *interface.program.headers)
             ),
             "threads": template("runtime", "threads.c" if target.has_threads else "serial.c"),
             "heap": template("runtime", "heap.c" if uses_heap else "no_heap.c"),
-            "built_in": pools.built_in_weights(interface.program, interface.footprint.weight_bytes)
-            if self._is_firmware
-            else "#define TK_BUILT_IN NULL",
-            "helpers": self._helpers.text(),
+            "cpu_test": "\n".join(indent(target.cpu_test.splitlines())),
             "legend": comment(f"The sizes in `s` begin with: {list(interface.program.dims)}"),
             "size_count": len(writer.slots) + 1,
             "block_count": len(writer.blocks) + 1,

@@ -18,19 +18,22 @@ from tensorkiln.symbolic import Dim
 class StepTable:
     def __init__(self, writer: StepWriter) -> None:
         self._writer, self._program = writer, writer.program
-        self._kernels = list(self._program.kernels())
+        self._kernels = {name: at for at, name in enumerate(self._program.kernels())}
+        self._calls = {call: at for at, call in enumerate(self._program.calls)}
         self._expressions: dict[Dim, int] = {}
         self._buffers: dict[Buffer, int] = {}
         steps = self._block(self._program.steps)
         outputs = [[self._buffer(x), list(map(self._size, x.shape))] for x in self._program.outputs]
         places = list(map(self._place, self._buffers))
         shared_bytes = self._size(self._program.shared_bytes)
+        scratch_bytes = self._size(self._program.scratch_bytes)
         self._cases = [
             f"case {at}: return {writer.index(dim)};" for dim, at in self._expressions.items()
         ]
         self.data = {
             "size_count": len(writer.slots),
             "shared_bytes": shared_bytes,
+            "scratch_bytes": scratch_bytes,
             "buffers": places,
             "outputs": outputs,
             "steps": steps,
@@ -67,18 +70,14 @@ class StepTable:
         size, buffer, slot = self._size, self._buffer, self._writer.slot
         match step:
             case s.Call(name, _, inputs, outputs, sizes):
-                buffers, scratches = (
-                    list(map(buffer, inputs + outputs)),
-                    list(map(buffer, step.writes[1:])),
-                )
-                work = size(outputs[0].nbytes)
                 return [
                     "call",
-                    self._kernels.index(name),
-                    buffers,
+                    self._calls[step],
+                    self._kernels[name],
+                    list(map(buffer, inputs + outputs)),
                     list(map(size, sizes)),
-                    scratches,
-                    work,
+                    step.scratch and buffer(step.scratch),
+                    size(sum(each.nbytes for each in outputs)),
                     step.faults,
                 ]
             case s.Copy(source, destination, offset, nbytes):

@@ -1,6 +1,7 @@
 """What the `shapes`, `dims` and `constants` options mean for a model's inputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from math import inf
 from typing import TypeAlias
 
@@ -44,6 +45,16 @@ def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None
     if unknown := [name for name in names if name not in choices]:
         listed = ", ".join(map(repr, choices)) or "none"
         raise OptionError(f"the model has no {kind} named {unknown[0]!r}. It has: {listed}.")
+
+
+def require_tensors(names: Sequence[str], known: Iterable[str]) -> None:
+    """For the `outputs` option."""
+    if isinstance(names, str) or not (isinstance(names, Sequence) and names):
+        raise OptionError(f"outputs must be a list of the names of tensors, not {names!r}.")
+    choices = dict.fromkeys(name for name in known if isinstance(name, str))
+    for name in (name for name in names if not isinstance(name, str) or name not in choices):
+        similar = ", ".join(map(repr, get_close_matches(str(name), choices, cutoff=0.3)))
+        raise OptionError(f"the model has no tensor named {name!r}. Closest: {similar or 'none'}.")
 
 
 def symbol_values(types: Types, shapes: Shapes, dims: Dims) -> dict[Symbol, Dim]:

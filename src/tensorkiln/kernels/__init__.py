@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tensorkiln import narrow, ops
 from tensorkiln.graph import Constant, Graph, Input, Op
@@ -10,7 +11,7 @@ from tensorkiln.kernels.columns import columns_kernel
 from tensorkiln.kernels.dense import dense_kernel
 from tensorkiln.kernels.depthwise import depthwise_kernel
 from tensorkiln.kernels.direct import direct_kernel
-from tensorkiln.kernels.group import Fault, Group
+from tensorkiln.kernels.group import Fault, Group, Schedule
 from tensorkiln.kernels.rows import rows_kernel
 from tensorkiln.kernels.serial import compact_kernel, scan_kernel, scatter_kernel, sort_kernel
 from tensorkiln.kernels.winograd import winograd_kernel
@@ -18,7 +19,7 @@ from tensorkiln.loop import Kernel
 from tensorkiln.symbolic import Symbol
 from tensorkiln.targets import Target
 
-__all__ = ["Fault", "generate"]
+__all__ = ["Fault", "Schedule", "generate"]
 
 _GENERATORS = {
     ops.PackedDense: dense_kernel,
@@ -37,19 +38,24 @@ _GENERATORS = {
 }
 
 
-def generate(body: Graph, sizes: Sequence[Symbol], target: Target) -> tuple[Kernel, list[Fault]]:
+class Generated(NamedTuple):
+    kernel: Kernel
+    faults: list[Fault]
+    choices: dict[str, tuple[int, ...]]
+
+
+def generate(body: Graph, sizes: Sequence[Symbol], target: Target, schedule: Schedule) -> Generated:
     """The last node that has loops of its own decides the kernel's structure."""
     body = body.with_ops(_on_storage)
-    group = Group(body, target)
+    group = Group(body, target, schedule)
     values = [node.results[0] for node in body.nodes]
     anchors = [x for x in values if type(x.op) in _GENERATORS or ops.reduces_columns(x)]
     if anchors:
         _GENERATORS.get(type(anchors[-1].op), columns_kernel)(group, anchors[-1])
     else:
         rows_kernel(group)
-    return group.k.finish(
-        list(group.inputs.values()), [group.output], sizes, group.leads
-    ), group.faults
+    kernel = group.k.finish(list(group.inputs.values()), [group.output], sizes, group.leads)
+    return Generated(kernel, group.faults, group.choices)
 
 
 def _on_storage(op: Op) -> Op:

@@ -1,6 +1,8 @@
 """What all parts of one kernel share while it is generated."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tensorkiln.dtypes import DType
 from tensorkiln.graph import Graph, Value
@@ -20,9 +22,15 @@ class Fault:
     problem: str
 
 
+Schedule: TypeAlias = Mapping[str, int]
+"""What to choose where a kernel has a choice. No choice changes the order of a sum."""
+
+
 class Group:
-    def __init__(self, body: Graph, target: Target) -> None:
-        self.body, self.target = body, target
+    def __init__(self, body: Graph, target: Target, schedule: Schedule) -> None:
+        self.body, self.target, self._schedule = body, target, schedule
+        self.choices: dict[str, tuple[int, ...]] = {}
+        """Each with its default first."""
         self.k = Builder()
         (self._root,) = body.outputs
         self.result = self._root.operands[-1] if isinstance(self._root.op, Insert) else self._root
@@ -32,6 +40,14 @@ class Group:
         self.output = Pointer("y", self.result.dtype)
         self.faults: list[Fault] = []
         self.leads: dict[int, int] = {}
+
+    def choose(self, name: str, default: int, others: Iterable[int]) -> int:
+        self.choices[name] = options = tuple(dict.fromkeys([default, *others]))
+        return self._schedule[name] if self._schedule.get(name) in options else default
+
+    def scaled(self, name: str, default: int, least: int = 1) -> int:
+        """A choice of block size. It goes by percent, since the default depends on the cache."""
+        return max(default * self.choose(name, 100, [50, 200, 25, 400]) // 100, least)
 
     def lanes(self, dtype: DType) -> int:
         return self.target.lanes(dtype)

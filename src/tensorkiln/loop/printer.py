@@ -66,6 +66,8 @@ def _statement(statement: s.Statement) -> list[str]:
             return [f"if {_expression(condition)}:", *_block(body)]
         case s.Fail(fault):
             return [f"fail({fault})"]
+        case s.Verbatim(text):
+            return text.splitlines()
 
 
 def _expression(expression: Expr) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensorkiln.loop.pools import FilledPool
-from tensorkiln.loop.statements import Kernel
+from tensorkiln.loop.statements import Kernel, Verbatim
 from tensorkiln.loop.steps import Buffer, Call, Place, Steps, walk
 from tensorkiln.symbolic import Dim, Symbol, as_symbol, symbols_in
 
@@ -71,3 +71,18 @@ class Program:
 
     def kernels(self) -> dict[str, Kernel]:
         return {x.name: x.kernel for x in walk(self.steps + self.prepare) if isinstance(x, Call)}
+
+    @property
+    def headers(self) -> list[str]:
+        """Those that external code needs."""
+        return list(dict.fromkeys(name for each in self._verbatim for name in each.headers))
+
+    @property
+    def libraries(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self._verbatim for name in each.libraries))
+
+    @cached_property
+    def _verbatim(self) -> list[Verbatim]:
+        return [
+            x for kernel in self.kernels().values() for x in kernel.body if isinstance(x, Verbatim)
+        ]

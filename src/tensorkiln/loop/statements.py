@@ -77,7 +77,16 @@ class Fail:
     fault: int
 
 
-Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail
+@dataclass(frozen=True)
+class Verbatim:
+    """C from an external back end."""
+
+    text: str
+    headers: tuple[str, ...]
+    libraries: tuple[str, ...]
+
+
+Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail | Verbatim
 Block: TypeAlias = tuple[Statement, ...]
 
 

@@ -93,6 +93,12 @@ class Call(Step):
     """What to tell the user for each `Fail` of the kernel."""
     key: str = ""
     ops: tuple[str, ...] = ()
+    backend: str | None = None
+    """The external back end that does the work."""
+    callback: Callable[..., Any] | None = None
+    """From arrays to arrays, in place of the kernel."""
+    source: Any = None
+    """Where in the graph it comes from. Only tools look at that."""
 
     @property
     def reads(self) -> tuple[Buffer, ...]:

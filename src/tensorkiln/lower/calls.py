@@ -1,7 +1,7 @@
 """The call for one fused node."""
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tensorkiln import ops
 from tensorkiln.dtypes import UINT8, Array
@@ -10,6 +10,19 @@ from tensorkiln.kernels import Fault
 from tensorkiln.loop import Buffer, Call, Place
 from tensorkiln.lower.catalogue import Catalogue
 from tensorkiln.symbolic import substitute
+
+
+@dataclass(frozen=True)
+class CallSource:
+    body: Graph
+    """What the call computes, in terms of its kernel's sizes."""
+    origins: tuple[str, ...]
+    """The nodes of the user's model, in order."""
+    choices: Mapping[str, tuple[int, ...]]
+
+
+def origins_in(body: Graph) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(x.origin for x in body.nodes if x.origin and x.operands))
 
 
 def call_for(
@@ -37,6 +50,7 @@ def call_for(
         faults=tuple(_explain(fault, node, body, names_inputs) for fault in entry.faults),
         key=entry.key,
         ops=entry.ops,
+        source=CallSource(entry.body, origins_in(body), entry.choices),
     )
 
 

@@ -1,6 +1,7 @@
 """Generates each distinct kernel once, and names it for what it does."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tensorkiln import kernels, ops
@@ -20,11 +21,14 @@ class Entry:
     key: str
     """A hash of the group's structure, without names or the values of constants."""
     ops: tuple[str, ...]
+    body: Graph
+    """With the kernel's names for its sizes."""
+    choices: Mapping[str, tuple[int, ...]]
 
 
 class Catalogue:
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, schedules: Mapping[str, kernels.Schedule]) -> None:
+        self._target, self._schedules = target, schedules
         self._by_group: dict[str, Entry] = {}
         self._names_by_code: dict[str, str] = {}
 
@@ -36,12 +40,13 @@ class Catalogue:
         bounds = repr([(each.low, each.high) for each in sizes])
         text = format_graph(body) + bounds
         if text not in self._by_group:
-            kernel, faults = kernels.generate(body, plain, self._target)
+            key = hashlib.sha256(format_graph(body, contents=False).encode()).hexdigest()[:16]
+            schedule = self._schedules.get(key, {})
+            kernel, faults, choices = kernels.generate(body, plain, self._target, schedule)
             fresh = f"{_describe(body)}_{len(self._names_by_code)}"
             name = self._names_by_code.setdefault(format_kernel("", kernel) + bounds, fresh)
-            key = hashlib.sha256(format_graph(body, contents=False).encode()).hexdigest()[:16]
             names = tuple(node.op.name for node in body.nodes if node.operands)
-            self._by_group[text] = Entry(name, kernel, faults, key, names)
+            self._by_group[text] = Entry(name, kernel, faults, key, names, body, choices)
         return self._by_group[text], tuple(map(from_atom, sizes))
 
 

@@ -7,17 +7,20 @@ from itertools import count
 
 from tensorkiln import ops
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
+from tensorkiln.kernels import Schedule
 from tensorkiln.loop import Buffer, Place, Program
 from tensorkiln.loop import steps as s
 from tensorkiln.loop.guards import guards
 from tensorkiln.lower.calls import call_for, in_prepare
 from tensorkiln.lower.catalogue import Catalogue
+from tensorkiln.lower.external import external_call
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, symbols_in
 from tensorkiln.targets import Target
 
 
-def lower(graph: Graph, target: Target) -> Program:
-    model = _Model(target, graph)
+def lower(graph: Graph, target: Target, schedules: Mapping[str, Schedule] | None = None) -> Program:
+    """`schedules` goes by the keys of kernels."""
+    model = _Model(Catalogue(target, schedules or {}), graph)
     inputs = {
         x: Buffer(name, x.dtype, x.shape, Place.INPUT) for name, x in graph.named_inputs.items()
     }
@@ -43,8 +46,8 @@ def lower(graph: Graph, target: Target) -> Program:
 class _Model:
     """What the blocks of one program share."""
 
-    def __init__(self, target: Target, graph: Graph) -> None:
-        self.catalogue, self.numbers = Catalogue(target), count()
+    def __init__(self, catalogue: Catalogue, graph: Graph) -> None:
+        self.catalogue, self.numbers = catalogue, count()
         self.dims = symbols_in(*(dim for value in graph.inputs for dim in value.shape))
         self.entry: list[s.Step] = []
         self.guarded: set[tuple[Dim, ...]] = set()
@@ -136,6 +139,10 @@ class _Block:
                 self._remember(operands[0], self.model.state(state))
             case ops.Fused() as op:
                 self._call(node, op, operands)
+            case ops.Extern(code=code) as op:
+                arrays = code.weights if isinstance(code, ops.CCode) else ()
+                weights = [self.model.weight(Constant.of(array)) for array in arrays]
+                self.steps.append(external_call(op, operands, weights, self._results(node)))
             case ops.Bind(targets, at_most):
                 self.steps.append(
                     s.ReadSizes(

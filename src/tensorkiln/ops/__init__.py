@@ -20,6 +20,7 @@ from tensorkiln.ops.convolution import (
     conv_transpose,
 )
 from tensorkiln.ops.deferred import deferred
+from tensorkiln.ops.external import CCode, Extern, Foreign
 from tensorkiln.ops.fused import Fused
 from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
 from tensorkiln.ops.movement import (
@@ -66,6 +67,7 @@ __all__ = [
     "BatchMatmul",
     "Bind",
     "Broadcast",
+    "CCode",
     "Cast",
     "Compact",
     "Concat",
@@ -83,6 +85,8 @@ __all__ = [
     "DotConv",
     "Draw",
     "Extend",
+    "Extern",
+    "Foreign",
     "Fused",
     "Gather",
     "Insert",

@@ -28,7 +28,8 @@ _SERIAL = (ops.Cumulate, ops.Scatter, ops.Compact, ops.Sort)
 
 def is_computed(op: Op) -> bool:
     """Whether it takes a kernel, as opposed to being given or being a step of the program."""
-    return not (isinstance(op, Input | Constant | Parameter | ops.Recall) or op.binds or op.regions)
+    is_given = isinstance(op, Input | Constant | Parameter | ops.Recall)
+    return not (is_given or isinstance(op, ops.Extern) or op.binds or op.regions)
 
 
 class Role(Enum):

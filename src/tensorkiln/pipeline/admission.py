@@ -12,7 +12,7 @@ def require_possible_sizes(graph: Graph) -> None:
                 raise UnsupportedError(f"{_place(node)}: no machine can hold {result.type}.")
 
 
-def require_static(graph: Graph) -> None:
+def require_static(graph: Graph, wish: str, alternative: str) -> None:
     """Names the first node that is dynamic, its symbols, and where each comes from."""
     dynamic = [node for node in graph.all_nodes() if node.is_dynamic]
     if not dynamic:
@@ -29,8 +29,19 @@ def require_static(graph: Graph) -> None:
     remedy = (
         f"Fix the sizes ({flags})" if sizes & graph.symbols else "Fix that data with `constants`"
     )
-    lines.append(f"{remedy}, or use --executor aot.")
-    raise OptionError(f"{graph.name} cannot use the graph executor: " + "\n  ".join(lines))
+    lines.append(f"{remedy}, or {alternative}.")
+    raise OptionError(f"{graph.name} cannot {wish}: " + "\n  ".join(lines))
+
+
+def dynamic_parts(graph: Graph) -> list[str]:
+    """Each symbol and each decision that is left to run time, with its reason."""
+    nodes = [node for node in graph.all_nodes() if node.is_dynamic]
+    sizes = sorted(frozenset[Symbol]().union(*map(_sizes, nodes)), key=str)
+    paths = (node for node in nodes if node.op.regions and node.op.decides_at_run_time)
+    return [
+        *(f"{size.name!r} {_source(graph, size)}" for size in sizes),
+        *(f"data decides a path in {_place(node)}" for node in paths),
+    ]
 
 
 def _sizes(node: Node) -> frozenset[Symbol]:

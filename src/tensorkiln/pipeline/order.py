@@ -1,33 +1,48 @@
 """The whole way through, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tensorkiln import emit, memory, passes
 from tensorkiln.graph import Graph, Rule
+from tensorkiln.kernels import Schedule
+from tensorkiln.loop import Program
 from tensorkiln.lower import lower
-from tensorkiln.pipeline.packaging import describe, map_weights
+from tensorkiln.offload import Backend
+from tensorkiln.offload.partition import partition
+from tensorkiln.pipeline import packaging
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime.bundle import Bundle
-from tensorkiln.toolchain import Compiler, firmware
+from tensorkiln.targets import Target
 
 
-def build(
-    graph: Graph,
-    compiler: Compiler,
-    executor: str,
-    stage: Stages,
-    rules: Sequence[Rule] = (),
-    policy: memory.Policy | None = None,
-) -> Bundle:
-    target, optional, log = compiler.target, stage.optional, stage.log
-    policy = policy or memory.Policy()
+@dataclass(frozen=True)
+class Recipe:
+    target: Target
+    executor: str = "aot"
+    rules: Sequence[Rule] = ()
+    backends: Sequence[Backend] = ()
+    schedules: Mapping[str, Schedule] | None = None
+    """By the keys of kernels."""
+    policy: memory.Policy = field(default_factory=memory.Policy)
+    library: str = "shared"
+    embed_weights: bool = False
 
+
+def build(graph: Graph, recipe: Recipe, stage: Stages) -> Bundle:
+    return assemble(plan(optimise(graph, recipe, stage), recipe, stage), recipe, stage)
+
+
+def optimise(graph: Graph, recipe: Recipe, stage: Stages) -> Graph:
+    target, optional, log = recipe.target, stage.optional, stage.log
     graph = stage("integer_products", passes.integer_products, graph, log)
     graph = optional(passes.fold_constants, graph, log)
     graph = optional(passes.layout, graph, log)
-    graph = optional(passes.simplify, graph, log, rules)
+    graph = optional(passes.simplify, graph, log, recipe.rules)
     graph = optional(passes.matmul_to_dense, graph, log)
     graph = optional(passes.merge_common_subexpressions, graph, log)
+    if recipe.backends:
+        graph = stage("offload", partition, graph, recipe.backends)
     graph = optional(passes.fold_scale_axis, graph, log)
     graph = optional(passes.combine_parallel_dense, graph, log)
     graph = optional(passes.combine_parallel_conv, graph, log)
@@ -37,24 +52,31 @@ def build(
     graph = stage("pack_weights", passes.pack_weights, graph, target)
     graph = stage("spell_narrow_casts", passes.spell_narrow_casts, graph)
     graph = optional(passes.concat_in_place, graph, target, log)
-    graph = stage("fuse", passes.fuse, graph)
+    return stage("fuse", passes.fuse, graph)
 
-    program = stage("lower", lower, graph, target)
+
+def plan(fused: Graph, recipe: Recipe, stage: Stages) -> Program:
+    program, policy = stage("lower", lower, fused, recipe.target, recipe.schedules), recipe.policy
     if policy.io_in_workspace:
         program = stage("io_in_workspace", memory.with_io_in_workspace, program)
-    program = optional(memory.remove_reshapes, program)
-    if target.saves_memory:
+    program = stage.optional(memory.remove_reshapes, program)
+    if recipe.target.saves_memory:
         program = stage("reorder", memory.reorder, program)
-    program = stage("plan_memory", memory.plan_memory, program, executor != "vm", policy)
+    program = stage("plan_memory", memory.plan_memory, program, recipe.executor != "vm", policy)
     stage("check_plan", memory.check_plan, program)
+    return program
 
-    interface = emit.Interface(program, target)
-    sources = stage("emit", emit.Sources, interface, executor != "aot")
-    library = stage("c_compiler", compiler.shared_library, interface.name, sources.files)
-    sizes = firmware.measure(target, interface.name, sources.files)
-    weights = stage("write_weights", map_weights, interface)
 
-    files = {name: text.encode() for name, text in sources.files.items()}
-    return Bundle(
-        describe(interface, executor, sources.table, stage, sizes), library, files, weights
+def assemble(program: Program, recipe: Recipe, stage: Stages) -> Bundle:
+    callbacks = packaging.callbacks(program, recipe.executor)
+    interface = emit.Interface(program, recipe.target)
+    sources = stage("emit", emit.Sources, interface, recipe.executor != "aot", recipe.embed_weights)
+    weights = stage("write_weights", packaging.map_weights, interface)
+    embedded = weights if recipe.embed_weights else None
+    library, files = stage(
+        "c_compiler", packaging.compiled, interface, sources, embedded, recipe.library
     )
+    manifest = packaging.describe(
+        interface, sources, recipe.executor, recipe.embed_weights, recipe.schedules, stage
+    )
+    return Bundle(manifest, library, files, weights, callbacks=callbacks)

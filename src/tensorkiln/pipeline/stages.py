@@ -21,6 +21,8 @@ class Stages:
         self._dump, self._on_start = dump, on_start
         self.seconds: dict[str, float] = {}
         self.log = RuleLog()
+        self.graphs: dict[str, Graph] | None = None
+        """If set, it collects the graph after each stage."""
 
     def optional(
         self,
@@ -45,6 +47,8 @@ class Stages:
         start = time.perf_counter()
         result = work(*args, **kwargs)
         self.seconds[name] = time.perf_counter() - start
+        if self.graphs is not None and isinstance(result, Graph):
+            self.graphs[name] = result
         if self._dump:
             with storage(f"write to {self._dump}"):
                 self._dump.mkdir(parents=True, exist_ok=True)

@@ -9,21 +9,22 @@ import hashlib
 import json
 import mmap
 import os
-import shutil
-import tempfile
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from tensorkiln.errors import StorageError, storage
+from tensorkiln.runtime.folders import replacing
 from tensorkiln.runtime.manifest import Manifest
 
 FORMAT = "tensorkiln model"
 VERSION = 1
 MANIFEST = "manifest.json"
 
+_LIBRARIES = {"macos": "lib{}.dylib", "windows": "{}.dll", "wasi": "{}.wasm"}
 _COMPILE_AGAIN = "Compile the model again."
 
 
@@ -35,9 +36,18 @@ def map_file(file: IO[bytes]) -> mmap.mmap:
 class Bundle:
     manifest: Manifest
     library: bytes
-    sources: Mapping[str, bytes | mmap.mmap]
-    """The header and the C, by file name. Running does not need them."""
+    """Empty if only the source was asked for."""
+    files: Mapping[str, bytes | mmap.mmap]
+    """The header, the C and what else C programs use, by name. Running does not need them."""
     weights: mmap.mmap
+    levels: tuple[Bundle, ...] = ()
+    """The same model for better CPUs, the best last. Each is a folder within the folder."""
+    callbacks: Mapping[int, Callable[[Sequence[int]], None]] = field(default_factory=dict)
+    """By their numbers, the calls that Python does. Each takes its buffers' addresses."""
+
+    def best_here(self) -> Bundle:
+        usable = [each for each in self.levels if not each.manifest.platform.missing_here()]
+        return usable[-1] if usable else self
 
     @staticmethod
     def read(folder: Path) -> Bundle:
@@ -53,29 +63,65 @@ class Bundle:
 
     def write(self, folder: Path) -> None:
         """The folder changes all at once or not at all. Other files in it are kept."""
+        self._require_native("saved")
         with storage(f"save to {folder}"):
             folder = Path(os.path.realpath(folder))
-            outdated = _replaceable_files(folder)
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as work:
-                staged = Path(work, "new")
-                if folder.exists():
-                    _copy_except(folder, staged, outdated)
+            with replacing(folder, _replaceable_files(folder)) as staged:
                 self._write_files(staged)
-                _swap_in(staged, folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._require_native("pickled")
+        files = {name: bytes(data) for name, data in self.files.items()}
+        parts = self.manifest.to_dict(), self.library, files, bytes(self.weights), self.levels
+        return unpickled, (VERSION, *parts)
+
+    def _require_native(self, action: str) -> None:
+        if self.callbacks:
+            raise StorageError(
+                f"a model that calls Python cannot be {action}. Compile it where it runs."
+            )
 
     def _write_files(self, folder: Path) -> None:
         described = {"format": FORMAT, "version": VERSION, **self.manifest.to_dict()}
+        described["levels"] = [each.manifest.platform.target for each in self.levels]
+        described["has_library"] = bool(self.library)
         described["checksum"] = _checksum(_unsigned(described), self.library)
         library, weights, *_ = _file_names(described)
         manifest = json.dumps(described, indent=1).encode()
         files: dict[str, bytes | mmap.mmap] = {library: self.library, weights: self.weights}
         folder.mkdir(exist_ok=True)
-        for name, data in (files | {**self.sources, MANIFEST: manifest}).items():
-            with (folder / name).open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+        for name, data in (files | {**self.files, MANIFEST: manifest}).items():
+            if len(data):
+                with (folder / name).open("xb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+        for name, level in zip(described["levels"], self.levels):
+            level._write_files(folder / name)
+
+
+def unpickled(
+    version: int,
+    manifest: dict[str, Any],
+    library: bytes,
+    files: dict[str, bytes],
+    weights: bytes,
+    levels: tuple[Bundle, ...],
+) -> Bundle:
+    """Stored pickles name this function."""
+    _require_version("the pickle", version)
+    return Bundle(Manifest.from_dict(manifest), library, files, writable_copy(weights), levels)
+
+
+def writable_copy(weights: bytes | mmap.mmap) -> mmap.mmap:
+    with storage("copy the weights", "Free some memory."):
+        copy = mmap.mmap(-1, len(weights), access=mmap.ACCESS_COPY)
+    copy.write(weights)
+    return copy
+
+
+def is_saved_model(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(os.path.join(path, MANIFEST))  # noqa: PTH113, PTH118 (these never raise)
 
 
 def check_replaceable(folder: Path) -> None:
@@ -84,13 +130,15 @@ def check_replaceable(folder: Path) -> None:
         _replaceable_files(folder)
 
 
-def _replaceable_files(folder: Path) -> set[str]:
+def _replaceable_files(folder: Path) -> set[Path]:
     """The files of the model saved here. Raises if something else is in the way."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return set()
     try:
-        return {MANIFEST, *_file_names(_parsed(folder, (folder / MANIFEST).read_bytes()))}
-    except (OSError, KeyError, StorageError) as error:
+        described = _parsed(folder, (folder / MANIFEST).read_bytes())
+        homes = [folder, *(folder / name for name in _level_names(described))]
+        return {home / name for home in homes for name in (MANIFEST, *_file_names(described))}
+    except (OSError, KeyError, TypeError, ValueError, StorageError) as error:
         raise StorageError(
             f"{folder} exists and is not a saved model that this version can replace. "
             "Choose another path, or remove it first."
@@ -98,14 +146,19 @@ def _replaceable_files(folder: Path) -> set[str]:
 
 
 def _file_names(described: Mapping[str, Any]) -> list[str]:
-    name, is_firmware = described["name"], described["is_firmware"]
-    return [
-        f"lib{name}.so",
-        f"{name}.weights",
-        f"{name}.h",
-        f"{name}.c",
-        *["CMakeLists.txt"] * is_firmware,
-    ]
+    """The library, the weights, and all others that there may be."""
+    name = described["name"]
+    if not str(name).isidentifier():
+        raise ValueError("the name would lead out of the folder")
+    library = _LIBRARIES.get(described["platform"]["system"], "lib{}.so")
+    others = "{}.weights", "{}.h", "{}.c", "lib{}.a", "{}-config.cmake", "CMakeLists.txt"
+    return [pattern.format(name) for pattern in (library, *others)]
+
+
+def _level_names(described: Mapping[str, Any]) -> list[str]:
+    if not all(re.fullmatch("[a-z0-9-]+", name) for name in described["levels"]):
+        raise ValueError("a level would lead out of the folder")
+    return list(described["levels"])
 
 
 def _unsigned(described: dict[str, Any]) -> bytes:
@@ -134,19 +187,21 @@ def _parsed(folder: Path, text: bytes) -> dict[str, Any]:
         raise StorageError(f"{folder / MANIFEST} is damaged. {_COMPILE_AGAIN}") from error
     if not isinstance(described, dict) or described.get("format") != FORMAT:
         raise StorageError(f"{folder} is not a saved tensorkiln model. Check the path.")
-    if described.get("version") != VERSION:
-        raise StorageError(
-            f"{folder} has format version {described.get('version')}, and this tensorkiln reads "
-            f"version {VERSION}. Upgrade tensorkiln."
-        )
+    _require_version(str(folder), described.get("version"))
     return described
 
 
+def _require_version(subject: str, version: object) -> None:
+    if version != VERSION:
+        raise StorageError(
+            f"{subject} has format version {version}, and this tensorkiln reads "
+            f"version {VERSION}. Upgrade tensorkiln."
+        )
+
+
 def _read_files(folder: Path, described: dict[str, Any], text: bytes) -> Bundle:
-    if not str(described["name"]).isidentifier():
-        raise ValueError("the name would lead out of the folder")
-    library_path, weights_path, *sources = (folder / name for name in _file_names(described))
-    library = library_path.read_bytes()
+    library_path, weights_path, *others = (folder / name for name in _file_names(described))
+    library = library_path.read_bytes() if described["has_library"] else b""
     if not _is_intact(described, text, library):
         raise ValueError("the library and the manifest do not belong together")
     manifest = Manifest.from_dict(described)
@@ -154,31 +209,14 @@ def _read_files(folder: Path, described: dict[str, Any], text: bytes) -> Bundle:
         raise StorageError(
             f"{weights_path} is incomplete. Copy it again, or compile the model again."
         )
-    texts = {}
-    for path in sources:
+    files = {}
+    for path in others:
         with suppress(FileNotFoundError, ValueError):
-            texts[path.name] = _map_path(path)
-    return Bundle(manifest, library, texts, _map_path(weights_path))
+            files[path.name] = _map_path(path)
+    levels = tuple(Bundle.read(folder / name) for name in _level_names(described))
+    return Bundle(manifest, library, files, _map_path(weights_path), levels)
 
 
 def _map_path(path: Path) -> mmap.mmap:
     with path.open("rb", buffering=0) as file:
         return map_file(file)
-
-
-def _copy_except(source: Path, destination: Path, left_out: set[str]) -> None:
-    def ignored(folder: str, _: list[str]) -> set[str]:
-        return left_out if Path(folder) == source else set()
-
-    shutil.copytree(source, destination, symlinks=True, ignore=ignored)
-
-
-def _swap_in(staged: Path, folder: Path) -> None:
-    previous = staged.with_name("old")
-    try:
-        if folder.exists():
-            folder.rename(previous)
-        staged.rename(folder)
-    finally:
-        if previous.exists() and not folder.exists():
-            previous.rename(folder)

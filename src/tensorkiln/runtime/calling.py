@@ -2,16 +2,17 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import NO_MEMORY, InputError
+from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.feeds import check_shapes
 from tensorkiln.runtime.library import Context
-from tensorkiln.runtime.manifest import Manifest, TensorInfo
-from tensorkiln.runtime.stepper import Stepper
+from tensorkiln.runtime.manifest import TensorInfo
+from tensorkiln.runtime.stepper import Observer, Stepper
 
 Shape = tuple[int, ...]
 _REMEMBERED_SHAPES = 1024
@@ -22,8 +23,9 @@ _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 class Caller:
     """The C structs of inputs and outputs are 64-bit words: for each tensor, pointer and sizes."""
 
-    def __init__(self, manifest: Manifest, context: Context) -> None:
-        self.context, self._manifest = context, manifest
+    def __init__(self, bundle: Bundle, context: Context) -> None:
+        manifest = bundle.manifest
+        self.context, self._bundle, self._manifest = context, bundle, manifest
         self._pack = struct.Struct(f"{sum(1 + len(x.shape) for x in manifest.inputs)}q").pack
         self._starts = [0]
         for info in manifest.outputs:
@@ -32,7 +34,13 @@ class Caller:
         self._allocates = False
         self._shapes: dict[tuple[Shape, ...], list[tuple[TensorInfo, int, Shape | None]]] = {}
 
-    def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+    def run(
+        self,
+        inputs: Sequence[Array],
+        buffers: Mapping[str, Array] | None = None,
+        observer: Observer | None = None,
+    ) -> Sequence[Array]:
+        """An output is written to its entry in `buffers` if that has the right shape."""
         words: list[int] = []
         shapes = []
         for array in inputs:
@@ -45,14 +53,16 @@ class Caller:
         results: list[Array | None] = []
         try:
             for info, start, expected in plan:
-                results.append(
-                    result := None if expected is None else np.empty(expected, info.dtype)
-                )
+                result = buffers.get(info.name) if buffers else None
+                if result is None or result.shape != expected:
+                    result = None if expected is None else np.empty(expected, info.dtype)
+                results.append(result)
                 outputs[start] = 0 if result is None else _address(result)
         except (MemoryError, ValueError) as error:
             raise InputError(f"output {info.name!r}: {NO_MEMORY}") from error
-        if table := self._manifest.table:
-            return Stepper(table, context, inputs, described).run(self._manifest.outputs, results)
+        if self._manifest.table:
+            stepper = Stepper(self._bundle, context, inputs, described, observer)
+            return stepper.run(self._manifest.outputs, results)
         if status := context.library.run(context.address, described, outputs):
             context.check(status)
         return self._with_allocated(results) if self._allocates else results  # type: ignore[return-value]

@@ -1,6 +1,7 @@
 """Checks what a caller passes against a model's inputs."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,13 +63,19 @@ def check_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[tuple[int, ...]]
             )
 
 
+def viewed(data: Any, role: str) -> Array:
+    """Without a copy where the data is another library's tensor."""
+    is_foreign = hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)
+    try:
+        return np.from_dlpack(data) if is_foreign else np.asarray(data)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise InputError(f"{role} is not an array in this CPU's memory: {error}") from error
+
+
 def _from_other(info: TensorInfo, data: ArrayLike) -> Array:
     """Python's numbers have no width of their own, so they take the input's if they fit it."""
-    try:
-        array = np.asarray(data)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"input {info.name!r} is not an array: {error}") from error
-    if hasattr(data, "dtype") or array.dtype.kind not in "biuf":
+    array = viewed(data, f"input {info.name!r}")
+    if hasattr(data, "dtype") or hasattr(data, "__dlpack__") or array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(info.dtype)

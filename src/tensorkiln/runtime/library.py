@@ -2,11 +2,8 @@
 
 import _ctypes
 import ctypes
-import os
 import tempfile
 import weakref
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -37,14 +34,17 @@ class Library:
 
     def __init__(self, bundle: Bundle) -> None:
         bundle.manifest.platform.require_host()
+        if not bundle.library:
+            raise StorageError("this model is only C source. Compile it with library='shared'.")
         name = bundle.manifest.name
         advice = "Set TMPDIR to a folder that has space and allows programs to run."
-        with storage("load the model's library", advice):
-            handle, path = tempfile.mkstemp(prefix=f"lib{name}-", suffix=".so")
-            weakref.finalize(self, _remove, Path(path), os.getpid())
-            with os.fdopen(handle, "wb") as file:
-                file.write(bundle.library)
-            library = ctypes.CDLL(path)
+        with (
+            storage("load the model's library", advice),
+            tempfile.NamedTemporaryFile(prefix=f"lib{name}-", suffix=".so") as file,
+        ):
+            file.write(bundle.library)
+            file.flush()
+            library = ctypes.CDLL(file.name)
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
         self.weights = np.frombuffer(bundle.weights, np.uint8)
 
@@ -109,9 +109,3 @@ def allocate(nbytes: int) -> Array:
 def _release(library: Library, state: Array) -> None:
     """Holding the library here keeps its code loaded until the threads have ended."""
     library.release(state.ctypes.data)
-
-
-def _remove(path: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        with suppress(OSError):
-            path.unlink()

@@ -41,6 +41,8 @@ class KernelInfo:
     name: str
     key: str
     ops: tuple[str, ...]
+    backend: str | None = None
+    """The external back end that does the work, if any."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Report:
     """For a microcontroller, if its compiler is installed: the code and the weights."""
     context_bytes: int | None = None
     """Likewise. RAM is this, the workspace and the stack."""
+    tuning_hits: int = 0
+    """With a tuning database: how many distinct workloads it had a record for."""
+    tuning_misses: int = 0
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -74,11 +79,13 @@ class Platform:
     architecture: str
     features: tuple[str, ...]
 
-    def require_host(self) -> None:
-        lacks = ", ".join(feature for feature in self.features if feature not in host.features())
+    def missing_here(self) -> str:
         if (self.system, self.architecture) != (host.system(), host.architecture()):
-            lacks = f"{self.system} on {self.architecture}"
-        if lacks:
+            return f"{self.system} on {self.architecture}"
+        return ", ".join(feature for feature in self.features if feature not in host.features())
+
+    def require_host(self) -> None:
+        if lacks := self.missing_here():
             raise StorageError(
                 f"this model was built for target {self.target} and needs {lacks}, which this "
                 "machine lacks. Compile it again with target 'native', or run it elsewhere."
@@ -95,7 +102,7 @@ class Manifest:
     parameters: tuple[tuple[TensorInfo, int], ...]
     """Each with its offset in the weights."""
     has_state: bool
-    is_firmware: bool
+    has_built_in_weights: bool
     executor: str
     table: dict[str, Any] | None
     """The steps, for an executor that takes them from Python."""
@@ -107,7 +114,10 @@ class Manifest:
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Manifest:
         report, platform = data["report"], data["platform"]
-        kernels = (KernelInfo(x["name"], x["key"], tuple(x["ops"])) for x in report["kernels"])
+        kernels = (
+            KernelInfo(x["name"], x["key"], tuple(x["ops"]), x["backend"])
+            for x in report["kernels"]
+        )
         return Manifest(
             data["name"],
             Platform(**platform | {"features": tuple(platform["features"])}),
@@ -116,7 +126,7 @@ class Manifest:
             Report(**report | {"kernels": tuple(kernels)}),
             tuple((_tensor_info(info), offset) for info, offset in data["parameters"]),
             data["has_state"],
-            data["is_firmware"],
+            data["has_built_in_weights"],
             data["executor"],
             data["table"],
         )

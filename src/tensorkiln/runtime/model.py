@@ -1,6 +1,5 @@
 """A compiled model, as Python programs use it."""
 
-import mmap
 import os
 import threading
 from collections.abc import Mapping
@@ -8,17 +7,21 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkiln import host
 from tensorkiln.dtypes import Array
-from tensorkiln.errors import InputError, OptionError, located, storage
+from tensorkiln.errors import InputError, OptionError, located
 from tensorkiln.runtime import containers, feeds
-from tensorkiln.runtime.bundle import Bundle
+from tensorkiln.runtime.bundle import Bundle, writable_copy
 from tensorkiln.runtime.calling import Caller
+from tensorkiln.runtime.destinations import Destinations
 from tensorkiln.runtime.library import Context, Library
+from tensorkiln.runtime.manifest import TensorInfo
+from tensorkiln.runtime.stepper import Observer
 
 _MOST_THREADS = 64
 
@@ -27,27 +30,28 @@ class _Instance:
     """A bundle in use, with the contexts that no call has at the moment."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
-        self.bundle, self.threads = bundle, threads
+        self.bundle, self.chosen, self.threads = bundle, bundle.best_here(), threads
         self.idle: list[Caller] = []
 
     @cached_property
     def library(self) -> Library:
         """Not loaded until needed, so that a model for another machine can still be saved."""
-        return Library(self.bundle)
+        return Library(self.chosen)
 
     def take(self) -> Caller:
         try:
             return self.idle.pop()
         except IndexError:
             pass
-        return Caller(self.bundle.manifest, Context(self.library, self.threads))
+        return Caller(self.chosen, Context(self.library, self.threads))
 
 
 class Model:
     """Made by `tensorkiln.compile` and `tensorkiln.load`. Several threads may call it at once."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
-        manifest = bundle.manifest
+        manifest = bundle.best_here().manifest
+        self.target = manifest.platform.target
         self.name, self.threads, self.executor = manifest.name, threads, manifest.executor
         self.inputs, self.outputs = map(containers.gathered, (manifest.inputs, manifest.outputs))
         self.report, self._tensors = manifest.report, manifest.inputs
@@ -57,19 +61,28 @@ class Model:
         self._output_names = [info.name for info in manifest.outputs]
         self._lock = threading.Lock()
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """New arrays by name, in the model's order. The inputs are not changed."""
-        if self._is_plain and not self._has_state:
+    def run(
+        self, inputs: Mapping[str, ArrayLike], out: Mapping[str, Any] | None = None
+    ) -> dict[str, Array]:
+        """Arrays by name, in the model's order. They are new, except those that `out` provides."""
+        if self._is_plain and not self._has_state and out is None:
             return self._run(feeds.as_arrays(self._tensors, inputs))
         arrays = feeds.as_arrays(self._tensors, containers.packed(self.inputs, inputs))
+        destinations = Destinations(self.outputs, {} if out is None else out)
         with self._lock if self._has_state else nullcontext():
-            return containers.unpacked(self.outputs, self._run(arrays))
+            results = self._run(arrays, destinations.direct(arrays))
+        return destinations.filled(containers.unpacked(self.outputs, results))
 
-    def _run(self, arrays: list[Array]) -> dict[str, Array]:
+    def _run(
+        self,
+        arrays: list[Array],
+        buffers: Mapping[str, Array] | None = None,
+        observer: Observer | None = None,
+    ) -> dict[str, Array]:
         instance = self._instance
         caller = instance.take()
         try:
-            return dict(zip(self._output_names, caller.run(arrays)))
+            return dict(zip(self._output_names, caller.run(arrays, buffers, observer)))
         finally:
             instance.idle.append(caller)
 
@@ -101,9 +114,24 @@ class Model:
         """Write a folder that `load` opens and C programs can use. A failure changes nothing."""
         self._instance.bundle.write(Path(path))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy starts with a fresh state."""
+        return Model, (self._instance.bundle, self.threads)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<tensorkiln.Model {self.name}({inputs}) -> {outputs}>"
+
+
+def run_flat(
+    model: Model, tensors: Mapping[str, ArrayLike], observer: Observer | None = None
+) -> dict[str, Array]:
+    """On the library's own tensors. A model that is stepped shows each call to the observer."""
+    return model._run(feeds.as_arrays(model._tensors, tensors), None, observer)
+
+
+def flat_inputs(model: Model) -> tuple[TensorInfo, ...]:
+    return model._tensors
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
@@ -131,9 +159,12 @@ def _with_parameters(bundle: Bundle, values: Mapping[str, ArrayLike]) -> Bundle:
             f"{unknown[0]!r} is not in model.parameters. Those are the initializers of a model "
             "compiled with freeze_params=False, except the ones that decide a rank or an axis."
         )
-    with storage("copy the weights", "Free some memory."):
-        weights = mmap.mmap(-1, len(bundle.weights), access=mmap.ACCESS_COPY)
-    weights.write(bundle.weights)
+    if bundle.manifest.has_built_in_weights or bundle.levels:
+        raise InputError(
+            "parameters cannot be replaced where the weights are built in, or are there for "
+            "several targets. Compile the model again with the new values."
+        )
+    weights = writable_copy(bundle.weights)
     for name, data in values.items():
         info, offset = places[name]
         array = feeds.as_array(info, data)

@@ -5,28 +5,42 @@ The table comes from `emit.table`. All arithmetic, on tensors and on sizes, is t
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError
+from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.library import Context, allocate
 from tensorkiln.runtime.manifest import TensorInfo
 
 Steps = Sequence[Sequence[Any]]
+Observer = Callable[[int, Callable[[], None], list[int], list[int]], None]
+"""Takes a call's number, a function that does the call, its buffers' addresses, and its sizes."""
 
 
 class Stepper:
     """One run. A step is a list whose first entry names the method that takes the others."""
 
     def __init__(
-        self, table: Mapping[str, Any], context: Context, inputs: Sequence[Array], described: bytes
+        self,
+        bundle: Bundle,
+        context: Context,
+        inputs: Sequence[Array],
+        described: bytes,
+        observer: Observer | None,
     ) -> None:
+        table = bundle.manifest.table or {}
         self._table, self._context, self._library = table, context, context.library
+        self._callbacks, self._observer = bundle.callbacks, observer
         self._inputs, self._sizes = inputs, (ctypes.c_int64 * (table["size_count"] + 1))()
         context.check(self._library.begin(context.address, described, self._sizes))
+        self._shared_bytes = self._size(table["shared_bytes"])
+        needed = self._shared_bytes + self._size(table["scratch_bytes"]) * (context.threads - 1)
+        if needed > context.workspace.size:
+            context.workspace = allocate(needed)
         self._held: dict[int, Array] = {}
         self._addresses: list[int] = []
 
@@ -67,24 +81,41 @@ class Stepper:
 
     def _do_call(
         self,
+        number: int,
         kernel: int,
         buffers: list[int],
         sizes: list[int],
-        scratch: list[int],
+        scratch: int | None,
         nbytes: int,
         faults: list[str],
     ) -> None:
         if self._size(nbytes) <= 0:
             return
-        pointers = (ctypes.c_void_p * len(buffers))(*(self._addresses[each] for each in buffers))
-        values = (ctypes.c_int64 * len(sizes))(*map(self._size, sizes))
-        own, spare = self._addresses[scratch[0]] if scratch else None, None
-        if scratch and self._table["buffers"][scratch[0]][0] == "workspace":
-            spare = self._context.workspace.ctypes.data + self._size(self._table["shared_bytes"])
-        if fault := self._library.launch(
-            self._context.address, kernel, pointers, values, own, spare
-        ):
-            raise InputError(faults[fault - 1])
+        addresses, values = [self._addresses[x] for x in buffers], list(map(self._size, sizes))
+        arguments = (
+            (ctypes.c_void_p * len(addresses))(*addresses),
+            (ctypes.c_int64 * len(values))(*values),
+            *self._scratch(scratch),
+        )
+
+        def call() -> None:
+            if number in self._callbacks:
+                self._callbacks[number](addresses)
+            elif fault := self._library.launch(self._context.address, kernel, *arguments):
+                raise InputError(faults[fault - 1])
+
+        if self._observer:
+            self._observer(number, call, addresses, values)
+        else:
+            call()
+
+    def _scratch(self, buffer: int | None) -> tuple[int | None, int | None]:
+        """That of the calling thread, and where that of the others starts if it lies apart."""
+        if buffer is None:
+            return None, None
+        is_planned = self._table["buffers"][buffer][0] == "workspace"
+        spare = self._context.workspace.ctypes.data + self._shared_bytes if is_planned else None
+        return self._addresses[buffer], spare
 
     def _do_copy(self, source: int, destination: int, offset: int, nbytes: int) -> None:
         if (count := self._size(nbytes)) > 0:

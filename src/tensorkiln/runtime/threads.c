@@ -122,15 +122,19 @@ static void tk_close_gate(tk_pool *pool) {
 
 /* If the system refuses a thread, the others take over its share. Signals stay with the host. */
 static void tk_start_threads(tk_pool *pool, int count) {
-    sigset_t all, before;
     pool->process = getpid();
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
+#ifndef _WIN32
+    sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+#endif
     while (pool->started < count && !pthread_create(&pool->threads[pool->started], NULL, tk_serve, pool))
         pool->started++;
+#ifndef _WIN32
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+#endif
 }
 
 static void tk_forget_threads_after_fork(tk_model *model) {

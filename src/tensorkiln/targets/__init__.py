@@ -1,16 +1,26 @@
 """Instruction sets as data."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from tensorkiln import host
 from tensorkiln.errors import OptionError
-from tensorkiln.targets import arm, x86
+from tensorkiln.targets import arm, wasm, x86
 from tensorkiln.targets.target import Target
 
-__all__ = ["TARGETS", "Target", "find_target", "runs_here"]
+__all__ = ["TARGETS", "Target", "find_target", "find_targets", "runs_here"]
 
-_TARGETS = (*x86.TARGETS, *arm.TARGETS, Target("generic", has_threads=False), *arm.MICROCONTROLLERS)
+_TARGETS = (
+    *x86.TARGETS,
+    *arm.TARGETS,
+    *wasm.TARGETS,
+    Target("generic", has_threads=False),
+    *arm.MICROCONTROLLERS,
+)
 
 TARGETS = {target.name: target for target in _TARGETS}
 """For each architecture, the best comes first."""
+_SYSTEMS = ("linux", "macos", "windows")
 
 
 def find_target(name: str) -> Target:
@@ -21,6 +31,24 @@ def find_target(name: str) -> Target:
             f"there is no target {name!r}. Choose from: native, {', '.join(TARGETS)}."
         )
     return TARGETS[name]
+
+
+def find_targets(names: str | Sequence[str], system: str | None = None) -> list[Target]:
+    """One, or several levels of one architecture with the most portable first."""
+    listed = names.split(",") if isinstance(names, str) else names
+    if not (isinstance(listed, Sequence) and listed):
+        raise OptionError(f"target must be a name or a list of names, not {names!r}.")
+    chosen = {find_target(name).name for name in listed}
+    targets = [target for target in reversed(_TARGETS) if target.name in chosen]
+    if len(targets) > 1 and {x.architecture for x in targets} not in ({"x86_64"}, {"aarch64"}):
+        raise OptionError("several targets must be levels of x86-64 or of aarch64.")
+    if system is None:
+        return targets
+    if system not in _SYSTEMS:
+        raise OptionError(f"there is no system {system!r}. Use {', '.join(_SYSTEMS)}.")
+    if targets[0].system or targets[0].firmware_flags:
+        raise OptionError(f"target {targets[0].name} has no choice of system. Leave that out.")
+    return [replace(target, system=system) for target in targets]
 
 
 def runs_here(target: Target) -> bool:

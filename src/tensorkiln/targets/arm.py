@@ -35,6 +35,8 @@ _DOT_PRODUCT = replace(
     name="aarch64-dotprod",
     features=("ASIMDDP",),
     flags=("-march=armv8.2-a+dotprod",),
+    cpu_test="#ifdef __linux__\nextern unsigned long getauxval(unsigned long);\n"
+    "return getauxval(16) >> 20 & 1; /* AT_HWCAP, HWCAP_ASIMDDP */\n#else\nreturn 1;\n#endif",
     dot_operand=INT8,
     spellings={**_NEON.spellings, "int_dot_bytes": "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)"},
 )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tensorkiln import host
 from tensorkiln.dtypes import IN_VECTORS, INT16, DType
 
 
@@ -23,6 +24,10 @@ class Target:
     features: tuple[str, ...] = ()
     """What a CPU needs in order to run the code, as `host.features` names it."""
     flags: tuple[str, ...] = ()
+    instruction_sets: tuple[str, ...] = ()
+    """Turned on for the kernels alone, so that the rest runs anywhere and can test the CPU."""
+    cpu_test: str = "return 1;"
+    """C that tells whether the CPU has the `features`."""
     headers: tuple[str, ...] = ()
     gcc_spellings: Mapping[str, str] = field(default_factory=dict)
     """Instructions that GCC, unlike Clang, does not find from portable vector code."""
@@ -39,7 +44,16 @@ class Target:
     firmware_flags: tuple[str, ...] = ()
     """For a microcontroller, how to build for it. Its C also builds, and runs, on the host."""
     saves_memory: bool = False
-    """The goal. It is the one thing that the user changes in a target."""
+    """The goal. The user changes only this and the system."""
+    system: str | None = None
+    """`None` for this machine's, or Linux if the architecture is another."""
+
+    @property
+    def platform(self) -> tuple[str, str]:
+        """The operating system and the architecture that the library is built for."""
+        architecture = self.architecture or host.architecture()
+        usual = host.system() if architecture == host.architecture() else "linux"
+        return self.system or usual, architecture
 
     def lanes(self, dtype: DType) -> int:
         return max(self.vector_bytes // 4, 1) if dtype in IN_VECTORS else 1

@@ -1,12 +1,44 @@
 """The x86-64 targets, best first."""
 
 from dataclasses import replace
+from typing import Any
 
 from tensorkiln.dtypes import UINT8
 from tensorkiln.targets.target import Target
 
-_V3 = ("AVX", "AVX2", "FMA3", "F16C")
-_V3_FLAGS = ("-mavx2", "-mfma", "-mf16c")
+_FEATURES = {
+    "AVX": ("avx", "basic[2]", 28),
+    "AVX2": ("avx2", "extended[1]", 5),
+    "FMA3": ("fma", "basic[2]", 12),
+    "F16C": ("f16c", "basic[2]", 29),
+    "AVX512F": ("avx512f", "extended[1]", 16),
+    "AVX512BW": ("avx512bw", "extended[1]", 30),
+    "AVX512CD": ("avx512cd", "extended[1]", 28),
+    "AVX512DQ": ("avx512dq", "extended[1]", 17),
+    "AVX512VL": ("avx512vl", "extended[1]", 31),
+    "AVX512VNNI": ("avx512vnni", "extended[2]", 11),
+}
+"""The compilers' name for each, and its bit in CPUID. Each level has the first few."""
+_CPU_TEST = """\
+uint32_t basic[4], extended[4], saved[2];
+__asm__("cpuid" : "=a"(basic[0]), "=b"(basic[1]), "=c"(basic[2]), "=d"(basic[3]) : "a"(1), "c"(0));
+if (!(basic[2] >> 27 & basic[2] >> 28 & 1)) return 0;
+__asm__ volatile("xgetbv" : "=a"(saved[0]), "=d"(saved[1]) : "c"(0));
+__asm__("cpuid" : "=a"(extended[0]), "=b"(extended[1]), "=c"(extended[2]), "=d"(extended[3])
+        : "a"(7), "c"(0));
+return !(~saved[0] & {registers:#x}) && ({bits} & 1);"""
+
+
+def _needing(last: str) -> dict[str, Any]:
+    """The operating system has to save the registers too."""
+    names = list(_FEATURES)[: list(_FEATURES).index(last) + 1]
+    sets, words, bits = zip(*(_FEATURES[name] for name in names))
+    test = _CPU_TEST.format(
+        registers=0xE6 if "AVX512F" in names else 0x06,
+        bits=" & ".join(f"{word} >> {bit}" for word, bit in zip(words, bits)),
+    )
+    return {"features": tuple(names), "instruction_sets": sets, "cpu_test": test}
+
 
 # Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
 _FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
@@ -84,8 +116,7 @@ _V4, _AVX2, _SSE2 = (
         tile_vectors=4,
         cache_bytes=1 << 20,
         has_fma=True,
-        features=(*_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
-        flags=(*_V3_FLAGS, *(f"-mavx512{part}" for part in ("f", "bw", "cd", "dq", "vl"))),
+        **_needing("AVX512VL"),
         gcc_spellings={
             "fma": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
             "add_product": _FMA_IN_PLACE,
@@ -110,8 +141,7 @@ _V4, _AVX2, _SSE2 = (
         tile_vectors=3,
         cache_bytes=512 << 10,
         has_fma=True,
-        features=_V3,
-        flags=_V3_FLAGS,
+        **_needing("F16C"),
         gcc_spellings={
             "fma": "__builtin_ia32_vfmaddps256(a, b, c)",
             "add_product": _FMA_IN_PLACE,
@@ -145,8 +175,7 @@ _V4, _AVX2, _SSE2 = (
 _VNNI = replace(
     _V4,
     name="x86-64-v4-vnni",
-    features=(*_V4.features, "AVX512VNNI"),
-    flags=(*_V4.flags, "-mavx512vnni"),
+    **_needing("AVX512VNNI"),
     dot_operand=UINT8,
     largest_pair=None,
     spellings={

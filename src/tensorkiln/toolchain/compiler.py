@@ -1,6 +1,5 @@
 """Finds a C compiler for a target, and runs it."""
 
-import hashlib
 import importlib.util
 import os
 import shlex
@@ -8,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from tensorkiln import host
 from tensorkiln.errors import ToolchainError, storage
 from tensorkiln.targets import Target
 from tensorkiln.toolchain import cache
+from tensorkiln.toolchain.cache import Files
 
 _FLAGS = (
     "-O2",
@@ -31,6 +31,19 @@ _GCC_FLAGS = ("-fno-tree-loop-vectorize",)
 """GCC 12 vectorises several sums of truth values in one loop wrongly. Our vectors are our own."""
 _SHOWN_LINES = 12
 _SHORTEST_PART = 60_000
+_PRODUCT = "tk-product.bin"
+_SEARCH_PATHS = (
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "SDKROOT",
+)
+_ZIG_SYSTEMS = {"linux": "linux-gnu", "windows": "windows-gnu"}
+_EXPORTED = (
+    "init run release output_shapes free_outputs reset prepare workspace_bytes context_bytes"
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,8 @@ class Compiler:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        dialect = ("-std=gnu11", "-pthread") if self.target.has_threads else ("-std=c99",)
+        dialect = ["-std=gnu11" if self.target.vector_bytes else "-std=c99"]
+        dialect += ["-pthread"] * self.target.has_threads
         return (
             *dialect,
             *_FLAGS,
@@ -49,37 +63,65 @@ class Compiler:
             *self.target.flags,
         )
 
-    def shared_library(self, name: str, files: Mapping[str, str]) -> bytes:
+    def shared_library(self, name: str, files: Files, libraries: Sequence[str] = ()) -> bytes:
         """`files` holds NAME.c and what it includes."""
-        described = repr((self.command, self.flags, self.version, name, dict(files)))
-        key = hashlib.sha256(described.encode()).hexdigest()
-        if (library := cache.fetch(key)) is None:
-            with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
-                for file, text in files.items():
-                    Path(folder, file).write_text(text)
-                inputs = self._objects(folder, f"{name}.c", len(files[f"{name}.c"]))
-                self._make(folder, f"lib{name}.so", "-shared", *inputs, "-lm")
-                library = Path(folder, f"lib{name}.so").read_bytes()
-            cache.keep(key, library)
-        return library
+        linking = [*_linking(self.target.platform[0], name), *map(_as_argument, libraries), "-lm"]
 
-    def _objects(self, folder: str, source: str, length: int) -> list[str]:
-        """A long source is compiled in parts, side by side. A short one is left to the linking."""
-        parts = min(host.usable_cpus(), length // _SHORTEST_PART)
+        def link(folder: str) -> None:
+            inputs = self._objects(folder, name, files) or [f"{name}.c"]
+            self._make(folder, _PRODUCT, *inputs, *linking)
+
+        return self._cached(linking, files, link)
+
+    def static_library(self, name: str, files: Files) -> bytes:
+        def archive(folder: str) -> None:
+            if not (objects := self._objects(folder, name, files)):
+                self._make(folder, f"{name}.o", "-c", f"{name}.c")
+            self._run(
+                [*self._archiver(), "rcs", _PRODUCT, *(objects or [f"{name}.o"])], folder, _PRODUCT
+            )
+
+        return self._cached(["static"], files, archive)
+
+    def _cached(self, kind: list[str], files: Files, make: Callable[[str], None]) -> bytes:
+        environment = [os.environ.get(name) for name in _SEARCH_PATHS]
+        key = cache.key_of((self.command, self.flags, self.version, environment, kind), files)
+        if (product := cache.fetch(key)) is None:
+            with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
+                for file, contents in files.items():
+                    Path(folder, file).write_bytes(contents)
+                make(folder)
+                product = Path(folder, _PRODUCT).read_bytes()
+            cache.keep(key, product)
+        return product
+
+    def _archiver(self) -> list[str]:
+        if "ziglang" in self.command:
+            return [*self.command[: self.command.index("ziglang") + 1], "ar"]
+        names = [f"{self.target.platform[1]}-linux-gnu-ar", "ar", "llvm-ar"]
+        if not (found := next(filter(None, map(shutil.which, names)), None)):
+            raise ToolchainError("a static library needs the program `ar`. Install binutils.")
+        return [found]
+
+    def _objects(self, folder: str, name: str, files: Files) -> list[str]:
+        """A long source is compiled in parts, side by side. A short one gives none."""
+        parts = min(host.usable_cpus(), len(files[f"{name}.c"]) // _SHORTEST_PART)
         if parts < 2:
-            return [source]
+            return []
 
         def compile_part(part: int) -> str:
-            self._make(
-                folder, f"{part}.o", "-c", f"-DTK_PARTS={parts}", f"-DTK_PART={part}", source
-            )
-            return f"{part}.o"
+            defines = f"-DTK_PARTS={parts}", f"-DTK_PART={part}"
+            self._make(folder, f"{name}.{part}.o", "-c", *defines, f"{name}.c")
+            return f"{name}.{part}.o"
 
         with ThreadPoolExecutor(parts + 1) as pool:
             return list(pool.map(compile_part, range(parts + 1)))
 
     def _make(self, folder: str, product: str, *arguments: str) -> None:
-        done = _execute([*self.command, *self.flags, *arguments, "-o", product], folder)
+        self._run([*self.command, *self.flags, *arguments, "-o", product], folder, product)
+
+    def _run(self, command: list[str], folder: str, product: str) -> None:
+        done = _execute(command, folder)
         if done.returncode or not Path(folder, product).exists():
             said = "\n".join(done.stdout.splitlines()[:_SHOWN_LINES])
             raise ToolchainError(
@@ -88,9 +130,20 @@ class Compiler:
             )
 
 
+def _linking(system: str, name: str) -> list[str]:
+    if system == "wasi":
+        exported = ["malloc", "free", *(f"{name}_{each}" for each in _EXPORTED.split())]
+        return ["-mexec-model=reactor", *(f"-Wl,--export={each}" for each in exported)]
+    return ["-shared", *[f"-Wl,-install_name,@rpath/lib{name}.dylib"] * (system == "macos")]
+
+
+def _as_argument(library: str) -> str:
+    return library if Path(library).is_absolute() else f"-l{library}"
+
+
 def find_compiler(target: Target) -> Compiler:
     """`CC`, else the system's compiler, else the one in the `ziglang` package."""
-    command = _from_environment() or _from_system(target) or _from_ziglang(target)
+    command = _from_environment(target) or _from_system(target) or _from_ziglang(target)
     if not command:
         raise ToolchainError(
             f"no C compiler for target {target.name} was found. Install GCC or Clang, set CC to "
@@ -103,8 +156,9 @@ def find_compiler(target: Target) -> Compiler:
     return Compiler(tuple(command), described, target)
 
 
-def _from_environment() -> list[str]:
-    given = os.environ.get("CC", "")
+def _from_environment(target: Target) -> list[str]:
+    """`CC` usually builds for this machine's system, and would do so without a word."""
+    given = os.environ.get("CC", "") if target.platform[0] == host.system() else ""
     try:
         words = [given] if shutil.which(given) else shlex.split(given)
     except ValueError:
@@ -115,22 +169,19 @@ def _from_environment() -> list[str]:
 
 
 def _from_system(target: Target) -> list[str]:
-    names = (
-        ["cc", "gcc", "clang"] if _is_local(target) else [f"{target.architecture}-linux-gnu-gcc"]
-    )
+    system, architecture = target.platform
+    names = [f"{architecture}-linux-gnu-gcc"] * (system == "linux")
+    if target.platform == (host.system(), host.architecture()):
+        names = ["cc", "gcc", "clang"]
     return [str(Path(path).absolute()) for path in map(shutil.which, names) if path][:1]
 
 
 def _from_ziglang(target: Target) -> list[str]:
     if importlib.util.find_spec("ziglang") is None:
         return []
-    system = "macos" if _is_local(target) and host.system() == "darwin" else "linux-gnu"
-    triple = f"{target.architecture or host.architecture()}-{system}"
+    system, architecture = target.platform
+    triple = f"{architecture}-{_ZIG_SYSTEMS.get(system, system)}"
     return [sys.executable, "-m", "ziglang", "cc", "-target", triple]
-
-
-def _is_local(target: Target) -> bool:
-    return target.architecture in (None, host.architecture())
 
 
 def _execute(arguments: list[str], folder: str | None) -> subprocess.CompletedProcess[str]:

@@ -1,7 +1,5 @@
 """A model's inputs and outputs as .npy and .npz files."""
 
-import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -12,6 +10,7 @@ import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, storage
+from tensorkiln.runtime.folders import replacing_file
 
 _DAMAGE = (
     ValueError,
@@ -83,15 +82,11 @@ def check_destination(path: Path, output_count: int) -> None:
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    """The file changes all at once or not at all."""
-    final = Path(os.path.realpath(path))
-    with storage(f"write {path}"), tempfile.TemporaryDirectory(dir=final.parent) as work:
-        staged = Path(work, path.name)
+    with replacing_file(path) as staged:
         if path.suffix == ".npy":
             np.save(staged, next(iter(outputs.values())))
         else:
             _write_archive(staged, outputs)
-        staged.replace(final)
 
 
 def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:

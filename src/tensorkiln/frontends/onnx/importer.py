@@ -22,10 +22,10 @@ import tensorkiln.frontends.onnx.operators  # noqa: F401 (registers the converte
 from tensorkiln import narrow
 from tensorkiln.errors import UnsupportedError, located, require
 from tensorkiln.frontends.conventions import NeedsParameters
-from tensorkiln.frontends.onnx import functions, interface, precision, structure
+from tensorkiln.frontends.onnx import foreign, functions, interface, precision, structure
 from tensorkiln.frontends.onnx.containers import Item, tensor, with_parts
 from tensorkiln.frontends.onnx.reader import ModelFile, Source, path_of
-from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of
+from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of, problems_of
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Constant, Graph, Input, Op, Parameter, Value, apply
 from tensorkiln.graph.signature import Dims, Shapes
@@ -42,21 +42,38 @@ def from_onnx(
     dims: Dims | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     freeze_params: bool = True,
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
     """Read a model, given as a path, bytes or a `ModelProto`, into a graph as static as can be.
 
     The options are those of `tensorkiln.compile`.
     """
+    return import_onnx(source, shapes or {}, dims or {}, constants or {}, freeze_params, outputs)
+
+
+def import_onnx(
+    source: Source,
+    shapes: Shapes,
+    dims: Dims,
+    constants: Mapping[str, ArrayLike],
+    freeze_params: bool,
+    outputs: Sequence[str] | None,
+    adopt: foreign.Adopt | None = None,
+) -> Graph:
     path = path_of(source)
     with located(str(path) if path else None):
-        importer = Importer(ModelFile(source), freeze_params)
-        graph = importer.run(shapes or {}, dims or {}, constants or {})
+        file = ModelFile(source)
+        if outputs is not None:
+            file.proto = interface.with_outputs(file.proto, outputs)
+        graph = Importer(file, freeze_params, adopt).run(shapes, dims, constants)
     return replace(graph, name=path.stem if path else "model")
 
 
 class Importer:
-    def __init__(self, file: ModelFile, freeze_params: bool) -> None:
-        self.file, self.freeze_params = file, freeze_params
+    def __init__(
+        self, file: ModelFile, freeze_params: bool, adopt: foreign.Adopt | None = None
+    ) -> None:
+        self.file, self.freeze_params, self.adopt = file, freeze_params, adopt
         self.graph, self.survey = file.proto.graph, Survey(file.proto)
         self.frozen: set[str] = set()
         """Parameters that turned out to decide a rank or an axis."""
@@ -64,7 +81,8 @@ class Importer:
     def run(self, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]) -> Graph:
         scope, stored = Scope(), _initializers(self.graph)
         given = structure.declared_names(self.graph)
-        self.survey.require_supported(structure.live_nodes(self.graph, given))
+        check = self.survey.problems if self.adopt else self.survey.require_supported
+        check(structure.live_nodes(self.graph, given))
         fed = [x for x in self.graph.input if x.name not in stored or x.name in constants]
         tensors, items = interface.inputs(fed, shapes, dims, constants)
         inputs = scope.settle(*(value for value in tensors if isinstance(value.op, Input)))
@@ -119,6 +137,9 @@ class Importer:
         meaning = self.survey.meaning(node, opsets)
         while operands and operands[-1] is None:
             operands.pop()
+        if self.adopt and any(problems_of(node, meaning)):
+            found = foreign.adopted(self.adopt, self.file, node, opsets, _tensors(operands))
+            return [x and scope.settle(x)[0] for x in found]
         if meaning.function:
             return self._inline(meaning.function, node, operands, opsets, scope, is_hidden=False)
         if meaning.converter is None:

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from numpy.typing import ArrayLike
-from onnx import TensorShapeProto, TypeProto, ValueInfoProto
+from onnx import ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from tensorkiln import ops, ports
 from tensorkiln.dtypes import BOOL, INT64
 from tensorkiln.errors import OptionError, UnsupportedError, located
 from tensorkiln.frontends.onnx.containers import Form, Item
 from tensorkiln.frontends.onnx.reader import dtype_of
+from tensorkiln.frontends.onnx.structure import declared_names
 from tensorkiln.graph import Input, TensorType, Value, apply
 from tensorkiln.graph.signature import (
     Dims,
@@ -21,6 +22,7 @@ from tensorkiln.graph.signature import (
     constant_for,
     parse_shape,
     require_known,
+    require_tensors,
     symbol_values,
 )
 from tensorkiln.symbolic import Dim, Shape, symbol
@@ -76,6 +78,18 @@ def outputs(declared: Sequence[ValueInfoProto], items: Sequence[Item]) -> dict[s
         form = form if form.dtype is not None else replace(form, dtype=BOOL)
         tensors.update(zip(_part_names(info.name, form), form.parts(item)))
     return tensors
+
+
+def with_outputs(model: ModelProto, names: Sequence[str]) -> ModelProto:
+    """A copy, since the model may be the caller's."""
+    graph = model.graph
+    made = (name for node in graph.node for name in node.output if name)
+    require_tensors(names, [*declared_names(graph), *made])
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.output[:]
+    copy.graph.output.extend(ValueInfoProto(name=name) for name in names)
+    return copy
 
 
 def _part_names(name: str, form: Form) -> list[str]:

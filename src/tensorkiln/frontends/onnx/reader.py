@@ -15,6 +15,7 @@ from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_h
 from tensorkiln import dtypes, narrow
 from tensorkiln.dtypes import Array, DType
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
+from tensorkiln.frontends.onnx.structure import subgraphs, with_inner_nodes
 from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -27,7 +28,7 @@ _DTYPES: dict[int, DType] = {
 _LARGEST_DENSE = 2**32
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model",
-    b"PK\x03\x04": "a ZIP archive, such as a PyTorch checkpoint. Export the model to ONNX",
+    b"PK\x03\x04": "a ZIP archive, such as a PyTorch checkpoint. Export it with torch.export.save",
     b"<!DOCTYPE": "a web page. Download the raw file",
 }
 
@@ -84,6 +85,14 @@ class ModelFile:
             return numpy_helper.to_array(packed)
         except (ValueError, KeyError, OverflowError, TypeError) as error:
             raise ModelError(f"{damaged}. Is the file complete?") from error
+
+    def external_files(self) -> list[str]:
+        nodes = list(with_inner_nodes(self.proto.graph.node))
+        graphs = [self.proto.graph, *(graph for node in nodes for graph in subgraphs(node))]
+        tensors = [x for graph in graphs for x in graph.initializer]
+        tensors += [attribute.t for node in nodes for attribute in node.attribute]
+        entries = (entry for tensor in tensors for entry in tensor.external_data)
+        return sorted({x.value for x in entries if x.key == "location"} - {THIS_FILE})
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         values, places, shape = (

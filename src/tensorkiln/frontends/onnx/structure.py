@@ -31,13 +31,13 @@ def with_inner_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from with_inner_nodes(graph.node)
 
 
-def _needed_names(node: NodeProto) -> list[str]:
+def needed_names(node: NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from outside."""
     names = list(filter(None, node.input))
     for graph in subgraphs(node):
         own = {name for inner in graph.node for name in inner.output}
         own |= declared_names(graph)
-        used = [name for inner in graph.node for name in _needed_names(inner)]
+        used = [name for inner in graph.node for name in needed_names(inner)]
         names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
     return names
 
@@ -72,6 +72,6 @@ def _post_order(
         elif number not in finished:
             finished[number] = False
             stack.append((name, True))
-            stack += [(each, False) for each in reversed(_needed_names(nodes[number]))]
+            stack += [(each, False) for each in reversed(needed_names(nodes[number]))]
         elif not finished[number]:
             raise ModelError(f"{describe(nodes[number])} depends on its own output {name!r}.")

@@ -104,7 +104,7 @@ class Survey:
             raise UnsupportedError(
                 "\n  ".join(["these are not supported:", *problems])
                 + "\nExport the model without them. docs/operators.md lists what is supported, "
-                "and docs/onnx.md shows how to add an operator."
+                "and docs/onnx.md shows how to add an operator or leave it to ONNX Runtime."
             )
 
     def _walk(self, nodes: Iterable[NodeProto], opsets: Opsets, depth: int) -> int:
@@ -112,7 +112,7 @@ class Survey:
         total = 0
         for node in with_inner_nodes(nodes):
             meaning = self.meaning(node, opsets)
-            for problem in _problems(node, meaning):
+            for problem in problems_of(node, meaning):
                 self._problems[problem].append(label(node))
             total += self._size(meaning.function, opsets, depth + 1) if meaning.function else 1
         return total
@@ -129,7 +129,7 @@ class Survey:
         return size
 
 
-def _problems(node: NodeProto, meaning: Meaning) -> Iterator[str]:
+def problems_of(node: NodeProto, meaning: Meaning) -> Iterator[str]:
     name, schema, opset = qualified(node), meaning.schema, meaning.opset
     has_body = schema is not None and defining_opset(schema, opset) is not None
     if not (meaning.function or meaning.converter or has_body):

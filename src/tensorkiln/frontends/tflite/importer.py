@@ -25,6 +25,7 @@ from tensorkiln.graph.signature import (
     constant_for,
     parse_shape,
     require_known,
+    require_tensors,
     symbol_values,
 )
 from tensorkiln.passes.dynamic_to_static import without_impossible_zeros
@@ -39,6 +40,7 @@ def from_tflite(
     dims: Dims | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     rounding: str = "litert",
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
     """Read a model, given as a path or bytes, into a graph as static as can be.
 
@@ -48,7 +50,12 @@ def from_tflite(
         raise OptionError(f"there is no rounding {rounding!r}. Use {' or '.join(ROUNDINGS)}.")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with located(str(path) if path else None):
-        graph = _Importer(read(source), rounding).run(shapes or {}, dims or {}, constants or {})
+        main, *others = read(source)
+        if outputs is not None:
+            numbers = {info.name: at for at, info in enumerate(main.tensors)}
+            require_tensors(outputs, numbers)
+            main = replace(main, outputs=tuple(numbers[name] for name in dict.fromkeys(outputs)))
+        graph = _Importer([main, *others], rounding).run(shapes or {}, dims or {}, constants or {})
     return replace(graph, name=path.stem if path else "model")
 
 
@@ -84,8 +91,7 @@ class _Importer:
         known: dict[int, Any] = dict(zip(subgraph.inputs, inputs))
         self._depth += 1
         for at, operator in enumerate(subgraph.operators):
-            names = [subgraph.tensors[each].name for each in operator.outputs[:1]]
-            scope.origin = f"{operator.name} operator {at}{''.join(f' ({x!r})' for x in names)}"
+            scope.origin = subgraph.describe(at)
             with located(scope.origin):
                 operands = [self._operand(subgraph, each, known, scope) for each in operator.inputs]
                 results = self._convert(operator, subgraph, operands, scope)

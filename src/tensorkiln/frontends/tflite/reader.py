@@ -68,6 +68,11 @@ class Subgraph:
     outputs: tuple[int, ...]
     operators: list[Operator]
 
+    def describe(self, number: int) -> str:
+        operator = self.operators[number]
+        names = (f" ({self.tensors[each].name!r})" for each in operator.outputs[:1])
+        return f"{operator.name} operator {number}{''.join(names)}"
+
 
 def is_tflite(source: object) -> bool:
     if isinstance(source, str | os.PathLike):

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 _SHORTEST_TURN = 0.1
@@ -36,16 +36,25 @@ def seconds_per_call(run: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def compare(
+def compare(ours: Callable[[], object], theirs: Callable[[], object], turns: int) -> Comparison:
+    return compare_all(ours, [theirs], turns)[0]
+
+
+def compare_all(
     ours: Callable[[], object],
-    theirs: Callable[[], object],
+    rivals: Sequence[Callable[[], object]],
     turns: int,
     between: Callable[[], object] = lambda: None,
-) -> Comparison:
-    pairs = []
+) -> list[Comparison]:
+    """Ours goes in the middle of each turn, next to both of two rivals."""
+    runs, rows = [rivals[0], ours, *rivals[1:]], []
     for _ in range(turns):
-        pairs.append((seconds_per_call(theirs), seconds_per_call(ours)))
+        rows.append(list(map(seconds_per_call, runs)))
         between()
-    low, ratio, high = statistics.quantiles(a / b for a, b in pairs)
-    slow, fast = map(statistics.median, zip(*pairs))
-    return Comparison(fast, slow, ratio, (low, high))
+    first, own, *others = zip(*rows)
+    return [_comparison(own, theirs) for theirs in (first, *others)]
+
+
+def _comparison(ours: Sequence[float], theirs: Sequence[float]) -> Comparison:
+    low, ratio, high = statistics.quantiles(b / a for a, b in zip(ours, theirs))
+    return Comparison(statistics.median(ours), statistics.median(theirs), ratio, (low, high))

@@ -1,0 +1,125 @@
+"""demo, compile, passes and cache."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from rich.filesize import decimal
+
+from tensorkiln import passes
+from tensorkiln.cli import flags
+from tensorkiln.cli.display import describe, print_json, say, stage_progress
+from tensorkiln.cli.opening import compiled
+from tensorkiln.errors import Error
+from tensorkiln.frontends.onnx import from_onnx
+from tensorkiln.graph import interpret
+from tensorkiln.pipeline.options import Options
+from tensorkiln.runtime.bundle import check_replaceable
+from tensorkiln.toolchain import cache
+from tensorkiln.tools import demo_model
+from tensorkiln.tools.timing import time_model
+
+_DEMO_TOLERANCE = 1e-4
+
+
+def demo(
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the compiled model.")
+    ] = None,
+    threads: flags.Threads = None,
+    dump: flags.Dump = None,
+) -> None:
+    """Build a small transformer, compile it, check it and time it. Needs no network."""
+    proto, inputs = demo_model.demo_model(), demo_model.demo_inputs()
+    say(
+        "model",
+        f"a transformer of {demo_model.LAYERS} layers in {len(proto.graph.node)} ONNX nodes",
+    )
+    model = compiled(proto, Options(dims={"batch": 1}, threads=threads, name="demo"), dump)
+    describe(model)
+    (expected,), (actual,) = (
+        interpret(from_onnx(proto), [*inputs.values()]),
+        model.run(inputs).values(),
+    )
+    error = np.abs(actual - expected).max() / np.abs(expected).max()
+    if not error <= _DEMO_TOLERANCE:
+        raise Error(f"the result is off by {error:.1e}. Try another C compiler, and report this.")
+    say("checked", f"within {error:.1e} of the NumPy interpreter")
+    say("threads", model.threads)
+    say("speed", time_model(model, inputs, 0.5, lambda _: None))
+    if save:
+        model.save(save)
+        say("saved", save)
+
+
+@flags.with_options
+def compile_command(
+    options: Options,
+    source: flags.SourceModel,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Where to save.", show_default="MODEL.kiln"
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The prefix of files and C symbols.")] = None,
+    system: Annotated[
+        str | None, typer.Option(help="linux, macos or windows.", show_default="this one")
+    ] = None,
+    library: Annotated[
+        str, typer.Option(help="shared; static, which adds to that; or source, for neither.")
+    ] = "shared",
+    embed_weights: Annotated[
+        bool, typer.Option("--embed-weights", help="Put the weights into the library.")
+    ] = False,
+    show_rules: Annotated[
+        bool, typer.Option("--show-rules", help="List the rules that fired.")
+    ] = False,
+    dump: flags.Dump = None,
+    json: flags.Json = False,
+) -> None:
+    """Compile a model into a folder: library, header, C source, weights and manifest."""
+    options = replace(
+        options, name=name, system=system, library=library, embed_weights=embed_weights
+    )
+    output = output or Path(f"{Path(source).stem}.kiln")
+    check_replaceable(output)
+    model = compiled(source, options, dump)
+    with stage_progress() as show:
+        show("save")
+        model.save(output)
+    if json:
+        return print_json({"saved": str(output), **asdict(model.report)})
+    describe(model)
+    for rule, count in model.report.rules.items() if show_rules else ():
+        say("fired", f"{count:>5} {rule}")
+    return say("saved", output)
+
+
+def list_passes(json: flags.Json = False) -> None:
+    """List the passes and rules that --disable takes. Those marked ~ can change roundings."""
+    if json:
+        described = {name: info._asdict() for name, info in passes.OPTIONAL.items()}
+        print_json(
+            {"passes": described, "rules": {x.name: {"exact": x.exact} for x in passes.RULES}}
+        )
+        return
+    for name, info in passes.OPTIONAL.items():
+        say("pass", f"{' ' if info.exact else '~'} {name:<31}{info.summary}")
+    for rule in passes.RULES:
+        say("rule", f"{' ' if rule.exact else '~'} {rule.name}")
+
+
+def cache_command(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove all that it holds.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """Show or clear the cache of built libraries."""
+    if clear:
+        cache.clear()
+    folder, used, limit = cache.cache_folder(), cache.used_bytes(), cache.size_limit()
+    if json:
+        return print_json({"folder": str(folder), "bytes": used, "limit_bytes": limit})
+    return say("cache", f"{folder}: {decimal(used)} of {decimal(limit)}")

@@ -1,0 +1,117 @@
+"""run and bench."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tensorkiln.cli import flags
+from tensorkiln.cli.display import print_json, say, say_inputs, stage_progress, timing_progress
+from tensorkiln.cli.opening import compiled, model_file, opened
+from tensorkiln.errors import OptionError
+from tensorkiln.graph.signature import Dims, require_known
+from tensorkiln.pipeline.options import Options
+from tensorkiln.runtime import Model
+from tensorkiln.runtime.bundle import is_saved_model
+from tensorkiln.runtime.model import flat_inputs, run_flat
+from tensorkiln.tools import array_files
+from tensorkiln.tools.contest import Contest, contest
+from tensorkiln.tools.samples import Samples
+from tensorkiln.tools.timing import Timing, time_model
+
+_SUSPICIOUS = 1e-3
+
+
+@flags.with_options
+def run(
+    options: Options,
+    source: flags.AnyModel,
+    inputs: flags.Inputs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write a .npz or .npy file."),
+    ] = None,
+    dump: flags.Dump = None,
+    json: flags.Json = False,
+) -> None:
+    """Run a model once, and show or save its outputs."""
+    model = opened(source, options, dump)
+    if output:
+        count = sum(1 + x.is_sequence + x.is_optional for x in model.outputs)
+        array_files.check_destination(output, count)
+    results = run_flat(model, Samples(inputs or (), {}).for_model(model))
+    if output:
+        array_files.write_outputs(output, results)
+    if json:
+        print_json(
+            {
+                name: {
+                    "dtype": str(x.dtype),
+                    "shape": x.shape,
+                    "values": None if output else x.tolist(),
+                }
+                for name, x in results.items()
+            }
+        )
+        return
+    for name, array in results.items():
+        first = " ".join(f"{x:.5g}" for x in array.flat[:4].tolist()) + " ..." * (array.size > 4)
+        say("output", f"{name}: {array.dtype}{list(array.shape)} = {first}")
+    if output:
+        say("saved", output)
+
+
+@flags.with_options
+def bench(
+    options: Options,
+    source: flags.AnyModel,
+    inputs: flags.Inputs = None,
+    seconds: flags.Seconds = 3.0,
+    against: Annotated[
+        str | None, typer.Option(help="onnxruntime or litert, to time it in turns with ours.")
+    ] = None,
+    dump: flags.Dump = None,
+    json: flags.Json = False,
+) -> None:
+    """Time a model, on the given inputs or on made-up ones, whose sizes --dim can give."""
+    file = model_file(source) if against else None
+    dims = (options.dims or {}) if is_saved_model(source) and not inputs else {}
+    options = replace(options, dims=None) if dims else options
+    model = compiled(file, options, dump) if file else opened(source, options, dump)
+    if not inputs:
+        _require_sizes(model, dims)
+    feeds = Samples(inputs or (), dims=dims).for_model(model)
+    result: Contest | Timing
+    if file and against:
+        with stage_progress() as show:
+            show("timing")
+            result = contest(model, file.source, options, feeds, against, seconds)
+    else:
+        with timing_progress(seconds) as progress:
+            result = time_model(model, feeds, seconds, progress)
+    shapes = {name: list(array.shape) for name, array in feeds.items()}
+    if json:
+        return print_json({"inputs": shapes, "threads": model.threads, **asdict(result)})
+    say_inputs(shapes, not inputs)
+    say("threads", model.threads)
+    return _say_contest(result) if isinstance(result, Contest) else say("speed", result)
+
+
+def _require_sizes(model: Model, dims: Dims) -> None:
+    """A time for sizes that we guessed would mislead."""
+    names = dict.fromkeys(
+        x for info in flat_inputs(model) for x in info.shape if isinstance(x, str)
+    )
+    if missing := [name for name in names if not isinstance(dims.get(name), int)]:
+        example = " ".join(f"--dim {name}=1" for name in missing)
+        raise OptionError(f"give input files, or sizes for made-up inputs, as in {example}.")
+    require_known("dimension", dims, names)
+
+
+def _say_contest(result: Contest) -> None:
+    times, (low, high) = result.seconds, result.seconds.quartiles
+    advice = "; `tensorkiln verify` finds out why" * (result.difference > _SUSPICIOUS)
+    say("checked", f"the outputs differ by {result.difference:.1e}{advice}")
+    say("speed", f"median {times.ours * 1e3:.4g} ms; {result.rival} {times.theirs * 1e3:.4g} ms")
+    say("ratio", f"{times.ratio:.2f}, its time over ours (quartiles {low:.2f} and {high:.2f})")

@@ -1,0 +1,194 @@
+"""verify, profile and inspect."""
+
+import json as json_module
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tensorkiln.cli import flags
+from tensorkiln.cli.display import memory_text, print_json, say, say_inputs, stage_progress
+from tensorkiln.cli.opening import model_file, require_no_flags
+from tensorkiln.errors import InputError
+from tensorkiln.frontends.exported import Exported
+from tensorkiln.pipeline.options import Options
+from tensorkiln.pipeline.stages import Stages
+from tensorkiln.runtime.bundle import Bundle, is_saved_model
+from tensorkiln.runtime.folders import replacing_file
+from tensorkiln.targets import runs_here
+from tensorkiln.tools import inspection, profiling, verification
+from tensorkiln.tools.page import page
+from tensorkiln.tools.samples import Samples
+from tensorkiln.tools.watching import WatchedBuild
+
+_CAUSES = {
+    "import": "the import: the oracle reads the node in another way",
+    "pass": "the pass {}",
+    "kernel": "the kernel {}",
+    "memory": "the memory plan",
+    "executor": "the executor {}",
+    "rounding": "rounding that adds up: {}",
+}
+
+
+@flags.with_options
+def verify(
+    options: Options,
+    source: flags.SourceModel,
+    inputs: flags.Inputs = None,
+    against: Annotated[
+        str | None,
+        typer.Option(help="onnxruntime, litert or interpreter.", show_default="the format's own"),
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="Relative to an output's largest magnitude.")
+    ] = 1e-4,
+    json: flags.Json = False,
+) -> None:
+    """Compare a build with an oracle. If they differ, find the first wrong tensor and the cause."""
+    file, samples = model_file(source), _samples(inputs, options)
+    with stage_progress() as show:
+        verdict = verification.verify(
+            file, options, samples, against, tolerance, Stages(None, show)
+        )
+    if json:
+        print_json(asdict(verdict))
+    else:
+        say_inputs(verdict.inputs, not inputs)
+        for name, error in verdict.differences.items():
+            say("output", f"{name}: {'differs by' if error > tolerance else 'within'} {error:.1e}")
+        if cause := verdict.cause:
+            say(
+                "first", f"tensor {cause.tensor!r}" + (f", from {cause.node}" if cause.node else "")
+            )
+            say("cause", _CAUSES[cause.kind].format(cause.name))
+        say("verdict", f"{'matches' if verdict.matches else 'does not match'} {verdict.against}")
+    raise typer.Exit(0 if verdict.matches else 1)
+
+
+@flags.with_options
+def profile(
+    options: Options,
+    source: flags.SourceModel,
+    inputs: flags.Inputs = None,
+    seconds: flags.Seconds = 2.0,
+    top: Annotated[int, typer.Option(min=1, help="How many kernels to list.")] = 20,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a trace for Chrome or Perfetto.")
+    ] = None,
+    json: flags.Json = False,
+) -> None:
+    """Time each kernel, and set it against this machine's limits."""
+    result, events = _profiled(model_file(source), options, _samples(inputs, options), seconds)
+    if trace:
+        _write(trace, json_module.dumps(profiling.chrome_trace(events)))
+    if json:
+        return print_json(asdict(result))
+    say_inputs(result.inputs, not inputs)
+    limits = f"{result.peak_gflops:.0f} GFLOP/s, {result.peak_gigabytes_per_second:.0f} GB/s"
+    say("machine", f"{result.machine}, {result.threads} of its threads: {limits} from memory")
+    _say_kernels(result, top)
+    return say("total", f"{result.seconds * 1e3:.4g} ms in {len(result.calls)} calls")
+
+
+@flags.with_options
+def inspect(
+    options: Options,
+    source: flags.AnyModel,
+    inputs: flags.Inputs = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page with graph, memory plan and profile."),
+    ] = None,
+    json: flags.Json = False,
+) -> None:
+    """Show a model's tensors and operators, what is unsupported or dynamic, and its memory."""
+    if is_saved_model(source) and not html:
+        require_no_flags(source, options)
+        found = inspection.inspect_saved(Bundle.read(Path(source)))
+    else:
+        file = model_file(source)
+        with stage_progress() as show:
+            found, program = inspection.inspect(
+                file, Path(source).name, options, Stages(None, show)
+            )
+        if html:
+            times = _profile_for_page(file, options, inputs) if program else ""
+            _write(html, page(found, program, times))
+    if json:
+        return print_json(asdict(found))
+    _say_inspection(found)
+    return say("saved", html) if html else None
+
+
+def _samples(inputs: list[str] | None, options: Options) -> Samples:
+    return Samples(inputs or (), dims=options.dims or {})
+
+
+def _profiled(
+    file: Exported, options: Options, samples: Samples, seconds: float
+) -> tuple[profiling.Profile, list[profiling.Event]]:
+    with stage_progress() as show:
+        build = WatchedBuild(file, options, Stages(None, show))
+        feeds = samples.for_model(build.model)
+        show("timing")
+        runs = profiling.timed_runs(build, feeds, seconds)
+        return profiling.profile(build, feeds, runs), runs[-1]
+
+
+def _profile_for_page(
+    file: Exported, options: Options, inputs: list[str] | None
+) -> profiling.Profile | str:
+    if not runs_here(options.recipes()[0].target):
+        return "This machine cannot run the target."
+    try:
+        return _profiled(file, options, _samples(inputs, options), 1.0)[0]
+    except InputError as error:
+        if inputs:
+            raise
+        return f"Made-up inputs do not fit ({error}). Give input files, or sizes with --dim."
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing_file(path) as staged:
+        staged.write_text(text, "utf-8", errors="replace")
+
+
+def _say_kernels(result: profiling.Profile, top: int) -> None:
+    kernels = defaultdict(list)
+    for call in result.calls:
+        kernels[call.kernel].append(call)
+    print(f"{'ms':>9} share calls GFLOP/s peak   GB/s limit  kernel, result and first nodes")
+    for calls in sorted(kernels.values(), key=lambda each: -sum(x.seconds for x in each))[:top]:
+        spent, first = sum(x.seconds for x in calls), calls[0]
+        gflops = sum(x.gflops * x.seconds for x in calls) / spent
+        rate = sum(x.gigabytes_per_second * x.seconds for x in calls) / spent
+        nodes = ", ".join(first.nodes[:2]) + f" and {len(first.nodes) - 2} more" * (
+            len(first.nodes) > 2
+        )
+        say(
+            f"{spent * 1e3:9.3f}",
+            f"{spent / result.seconds:5.0%} {sum(x.runs for x in calls):5} {gflops:7.0f} "
+            f"{gflops / result.peak_gflops:4.0%} {rate:6.1f} "
+            f"{rate / result.peak_gigabytes_per_second:5.0%}  {first.kernel} "
+            f"{first.result}: {nodes}",
+        )
+
+
+def _say_inspection(found: inspection.Inspection) -> None:
+    say("model", f"{found.name} ({found.format})")
+    rows = {
+        "input": map(inspection.spelt, found.inputs),
+        "output": map(inspection.spelt, found.outputs),
+        "operators": [", ".join(f"{count} {name}" for name, count in found.operators.items())],
+        "obstacle": found.obstacles,
+        "dynamic": found.dynamic,
+    }
+    for label, texts in rows.items():
+        for text in texts:
+            say(label, text)
+    if found.weight_bytes is not None:
+        say("kernels", f"{len(found.kernels)} calls for {found.target}")
+        say("memory", memory_text(found.weight_bytes, found.workspace_bytes))

@@ -1,0 +1,58 @@
+"""Work that something other than our own kernels does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorkiln.dtypes import Array
+from tensorkiln.graph import Graph, Op, TensorType, interpret
+
+
+@dataclass(frozen=True)
+class CCode:
+    """Statements that compute a region, and `return 1` if they fail.
+
+    They see typed pointers to dense tensors: inputs `x_0, x_1, ...`, outputs `y_0, ...` and the
+    `weights` as `w_0, ...`. `scratch` is a `char *` to `scratch_bytes` bytes.
+    """
+
+    body: str
+    weights: Sequence[Array] = ()
+    scratch_bytes: int = 0
+    headers: Sequence[str] = ()
+    libraries: Sequence[str] = ()
+    """Names for `-l`, or absolute paths."""
+
+
+@dataclass(frozen=True)
+class Extern(Op):
+    """A region that an external back end took."""
+
+    backend: str
+    body: Graph
+    code: CCode | Callable[..., Any] = field(repr=False, compare=False)
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return tuple(value.type for value in self.body.outputs)
+
+    def evaluate(self, *operands: Array) -> tuple[Array, ...]:
+        return tuple(interpret(self.body, operands))
+
+
+@dataclass(frozen=True)
+class Foreign(Op):
+    """An operator that we lack. The back end that gave it its meaning has to claim it."""
+
+    operator: str
+    types: tuple[TensorType, ...]
+    run: Callable[..., Sequence[Array]] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.operator
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.types
+
+    def evaluate(self, *operands: Array) -> tuple[Array, ...]:
+        return tuple(self.run(*operands))

@@ -1,0 +1,127 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import tensorkiln
+from tensorkiln import ops
+from tensorkiln.graph import interpret
+from tensorkiln.offload import Backend, CCode
+from tests.random_graphs import RandomGraph
+from tests.support import Net, assert_close, calls, normal, onnx_runtime, run
+
+
+class InPython(Backend):
+    """Takes the named operations, and notes the regions that it gets."""
+
+    name = "python"
+
+    def __init__(self, *names):
+        self.names, self.regions = names, []
+
+    def claims(self, node):
+        return node.op.name in self.names
+
+    def compile(self, region):
+        self.regions.append(sorted(node.op.name for node in region.nodes if node.operands))
+        return lambda *inputs: interpret(region, inputs)
+
+
+def checked(net, outputs, **options):
+    model = tensorkiln.compile(proto := net.model(*outputs), **options)
+    assert_close(run(model, net.feeds), onnx_runtime(proto, net.feeds))
+    return model
+
+
+def test_regions_are_as_large_as_they_can_be_without_a_cycle():
+    net, backend = Net(), InPython("sin", "cos", "add", "sub")
+    x, y = net.input(normal(5)), net.input(normal(5, seed=1))
+    first = net.Cos(net.Sin(x))
+    late = net.Sub(net.Add(first, net.Tanh(first)), net.Sin(y))
+    model = checked(net, [late, first], offload=[backend], executor="vm")
+    assert sorted(backend.regions) == [["add", "sin", "sub"], ["cos", "sin"]]
+    assert [each.backend for each in model.report.kernels] == ["python", None, "python"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_choice_of_nodes_keeps_the_result(seed):
+    case, backend = RandomGraph(seed), InPython("add", "mul", "transpose", "reduce", "dense")
+    model = tensorkiln.compile(case.net.model(*case.outputs), offload=backend, executor="vm")
+    assert backend.regions
+    assert_close(run(model, case.net.feeds), case.expected, 1e-3)
+
+
+class Negating(Backend):
+    def claims(self, node):
+        return node.op == ops.Map("neg")
+
+    def compile(self, region):
+        loop = f"for (int i = 0; i < {region.inputs[0].type.size}; i++) y_0[i] = x_0[i] * w_0[0];"
+        return CCode(
+            f"if (isnan(x_0[0])) return 1;\n{loop}", [np.float32([-1])], headers=["math.h"]
+        )
+
+
+@pytest.mark.parametrize("executor", ["aot", "graph", "vm"])
+def test_c_from_a_back_end_is_saved_with_the_model_and_can_fail(tmp_path, executor):
+    net = Net()
+    result = net.Exp(net.Neg(net.Tanh(net.input(normal(3, 5)))))
+    checked(net, [result], offload=[Negating()], executor=executor).save(tmp_path)
+    with pytest.raises(tensorkiln.Error, match="back end external failed in Neg node"):
+        tensorkiln.load(tmp_path)(np.full((3, 5), np.nan, "f"))
+
+
+def with_unknown_operators(shape=None):
+    net = Net()
+    x = net.MatMul(net.input(normal(4, 6), shape=shape), normal(6, 3))
+    x = net.Scaler(x, domain="ai.onnx.ml", offset=[1.0, 2, 3], scale=[0.5] * 3)
+    return net, [net.Tanh(net.Normalizer(x, domain="ai.onnx.ml", norm="L2"))]
+
+
+def test_onnx_runtime_runs_just_what_we_lack_and_only_on_request(tmp_path):
+    net, outputs = with_unknown_operators()
+    model = checked(net, outputs, offload=["onnxruntime"], executor="vm")
+    assert calls(model) == [["dense"], ["ai.onnx.ml.Scaler", "ai.onnx.ml.Normalizer"], ["tanh"]]
+    assert [each.backend for each in model.report.kernels] == [None, "onnxruntime", None]
+    for attempt, message in [
+        (lambda: tensorkiln.compile(net.model(*outputs)), "ai.onnx.ml.Scaler"),
+        (lambda: checked(net, outputs, offload="onnxruntime"), "executor vm"),
+        (lambda: checked(*with_unknown_operators(["n", 6]), offload="onnxruntime"), "fixed sizes"),
+        (lambda: checked(net, [net.Frobnicate(*outputs)], offload="onnxruntime"), "either"),
+        (lambda: checked(net, outputs, offload="cudnn"), "no back end 'cudnn'"),
+        (lambda: model.save(tmp_path), "cannot be saved"),
+        (lambda: pickle.dumps(model), "cannot be pickled"),
+    ]:
+        with pytest.raises(tensorkiln.Error, match=message):
+            attempt()
+
+
+def test_a_callable_that_returns_the_wrong_type_is_refused():
+    backend, net = InPython("sin"), Net()
+    backend.compile = lambda region: lambda x: [x[:1]]
+    with pytest.raises(tensorkiln.Error, match=r"must return \['float32\[5\]'\]"):
+        checked(net, [net.Sin(net.input(normal(5)))], offload=[backend], executor="vm")
+
+
+@pytest.mark.toolchains
+def test_a_batch_of_rows_is_one_gemm(tmp_path):
+    net = Net()
+    result = net.MatMul(net.input(normal(4, 128, 768)), normal(768, 768))
+    model = checked(net, [result], offload=["cblas"])
+    assert [(each.backend, each.ops) for each in model.report.kernels] == [("cblas", ("dense",))]
+    model.save(tmp_path)
+    (line,) = (x for x in (tmp_path / "model.c").read_text().splitlines() if "gemm(101" in x)
+    assert "512, 768, 768" in line and " i " not in line
+
+
+@pytest.mark.toolchains
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cblas_takes_batches_and_chains(dtype):
+    net = Net()
+    q, k, v = (net.input(normal(2, 3, 7, 7, seed=at, dtype=dtype)) for at in range(3))
+    scores = net.MatMul(net.MatMul(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), v), q)
+    result = net.MatMul(net.Relu(scores), normal(7, 5, dtype=dtype))
+    model = checked(net, [result, scores], offload=["cblas"])
+    assert [len(x.ops) for x in model.report.kernels if x.backend] == [3, 1]
+    with pytest.raises(tensorkiln.Error, match="nothing_like_it"):
+        checked(net, [result], offload=["cblas:nothing_like_it"])
