@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
+    from tensorkiln.tuning import tune
 
 __all__ = [
     "Error",
@@ -42,6 +43,7 @@ __all__ = [
     "onnx_backend",
     "onnx_operator",
     "passes",
+    "tune",
 ]
 
 _COMPILER = {
@@ -50,6 +52,7 @@ _COMPILER = {
     "from_tensorflow": "frontends.tensorflow",
     "from_tflite": "frontends.tflite",
     "from_torch": "frontends.pytorch",
+    "tune": "tuning",
     "Graph": "graph",
     "onnx_operator": "frontends.onnx.custom",
     "ExecutionMode": "session",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from tensorkiln.cli import building, running, workbench
+from tensorkiln.cli import building, running, tuning, workbench
 from tensorkiln.cli.display import printable
 from tensorkiln.errors import Error
 
@@ -24,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": workbench.verify,
     "profile": workbench.profile,
     "inspect": workbench.inspect,
+    "tune": tuning.tune,
     "passes": building.list_passes,
     "cache": building.cache_command,
 }

@@ -12,13 +12,15 @@ from tensorkiln import passes
 from tensorkiln.cli import flags
 from tensorkiln.cli.display import describe, print_json, say, stage_progress
 from tensorkiln.cli.opening import compiled
-from tensorkiln.errors import Error
+from tensorkiln.errors import Error, storage
 from tensorkiln.frontends.onnx import from_onnx
 from tensorkiln.graph import interpret
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime.bundle import check_replaceable
+from tensorkiln.runtime.folders import replacing_file
 from tensorkiln.toolchain import cache
 from tensorkiln.tools import demo_model
+from tensorkiln.tools.array_files import write_outputs
 from tensorkiln.tools.timing import time_model
 
 _DEMO_TOLERANCE = 1e-4
@@ -27,6 +29,12 @@ _DEMO_TOLERANCE = 1e-4
 def demo(
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the compiled model.")
+    ] = None,
+    files: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write it as model.onnx, with inputs.npz, to try things on."
+        ),
     ] = None,
     threads: flags.Threads = None,
     dump: flags.Dump = None,
@@ -52,6 +60,15 @@ def demo(
     if save:
         model.save(save)
         say("saved", save)
+    if files:
+        with storage(f"write to {files}", "Choose a folder without these files."):
+            files.mkdir(parents=True, exist_ok=True)
+            if taken := [x for x in ("model.onnx", "inputs.npz") if (files / x).exists()]:
+                raise FileExistsError(f"{taken[0]} is there already")
+        with replacing_file(files / "model.onnx") as staged:
+            staged.write_bytes(proto.SerializeToString())
+        write_outputs(files / "inputs.npz", inputs)
+        say("saved", f"model.onnx and inputs.npz in {files}")
 
 
 @flags.with_options

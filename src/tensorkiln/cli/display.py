@@ -77,6 +77,18 @@ def timing_progress(seconds: float) -> Iterator[Callable[[float], None]]:
         yield lambda spent: progress.update(task, completed=spent)
 
 
+@contextmanager
+def tuning_progress(
+    seconds: float,
+) -> Iterator[tuple[Callable[[str], None], Callable[[float], None]]]:
+    with _progress() as progress:
+        task = progress.add_task("", total=seconds)
+        yield (
+            lambda stage: progress.update(task, description=stage.replace("_", " ")),
+            lambda spent: progress.update(task, description="tuning", completed=spent),
+        )
+
+
 def _progress() -> Progress:
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()

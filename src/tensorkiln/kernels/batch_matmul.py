@@ -36,7 +36,7 @@ def batch_matmul_kernel(group: Group, result: Value) -> None:
     products = [value for value in values if isinstance(value.op, ops.BatchMatmul)]
     vectors = max(_panel_width(group, each) // group.lanes(each.dtype) for each in products)
     tiles = RowTiles.fitting(group, result.shape[-2], vectors)
-    blocks = ceil_div(tiles.count, _TILES_PER_BLOCK)
+    blocks = ceil_div(tiles.count, group.scaled("block_tiles", _TILES_PER_BLOCK))
     work = sum(each.type.size * each.operands[0].shape[-1] for each in products) // 2
     task = k.task(product(matrices) * blocks, work)
     batch = unflatten(

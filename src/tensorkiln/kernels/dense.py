@@ -99,7 +99,9 @@ class _Dense:
         self.tiles = RowTiles(rows, tallest, lowest=min(self.few + 1, 2))
         self.cached = group.target.cache_bytes // result.dtype.itemsize
         self.stays_cached = provably_le(packed.type.size, self.cached // 2)
-        self.blocks = self.left.blocks(self.tiles, self._rows_per_block())
+        self.blocks = self.left.blocks(
+            self.tiles, group.scaled("block_rows", self._rows_per_block())
+        )
 
     def strips(self, height: int) -> Dim:
         return ceil_div(self.panel_count, self._streams(height))
@@ -164,12 +166,13 @@ class _Dense:
         return max(self.cached // 2 // read, _FEWEST_ROWS_PER_BLOCK)
 
     def _streams(self, height: int) -> int:
-        most = min(self.tiles.tallest // height, _MOST_STREAMS, interval(self.panel_count)[1])
+        wanted = self.group.choose("streams", _MOST_STREAMS, [1, 2, 6])
+        most = min(self.tiles.tallest // height, wanted, interval(self.panel_count)[1])
         return int(max(1, most))
 
     def _deepest(self) -> Dim:
         """How much of a panel all tiles of a block use before they go on to the rest."""
-        deepest = self.cached // 5 // self.width
+        deepest = self.group.scaled("panel_depth", self.cached // 5 // self.width)
         if provably_le(self.depth, deepest):
             return self.depth
         if isinstance(self.depth, int):

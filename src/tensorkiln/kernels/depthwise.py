@@ -46,8 +46,8 @@ class _Depthwise:
         earlier = (node.results[0] for node in unvisited([self.x]))
         self.producer = next((x for x in earlier if isinstance(x.op, ops.PackedConv)), None)
         *outer, last = result.op.axes
-        count = typical(last.count)
-        self.run = -(-count // -(-count // _LONGEST_RUN)) if count == last.count else _LONGEST_RUN
+        count, longest = typical(last.count), group.choose("run", _LONGEST_RUN, [14, 4])
+        self.run = -(-count // -(-count // longest)) if count == last.count else longest
         self.axes = (*outer, replace(last, count=ceil_div(last.count, self.run) * self.run))
 
     def generate(self) -> None:
@@ -74,6 +74,7 @@ class _Depthwise:
             2 * typical(top.reach - 1) // top.stride,
             1,
         )
+        lines = self.group.scaled("band_lines", lines)
         if isinstance(top.count, int):
             lines = -(-top.count // -(-top.count // lines))
         return lines if len(self.axes) > 1 else -(-lines // self.run) * self.run

@@ -25,12 +25,13 @@ def rows_kernel(group: Group) -> None:
     def store(first: Dim, offset: Dim, step: Step, element: Expr) -> None:
         group.write((first + offset) * width + step.column, element, step.span)
 
+    elements = group.scaled("task_elements", _ELEMENTS_PER_TASK)
     if rows == 1 and not reductions:
-        start = k.task(ceil_div(width, _ELEMENTS_PER_TASK), work) * _ELEMENTS_PER_TASK
-        length = part_length(k, width, start, _ELEMENTS_PER_TASK)
+        start = k.task(ceil_div(width, elements), work) * elements
+        length = part_length(k, width, start, elements)
         RowProgram(group, result, rows, 1).run(1, lambda _: 0, partial(store, 0), start, length)
         return
-    per_task = maximum(minimum(_ELEMENTS_PER_TASK // longest, rows), 1)
+    per_task = maximum(minimum(elements // longest, rows), 1)
     first = k.task(ceil_div(rows, per_task), work) * per_task
     RowProgram(group, result, rows, per_task).run(
         part_length(k, rows, first, per_task),

@@ -51,7 +51,8 @@ class RowTiles:
     @staticmethod
     def fitting(group: Group, rows: Dim, vectors: int) -> "RowTiles":
         """Beside the sums, registers hold a row of the panel and one left element."""
-        return RowTiles(rows, min((group.target.registers - vectors - 1) // vectors, _TALLEST))
+        tallest = min((group.target.registers - vectors - 1) // vectors, _TALLEST)
+        return RowTiles(rows, max(tallest - group.choose("fewer_tile_rows", 0, [1, 2]), 2))
 
     @property
     def count(self) -> Dim:
@@ -117,7 +118,7 @@ def prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[D
 
     Weights then come from memory at a steady rate, and no tile waits for them.
     """
-    if not group.target.vector_bytes:
+    if not (group.target.vector_bytes and group.choose("prefetch", 1, [0])):
         return None
     k, (weights,), per_trip = group.k, panel.parts, UNROLL * panel.width
     line = group.target.line_bytes // weights.pointer.dtype.itemsize

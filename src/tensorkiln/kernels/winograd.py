@@ -46,7 +46,7 @@ class _Winograd:
         fitting = cached // 3 // (self.points * (self.inputs + self.width))
         # Each block reads all weights, which matters more than its own size if they are large.
         fewest = _FEWEST_ROWS_PER_BLOCK * (2 if depth * self.op.outputs > 2 * cached else 1)
-        per_block = -(-max(fitting, fewest) // self.tiles.tallest)
+        per_block = -(-group.scaled("block_rows", max(fitting, fewest)) // self.tiles.tallest)
         self.blocks = ceil_div(self.tiles.count, per_block)
         self.most = typical(minimum(per_block * self.tiles.tallest, self.tiles.rows), 2**20)
         self.data = self._scratch("data", -(-self.inputs // self.lanes) * self.lanes)

@@ -1,0 +1,1 @@
+"""A differential tester: `python -m tests.fuzzing FIRST_SEED COUNT`."""
