@@ -39,3 +39,17 @@ def calibrated(style: str, source: Path, path: Path) -> None:
     kinds = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
     quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
     quantization.quantize_static(path, path, Noise(), quantization.QuantFormat[style], **kinds)
+
+
+KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
+
+
+def with_given_spectrum(source: Path, path: Path) -> None:
+    """Kokoro takes the phases of numbers next to zero, so not even ONNX Runtime agrees with itself
+    on its waveform. Here that spectrum is an input, and its magnitudes are a second output."""
+    graph = (model := onnx.load(source)).graph
+    (joining,) = (node for node in graph.node if KOKORO_SPECTRUM in node.output)
+    graph.output.append(onnx.helper.make_tensor_value_info(joining.input[0], 1, [1, 11, "frames"]))
+    graph.input.append(onnx.helper.make_tensor_value_info(KOKORO_SPECTRUM, 1, [1, 22, "frames"]))
+    graph.node.remove(joining)
+    onnx.save(model, path)

@@ -113,7 +113,7 @@ CATALOGUE: dict[str, Fetcher] = {
     "smollm2": partial(export_text_model, SMOLLM2, "dynamo", "sdpa"),
     "smollm2-cache": partial(export_cached_decoder, SMOLLM2),
     "kokoro": partial(download, KOKORO, "onnx/model.onnx"),
-    "kokoro-int8": partial(download, KOKORO, "onnx/model_quantized.onnx"),
+    "kokoro-cut": partial(made_from, "kokoro", derived.with_given_spectrum),
     "minilm-fused": partial(made_from, "minilm", derived.optimised),
     "minilm-half": partial(made_from, "minilm", derived.halved),
     "minilm-4bit": partial(made_from, "minilm", derived.four_bit),

@@ -56,7 +56,7 @@ _OTHER_FLOATS = [
     "dinov2-small:1x3x224x224",
     "smollm2:1x64",
     "smollm2-cache:1x1x64",
-    "kokoro:1x30",
+    "kokoro-cut:1x30",
     "minilm-fused:1x128",
     "minilm-half:1x128",
     "distilgpt2-cache-half:1x1x64",

@@ -92,7 +92,19 @@ class Grower:
         made = [x for x in self.pool if x.step]
         used = {operand for x in made for operand in x.step.tensors}
         outputs = [x for x in made if x is made[-1] or self.chance(0.1 if x in used else 0.85)]
-        return outputs, [x for x in made if x not in used and x not in outputs]
+        dead = [x for x in made if x not in used and x not in outputs]
+        return (
+            (outputs, dead)
+            if self.expected(Cut(tuple(outputs), dead=tuple(dead)))
+            else self.graph()
+        )
+
+    def expected(self, cut, is_trial=False):
+        """`None` where the oracle refuses."""
+        try:
+            return self.oracle(*self.serialise(cut, is_trial))
+        except Exception:
+            return None
 
     def add(
         self, operator, *operands, exact=False, results=1, captured=(), like=None, **attributes
@@ -105,12 +117,7 @@ class Grower:
             Tensor(self.name(), example.data, exact, step, dict(example.details))
             for _ in range(results)
         ]
-        try:
-            arrays = self.oracle(
-                *self.serialise(Cut(tuple(step.results), frozenset(step.tensors)), True)
-            )
-        except Exception as error:
-            raise Rejected from error
+        require(arrays := self.expected(Cut(tuple(step.results), frozenset(step.tensors)), True))
         for result, array in zip(step.results, arrays):
             require(array.size <= _LARGEST_SIZE and array.ndim < 6)
             require(array.dtype.kind != "f" or (np.abs(array) < _LARGEST_VALUE).all())

@@ -31,10 +31,10 @@ class OnnxGrower(Grower):
         """A constant or an input."""
         return self.fed(np.asarray(data)) if self.chance(0.4) else np.asarray(data)
 
-    def given(self, numbers):
-        """Sizes: mostly a constant, else an input of fixed length."""
+    def given(self, numbers, probability=0.15):
+        """Integers, as a constant or as an input of fixed shape."""
         data = np.asarray(numbers, np.int64)
-        return Tensor(self.name(), data) if self.chance(0.15) else data
+        return Tensor(self.name(), data) if self.chance(probability) else data
 
     def partner(self, shape, dtype, scale=1.0):
         fitting = [x for x in self.pool if x.shape == tuple(shape) and x.dtype == dtype]
@@ -122,7 +122,7 @@ def jump(g, x):
 def binary(g, x):
     names = {"f": "Add Sub Mul Max Min PRelu", "b": "And Or Xor"}
     name = g.pick(names.get(x.dtype.kind, "Add Sub Max Min BitwiseAnd BitwiseXor").split())
-    pair = [x, g.partner(g.thinned(x.shape), x.dtype)][:: g.pick([1, -1])]
+    pair = [x, g.partner(g.thinned(x.shape), x.dtype)][:: 1 if name == "PRelu" else g.pick([1, -1])]
     g.add(name, *pair, exact=x.dtype.kind != "f" or name in ("Max", "Min"))
 
 
@@ -223,7 +223,7 @@ def gather(g, x):
     require(x.size)
     if name == "GatherND":
         rows = np.stack([g.random.integers(n, size=3) for n in x.shape[: axis + 1]], -1)
-        return g.add(name, x, g.either(rows), exact=True)
+        return g.add(name, x, g.given(rows, 0.5), exact=True)
     shape = g.shape(g.pick([0, 1, 2]), 20) if name == "Gather" else x.shape
     indices = g.random.integers(-x.shape[axis], x.shape[axis], shape)
     return g.add(name, x, g.either(indices), axis=axis, exact=True)
@@ -240,7 +240,7 @@ def scatter(g, x):
     g.add(
         "ScatterND",
         x,
-        g.either(places[:, None]),
+        g.given(places[:, None], 0.5),
         updates,
         reduction=reduction,
         exact=reduction != "add",
@@ -390,6 +390,8 @@ def recur(g, x):
 
 @move
 def quantise(g, x):
+    """ONNX Runtime leaves an integer product of depth 0 unwritten."""
+    require(x.size)
     if x.dtype == np.float32:
         require(x.is_exact)
         zero = g.numbers((), g.pick([np.int8, np.uint8]))

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from tensorkiln import memory, ops, passes
@@ -53,3 +57,11 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch, plant):
     assert failure.stage == stage and len(cut.walk()[1]) <= most_steps
     monkeypatch.undo()
     assert trial.failure(cut) is None
+
+
+@pytest.mark.parametrize(
+    ("seed", "count"), [(0, 120), pytest.param(120, 900, marks=pytest.mark.thorough)]
+)
+def test_only_our_errors_come_of_damaged_files_and_flags(seed, count):
+    command = [sys.executable, "-m", "tests.fuzzing.mutations", str(seed), str(count)]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)

@@ -78,7 +78,8 @@ class Trial:
         while is_smaller:
             is_smaller = False
             for candidate in _smaller(cut, failure):
-                if (found := self.failure(candidate)) and found.stage == failure.stage:
+                found = self.grower.expected(candidate) and self.failure(candidate)
+                if found and found.stage == failure.stage:
                     cut, failure, is_smaller = candidate, found, True
                     break
         return cut, failure

@@ -79,3 +79,25 @@ def test_the_default_count_follows_the_affinity_mask(script):
         assert load(None).threads == 1
         assert result(load(16)) == result(load(None))
     """)
+
+
+def test_a_child_does_not_wait_for_a_lock_that_was_held_at_the_fork(script):
+    script("""
+        model = load()
+        with model._lock:
+            if not (child := os.fork()):
+                model.reset()
+                os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_eight_callers_at_once_each_with_workers(script):
+    script("""
+        from concurrent.futures import ThreadPoolExecutor
+        model = load()
+        call = lambda n: model(x * n)["t0_0"].tobytes()
+        expected = list(map(call, range(8)))
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(call, [*range(8)] * 40)) == expected * 40
+    """)

@@ -120,3 +120,20 @@ def test_a_public_model_matches_in_every_tensor(path, rounding):
             )
             for inputs in (litert.random_inputs(model, seed) for seed in range(10)):
                 assert_close(model(*inputs).values(), oracle(*inputs), 5e-2 if is_hybrid else 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda weight, _: setattr(weight, "externalBuffer", 1), "Tensor in it has a field"),
+        (lambda _, options: setattr(options, "quantSpec", [1]), "Options in it has a field"),
+        (lambda weight, _: setattr(weight.quantization, "detailsType", 2), "by blocks"),
+    ],
+)
+def test_what_a_newer_schema_added_is_not_passed_over(change, problem):
+    flat = Flat()
+    x, weight = flat.input(normal(1, 8)), flat.constant(Quantised(integers(3, 8), 0.1))
+    outputs = flat.op("FULLY_CONNECTED", [x, weight], [normal(1, 3)], "FullyConnected")
+    change(flat.graph.tensors[weight], flat.graph.operators[0].builtinOptions)
+    with pytest.raises(tensorkiln.Error, match=problem):
+        tensorkiln.from_tflite(flat.finish(*outputs))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,6 +61,7 @@ class Model:
         self._instance, self._has_state = _Instance(bundle, threads), manifest.has_state
         self._output_names = [info.name for info in manifest.outputs]
         self._lock = threading.Lock()
+        _MODELS.add(self)
 
     def run(
         self, inputs: Mapping[str, ArrayLike], out: Mapping[str, Any] | None = None
@@ -121,6 +123,17 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<tensorkiln.Model {self.name}({inputs}) -> {outputs}>"
+
+
+def _renew_locks() -> None:
+    """A thread that held one at a fork does not exist in the child."""
+    for model in _MODELS:
+        model._lock = threading.Lock()
+
+
+_MODELS: WeakSet[Model] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def run_flat(

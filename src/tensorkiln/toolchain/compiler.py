@@ -22,6 +22,7 @@ _FLAGS = (
     "-O2",
     "-g0",
     "-fPIC",
+    "-fno-fast-math",
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-strict-aliasing",

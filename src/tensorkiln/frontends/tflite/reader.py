@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 import tflite
 
 from tensorkiln.dtypes import Array, DType
-from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
+from tensorkiln.errors import ModelError, OptionError, UnsupportedError, located, require
 from tensorkiln.frontends.tflite.quantisation import Quantisation
 
 Item = TypeVar("Item")
@@ -156,12 +157,15 @@ class _Reader:
             raise UnsupportedError(
                 f"tensor {name!r} is sparse. Convert the model without sparsity."
             )
+        with located(f"tensor {name!r}"):
+            _require_known_fields(table)
+            quantisation = _quantisation(table.Quantization(), len(shape))
         return TensorInfo(
             name,
             enum_name(tflite.TensorType, table.Type()),
             tuple(shape),
             tuple(axis for axis, size in enumerate(signature[: len(shape)]) if size < 0),
-            _quantisation(table.Quantization(), len(shape)),
+            quantisation,
             self._buffer(table.Buffer()),
             table.IsVariable(),
         )
@@ -182,6 +186,7 @@ class _Reader:
         defaults = options = _defaults(kind) if kind else {}
         if kind and (stored := table.BuiltinOptions()):
             (given := kind()).Init(stored.Bytes, stored.Pos)
+            _require_known_fields(given)
             options = _options(given)
         return Operator(
             self._names[table.OpcodeIndex()], inputs, outputs, intermediates, options, defaults
@@ -198,12 +203,35 @@ def _operator_name(table: Any) -> str:
 
 def _quantisation(table: Any, rank: int) -> Quantisation | None:
     """Some converters gave biases the axis of their weights. A vector has only one to mean."""
+    if table and table.DetailsType():
+        raise UnsupportedError(
+            "it is quantised by blocks, or in another special way. Quantise it by channel."
+        )
     if not (table and table.ScaleLength()):
         return None
     scales = table.ScaleAsNumpy()
     zeros = table.ZeroPointAsNumpy() if table.ZeroPointLength() else np.zeros(1, np.int64)
     axis = 0 if rank < 2 else table.QuantizedDimension()
     return Quantisation(scales, np.broadcast_to(zeros, scales.shape), axis)
+
+
+def _require_known_fields(table: Any) -> None:
+    """A flatbuffer's reader would pass over what a newer schema added, such as external weights."""
+    raw, kind = table._tab, type(table)
+    start = raw.Pos - struct.unpack_from("<i", raw.Bytes, raw.Pos)[0]
+    slots = range(4 + 2 * _field_count(kind), struct.unpack_from("<H", raw.Bytes, start)[0], 2)
+    if any(map(raw.Offset, slots)):
+        raise UnsupportedError(
+            f"a {kind.__name__} in it has a field that is newer than the `tflite` package. "
+            "Convert the model without its newest features."
+        )
+
+
+@cache
+def _field_count(kind: type) -> int:
+    counts: list[int] = []
+    getattr(tflite, f"{kind.__name__}Start")(SimpleNamespace(StartObject=counts.append))
+    return counts[0]
 
 
 @cache
