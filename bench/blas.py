@@ -40,9 +40,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=9)
     options = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(options.threads)
-    print(
-        f"{machine.description()}\n\n| product | ours, GFLOP/s | theirs | ratio |\n|---|---|---|---|"
-    )
+    print(f"{machine.description()}\n\n| product | ours, GFLOP/s | theirs | ratio |")
+    print("|---" * 4 + "|")
     for rows, width in SIZES:
         model, x, gflop = chain(rows, width)
         ours, theirs = (

@@ -97,6 +97,32 @@ def shape_heavy_model(node_count: int) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
 
 
+def stack_of_layers(count: int) -> onnx.ModelProto:
+    """Each has weights of its own and a residual, and the first layers' results live to the end."""
+    random, nodes, weights = np.random.default_rng(0), [], []
+    for at in range(count):
+        weights.append(numpy_helper.from_array(random.standard_normal((128, 128), "f"), f"w{at}"))
+        nodes.append(helper.make_node("MatMul", [f"x{at}", f"w{at}"], [f"y{at}"]))
+        nodes.append(helper.make_node("Add", [f"y{at}", f"x{min(at, count - at)}"], [f"x{at + 1}"]))
+    x, y = (helper.make_tensor_value_info(f"x{at}", 1, [16, 128]) for at in (0, count))
+    graph = helper.make_graph(nodes, "stack", [x], [y], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def scaling_rows() -> list[tuple[str, float, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        found = []
+        for count in (200, 2000):
+            onnx.save(stack_of_layers(count), path := Path(folder, f"{count}.onnx"))
+            seconds, memory, _ = in_fresh_process(compile_cold, path, {})
+            found.append((seconds, memory * count))
+    (short, small), (long, large) = found
+    return [
+        (f"cold compile of 2,000 layers, {long:.1f} s, over 200, {short:.1f} s", long / short, 12),
+        ("its peak memory over theirs", large / small, 12),
+    ]
+
+
 def in_fresh_process(function, *arguments):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -143,7 +169,7 @@ def main() -> int:
         ("BERT-large: peak memory over the weights", memory, 2.5),
         (f"import of 50,000 nodes, {large:.2f} s, over 5,000, {small:.2f} s", large / small, 12),
     ]
-    rows += resnet_rows()
+    rows += resnet_rows() + scaling_rows()
     print(f"{host.cpu_name()}\n\n| measure | ratio | at most |\n|---|---|---|")
     for label, ratio, limit in rows:
         print(f"| {label} | {ratio:.2f} | {limit}{' missed' * (ratio > limit)} |")

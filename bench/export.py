@@ -178,10 +178,8 @@ def _export(model, examples: dict, axes: dict, outputs: list[str], path: Path) -
 def translator(repository: str, path: Path) -> None:
     """Encoder and decoder in one graph."""
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(repository, dtype=torch.float32)
-    ids, names = (
-        torch.randint(5, 100, (2, 12)),
-        ("input_ids", "attention_mask", "decoder_input_ids"),
-    )
+    ids = torch.randint(5, 100, (2, 12))
+    names = ("input_ids", "attention_mask", "decoder_input_ids")
     axes = {name: {0: "batch", 1: length} for name, length in zip(names, ("seq", "seq", "answer"))}
     _export(
         model, dict(zip(names, (ids, torch.ones_like(ids), ids[:, :7]))), axes, ["logits"], path

@@ -70,10 +70,8 @@ def speed(turns: int) -> bool:
     for threads in (1, 2):
         ratios = []
         for path in (litert.folder() / f"{name}.tflite" for name in litert.MLPERF_TINY):
-            model, rival = (
-                tensorkiln.compile(path, threads=threads),
-                litert.LiteRt(path.read_bytes(), False, threads),
-            )
+            model = tensorkiln.compile(path, threads=threads)
+            rival = litert.LiteRt(path.read_bytes(), False, threads)
             inputs = checked_inputs(model, path)
             feeds = {info.name: array for info, array in zip(model.inputs, inputs)}
             times = compare(partial(model.run, feeds), partial(rival, *inputs), turns)

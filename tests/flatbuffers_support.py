@@ -92,10 +92,8 @@ class Flat:
     def check(self, *outputs, rounding="litert", calls=1, **options):
         """Integers must be equal. Gives the compiled model."""
         data = self.finish(*outputs)
-        model, oracle = (
-            tensorkiln.compile(data, rounding=rounding, **options),
-            ORACLES[rounding](data),
-        )
+        model = tensorkiln.compile(data, rounding=rounding, **options)
+        oracle = ORACLES[rounding](data)
         for _ in range(calls):
             assert_close(run(model, self.feeds), oracle(*self.feeds.values()))
         return model

@@ -24,10 +24,8 @@ def check_as_listed(name, case):
             check(case)
         check(case, oracle)
     elif re.fullmatch(f"test_{failures.RANDOM}", name):
-        (drawn,), (theirs,) = (
-            tensorkiln.onnx_backend.run_model(case.model, case.data_sets[0][0]),
-            case.data_sets[0][1],
-        )
+        (drawn,) = tensorkiln.onnx_backend.run_model(case.model, case.data_sets[0][0])
+        (theirs,) = case.data_sets[0][1]
         assert (drawn.dtype, drawn.shape) == (theirs.dtype, theirs.shape) and np.isin(
             drawn, (0, 1)
         ).all()

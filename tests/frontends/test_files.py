@@ -210,10 +210,8 @@ def test_initializers_may_be_inputs_at_ir_3_and_may_be_sparse():
     proto = net.model(net.Add(net.Mul(net.input(X), X), "sparse"))
     proto.ir_version = 3
     proto.graph.input.append(helper.make_tensor_value_info("c0", 1, X.shape))
-    values, places = (
-        onnx.numpy_helper.from_array(np.float32([5, 6]), "sparse"),
-        onnx.numpy_helper.from_array(np.int64([[0, 1], [2, 39]])),
-    )
+    values = onnx.numpy_helper.from_array(np.float32([5, 6]), "sparse")
+    places = onnx.numpy_helper.from_array(np.int64([[0, 1], [2, 39]]))
     proto.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, X.shape))
     dense = np.zeros_like(X)
     dense[0, 1], dense[2, 39] = 5, 6

@@ -1,4 +1,4 @@
-"""Random graphs grow a step at a time. The oracle runs each step, which gives its results' types."""
+"""Random graphs grow a step at a time. The oracle runs each, and so types its results."""
 
 from dataclasses import dataclass, field
 

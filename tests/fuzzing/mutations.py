@@ -71,7 +71,10 @@ _WORDS = [
     "²",
     "a" * 5000,
 ]
-_FLAGS = "dim shape constant tensor target executor threads goal pool planner rounding disable offload tuning name system"
+_FLAGS = (
+    "dim shape constant tensor target executor threads goal pool planner rounding disable offload "
+    "tuning name system"
+)
 
 
 def pick(random, choices):

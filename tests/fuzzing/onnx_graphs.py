@@ -233,10 +233,8 @@ def gather(g, x):
 def scatter(g, x):
     require(x.ndim and x.size and x.dtype != bool)
     places = g.random.permutation(len(x.data))[: g.pick([1, 2, 5])]
-    updates, reduction = (
-        g.partner((len(places), *x.shape[1:]), x.dtype),
-        g.pick(["none", "add", "max"]),
-    )
+    updates = g.partner((len(places), *x.shape[1:]), x.dtype)
+    reduction = g.pick(["none", "add", "max"])
     g.add(
         "ScatterND",
         x,
@@ -292,10 +290,8 @@ def from_shape(g, x):
 
 @move
 def normalise(g, x):
-    axis, name = (
-        g.axis(floats(x, 1)),
-        g.pick(["Softmax", "LogSoftmax", "Layer", "Batch", "Instance"]),
-    )
+    axis = g.axis(floats(x, 1))
+    name = g.pick(["Softmax", "LogSoftmax", "Layer", "Batch", "Instance"])
     require(x.size)
     if name.endswith("max"):
         return g.add(name, x, axis=axis)
@@ -335,7 +331,7 @@ def attention(g, x):
 
 
 def _windows(g, x):
-    require(3 <= x.ndim and x.size)
+    require(x.ndim >= 3 and x.size)
     taps = [g.pick([1, 2, 3, 3]) for _ in x.shape[2:]]
     pads = [g.pick([0, n // 2]) for n in taps * 2]
     require(all(n + a + b >= k for n, k, a, b in zip(x.shape[2:], taps, pads, pads[len(taps) :])))
@@ -397,10 +393,8 @@ def quantise(g, x):
         zero = g.numbers((), g.pick([np.int8, np.uint8]))
         x = g.add("QuantizeLinear", x, np.float32(g.pick([1 / 4, 1 / 32])), zero, exact=True)
     require(x.dtype in (np.int8, np.uint8) and x.ndim)
-    zero, weight = (
-        g.either(g.numbers((), x.dtype)),
-        g.numbers((x.shape[-1], g.pick(SIZES)), np.int8) // 2,
-    )
+    zero = g.either(g.numbers((), x.dtype))
+    weight = g.numbers((x.shape[-1], g.pick(SIZES)), np.int8) // 2
     if g.chance(0.4):
         return g.add("MatMulInteger", x, g.either(weight), zero, exact=True)
     real = g.add("DequantizeLinear", x, np.float32(1 / 64), zero, exact=True)

@@ -176,10 +176,8 @@ def rearrange(g, x):
 @move
 def slice_(g, x):
     require(x.ndim)
-    starts, steps = (
-        [int(g.random.integers(n)) // 2 for n in x.shape],
-        [g.pick([1, 1, 2]) for _ in x.shape],
-    )
+    starts = [int(g.random.integers(n)) // 2 for n in x.shape]
+    steps = [g.pick([1, 1, 2]) for _ in x.shape]
     g.apply(
         "STRIDED_SLICE", x, starts, list(x.shape), steps, options="StridedSlice", moves_only=True
     )

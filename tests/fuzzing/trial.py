@@ -2,6 +2,7 @@
 
 import traceback
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Trial:
     def __init__(self, seed, graphs):
         self.grower = g = (TfliteGrower if seed % 4 == 3 else OnnxGrower)(seed)
         outputs, dead = zip(*(g.graph() for _ in range(graphs)))
-        self.cut = Cut(tuple(sum(outputs, [])), dead=tuple(sum(dead, [])))
+        self.cut = Cut(tuple(chain(*outputs)), dead=tuple(chain(*dead)))
         self.options = Options(
             target=g.pick(_TARGETS),
             executor=g.pick(["aot", "aot", "vm", "graph"]),

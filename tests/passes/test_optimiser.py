@@ -292,10 +292,8 @@ class TestSimplify:
     @pytest.mark.parametrize("seed", range(600, 610))
     def test_rules_that_claim_to_be_exact_keep_every_bit(self, seed):
         case = RandomCnn(seed)
-        graph, feeds = (
-            tensorkiln.from_onnx(case.net.model(*case.outputs)),
-            [*case.net.feeds.values()],
-        )
+        graph = tensorkiln.from_onnx(case.net.model(*case.outputs))
+        feeds = [*case.net.feeds.values()]
         log = passes.RuleLog(frozenset(rule.name for rule in passes.RULES if not rule.exact))
         assert_close(interpret(passes.simplify(graph, log), feeds), interpret(graph, feeds), 0)
 
@@ -387,3 +385,10 @@ class TestControl:
     def test_mistakes_are_explained(self, net, options, problem):
         with pytest.raises(tensorkiln.Error, match=problem):
             tensorkiln.compile(net.proto, **options)
+
+
+@pytest.mark.parametrize(("divisor", "divisions"), [(5.5, 0), (1e-39, 1)])
+def test_scores_are_scaled_by_a_reciprocal_only_if_there_is_one(divisor, divisions):
+    net = Net()
+    q, k = (net.input(normal(2, 4, 4, seed=at) * np.float32(1e-3)) for at in range(2))
+    assert optimised(net, net.Div(net.MatMul(q, k), divisor))["div"] == divisions

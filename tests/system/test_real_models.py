@@ -93,11 +93,9 @@ def run_example(folder, name, *arguments, stdin=b""):
 def test_a_c_program_runs_silero(tmp_path):
     frames = np.concatenate([inputs.sound(step=step)["input"][:, 64:] for step in range(20)])
     printed = run_example(tmp_path, "silero", stdin=frames.tobytes())
-    session, state, expected = (
-        rival.session(models.path_of("silero"), 1),
-        inputs.sound()["state"],
-        [],
-    )
+    session = rival.session(models.path_of("silero"), 1)
+    state = inputs.sound()["state"]
+    expected = []
     for before, frame in zip([np.zeros(512, "f"), *frames], frames):
         feeds = {
             "input": np.append(before[-64:], frame)[None],

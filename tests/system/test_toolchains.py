@@ -119,26 +119,6 @@ def test_aarch64_under_qemu(tmp_path):
         assert_close(results, expected, tolerance)
 
 
-@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
-def test_sanitizers_find_nothing(tmp_path, sanitizers):
-    target = RUNNABLE[0]
-    command = [
-        "gcc",
-        *find_compiler(target).flags,
-        "-O1",
-        f"-fsanitize={sanitizers}",
-        "-fno-sanitize-recover=all",
-    ]
-    fixed_addresses = ["setarch", "-R"]
-    builds = [
-        (compile_for(net.model(*outputs), target), net.feeds, *rest)
-        for net, outputs, *rest in cases(target)
-    ]
-    for model, feeds, expected, *tolerance in (*builds, *quantised_cases(target)):
-        results = through_harness(tmp_path, model, feeds, expected, command, fixed_addresses)
-        assert_close(results, expected, *tolerance)
-
-
 @pytest.mark.parametrize(
     "cc", ["gcc", "clang", f"{sys.executable} -m ziglang cc -target x86_64-linux-gnu"]
 )

@@ -114,10 +114,8 @@ def test_a_public_model_matches_in_every_tensor(path, rounding):
         pytest.skip("this reference refuses the file")
     for data in (path.read_bytes(), with_inner_tensors_as_outputs(path.read_bytes())):
         for options in ({}, {"target": "cortex-m4", "io_in_workspace": True}):
-            model, oracle = (
-                tensorkiln.compile(data, rounding=rounding, **options),
-                litert.ORACLES[rounding](data),
-            )
+            model = tensorkiln.compile(data, rounding=rounding, **options)
+            oracle = litert.ORACLES[rounding](data)
             for inputs in (litert.random_inputs(model, seed) for seed in range(10)):
                 assert_close(model(*inputs).values(), oracle(*inputs), 5e-2 if is_hybrid else 1e-4)
 

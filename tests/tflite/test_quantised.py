@@ -207,14 +207,10 @@ def test_uint8(options):
 
 def test_uint8_pointwise_operators():
     flat, narrow = Flat(), partial(like, dtype=np.uint8)
-    a, b = (
-        flat.input(narrow(1, 4, 4, 16)),
-        flat.input(narrow(1, 4, 4, 16, scale=0.09, zero=30, seed=1)),
-    )
-    out, chances = (
-        [narrow(1, 4, 4, 16, scale=0.11)],
-        [narrow(1, 4, 4, 16, scale=1 / 256, zero=-128)],
-    )
+    a = flat.input(narrow(1, 4, 4, 16))
+    b = flat.input(narrow(1, 4, 4, 16, scale=0.09, zero=30, seed=1))
+    out = [narrow(1, 4, 4, 16, scale=0.11)]
+    chances = [narrow(1, 4, 4, 16, scale=1 / 256, zero=-128)]
     flat.check(
         *(flat.op(name.upper(), [a, b], out, name)[0] for name in ("Add", "Sub", "Mul")),
         *(flat.op(name, [a], out)[0] for name in ("RELU", "HARD_SWISH", "QUANTIZE")),

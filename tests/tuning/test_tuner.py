@@ -102,10 +102,8 @@ def test_only_a_candidate_that_is_right_and_faster_is_accepted(tmp_path, monkeyp
 
 def test_two_tuners_share_a_database_and_a_killed_one_loses_nothing(tmp_path):
     onnx.save(network()[1], tmp_path / "net.onnx")
-    command, path = (
-        [sys.executable, "-m", "tensorkiln", "tune", "net.onnx", "--threads", "1"],
-        tmp_path / "net.tuning",
-    )
+    command = [sys.executable, "-m", "tensorkiln", "tune", "net.onnx", "--threads", "1"]
+    path = tmp_path / "net.tuning"
     tuners = [subprocess.Popen([*command, "--budget", "1h"], cwd=tmp_path) for _ in range(2)]
     kept = []
     while len(kept) < 2 and all(each.poll() is None for each in tuners):

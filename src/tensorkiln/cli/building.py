@@ -47,10 +47,8 @@ def demo(
     )
     model = compiled(proto, Options(dims={"batch": 1}, threads=threads, name="demo"), dump)
     describe(model)
-    (expected,), (actual,) = (
-        interpret(from_onnx(proto), [*inputs.values()]),
-        model.run(inputs).values(),
-    )
+    (expected,) = interpret(from_onnx(proto), [*inputs.values()])
+    (actual,) = model.run(inputs).values()
     error = np.abs(actual - expected).max() / np.abs(expected).max()
     if not error <= _DEMO_TOLERANCE:
         raise Error(f"the result is off by {error:.1e}. Try another C compiler, and report this.")

@@ -38,10 +38,8 @@ def tune(
     """Look for faster schedules. It can be stopped, and goes on from there the next time."""
     if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smh]?)", budget)):
         raise typer.BadParameter("it should look like 60s.", param_hint="--budget")
-    seconds, samples = (
-        float(match[1]) * _UNITS[match[2]],
-        Samples(inputs or (), dims=options.dims or {}),
-    )
+    seconds = float(match[1]) * _UNITS[match[2]]
+    samples = Samples(inputs or (), dims=options.dims or {})
     file, path = model_file(source), output or options.tuning or f"{Path(source).stem}.tuning"
     with tuning_progress(seconds) as (show_stage, show_time):
         found = tune_with(

@@ -66,10 +66,8 @@ class Helpers:
         return self._define("tk_word", "int32_t", "const void *from", lambda: body)
 
     def halves(self, dtype: DType) -> str:
-        vector, body = (
-            vector_type(FLOAT32, self.target.lanes(FLOAT32)),
-            self.target.spellings[f"load_{dtype}"],
-        )
+        vector = vector_type(FLOAT32, self.target.lanes(FLOAT32))
+        body = self.target.spellings[f"load_{dtype}"]
         return self._define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
 
     def for_operation(self, operation: Operation) -> str:

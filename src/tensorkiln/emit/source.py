@@ -13,6 +13,8 @@ from tensorkiln.emit.weights import weights_header
 from tensorkiln.errors import OptionError
 from tensorkiln.loop import Place
 
+_STEPS_IN_A_FUNCTION = 100
+
 
 class Sources:
     """`files` by name. For an executor that steps from Python, `table` is what it follows."""
@@ -21,7 +23,7 @@ class Sources:
         self._interface, self._helpers = interface, Helpers(interface.target)
         self._is_firmware = bool(interface.target.firmware_flags)
         self._writer, name = StepWriter(interface, self._helpers), interface.name
-        parts = self._kernels() | self._bodies()
+        parts = self._kernels() | self._steps() | self._bodies()
         table = StepTable(self._writer) if is_stepped else None
         self.table: dict[str, Any] | None = table.data if table else None
         parts["stepping"] = table.functions() if table else ""
@@ -61,19 +63,33 @@ class Sources:
         launchers = (writer.launcher(*each) for each in kernels)
         return {"kernels": "\n".join(functions), "launchers": "\n".join(launchers)}
 
+    def _steps(self) -> dict[str, object]:
+        """In several functions, since a C compiler's time grows faster than a function's length."""
+        writer, program = self._writer, self._interface.program
+        starts = range(0, max(len(program.steps), 1), _STEPS_IN_A_FUNCTION)
+        parts = [writer.lines(program.steps[at : at + _STEPS_IN_A_FUNCTION]) for at in starts]
+        parts[0][:0] = tensors.check_pointers(writer)
+        parts[-1] += tensors.report_shapes(writer, True) + tensors.hand_over_outputs(writer)
+        places = Place.WEIGHTS, Place.WORKSPACE
+        pointers = [
+            x for place in places for x in pools.pointers(program, place, self._is_firmware)
+        ]
+        functions = (
+            self._interface.fill("steps.c.in", number=at, steps="\n".join(indent(pointers + lines)))
+            for at, lines in enumerate(parts)
+        )
+        calls = (
+            f"if (!status) status = tk_steps_{at}(context, inputs, outputs, s, workspace, held);"
+            for at in range(len(parts))
+        )
+        return {"steps": "\n".join(functions), "step_calls": "\n".join(indent(calls))}
+
     def _bodies(self) -> dict[str, object]:
         writer, program = self._writer, self._interface.program
-        weights, workspace = (
-            pools.pointers(program, place, self._is_firmware)
-            for place in (Place.WEIGHTS, Place.WORKSPACE)
-        )
-        steps = weights + workspace + tensors.check_pointers(writer) + writer.lines(program.steps)
+        weights = pools.pointers(program, Place.WEIGHTS, self._is_firmware)
         bodies = {
             "entry": tensors.check_bounds(writer) + writer.lines(program.entry, "BAD_INPUT"),
             "read_shapes": tensors.read_shapes(writer),
-            "steps": steps
-            + tensors.report_shapes(writer, True)
-            + tensors.hand_over_outputs(writer),
             "prepare": weights + writer.lines(program.prepare),
             "reset": weights + writer.lines(program.reset),
             "predicted_shapes": tensors.report_shapes(writer, False),
@@ -88,10 +104,8 @@ class Sources:
     def _surroundings(self) -> dict[str, object]:
         """These come last, since they depend on what the rest turned out to use."""
         interface, writer, target = self._interface, self._writer, self._interface.target
-        header, uses_heap = (
-            weights_header(interface.program),
-            writer.blocks or interface.workspace_varies,
-        )
+        header = weights_header(interface.program)
+        uses_heap = writer.blocks or interface.workspace_varies
         if self._is_firmware and uses_heap:
             raise OptionError(
                 f"target {target.name} has no heap, but some of the model's sizes have no bound. "

@@ -108,6 +108,10 @@ def vector_body(function: str, operand: DType, lanes: int, target: Target) -> st
     if function == "splat":
         element = "-(a != 0)" if operand == BOOL else "a"
         return f"({vector_type(operand, lanes)}){{{', '.join([element] * lanes)}}}"
+    if function in ("zip_low", "zip_high"):
+        first = lanes // 2 * (function == "zip_high")
+        picks = (first + lane // 2 + lane % 2 * lanes for lane in range(lanes))
+        return f"TK_PICK(a, b, {', '.join(map(str, picks))})"
     if function == "narrow":
         return "a"
     if function == "first_lanes":

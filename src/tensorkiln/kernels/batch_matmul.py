@@ -14,6 +14,8 @@ from tensorkiln.kernels.reader import Reader
 from tensorkiln.kernels.row_program import RowProgram
 from tensorkiln.kernels.sweep import chunks, sweep, write
 from tensorkiln.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, zero
+from tensorkiln.kernels.transposing import is_stored_by_columns, transpose_in_place
+from tensorkiln.loop.expressions import splat
 from tensorkiln.symbolic import (
     Condition,
     Dim,
@@ -21,6 +23,7 @@ from tensorkiln.symbolic import (
     ceil_div,
     flatten,
     maximum,
+    minimum,
     product,
     unflatten,
 )
@@ -88,10 +91,16 @@ class _Product:
         return Matrix(self.k.scratch(name, self.value.dtype, rows * stride), 0, stride)
 
     def pack_right(self) -> None:
+        with self.k.when(Condition.at_most(1, self.columns % self.width)):
+            zero(self.group, self.right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
+        if self.lanes > 1 and is_stored_by_columns(self.value.operands[1]):
+            self._pack_turned()
+        else:
+            self._pack_plainly()
+
+    def _pack_plainly(self) -> None:
         """In square pieces, which use whole cache lines whichever way the operand is stored."""
         k, reader, width, right = self.k, Reader(self.group), self.width, self.right
-        with k.when(Condition.at_most(1, self.columns % width)):
-            zero(self.group, right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
         with chunks(k, self.depth, _PACKED_DEPTH) as (first, length):
             for step in sweep(k, self.columns, self.lanes):
                 with k.loop(length, "d") as offset:
@@ -101,6 +110,29 @@ class _Product:
                     )
                     place = right.offset(column // width * self.depth + depth, column % width)
                     write(k, right.pointer, place, element, step.span)
+
+    def _pack_turned(self) -> None:
+        """The last column pads a square."""
+        k, lanes, width, right = self.k, self.lanes, self.width, self.right
+        square = k.local("square", self.value.dtype, lanes * lanes)
+        with k.loop(ceil_div(self.columns, lanes), "c") as number:
+            first = number * lanes
+            for step in sweep(k, self.depth, lanes):
+                with k.loop(lanes, "r") as row:
+                    last = self.columns - 1
+                    at = (
+                        *self.batch,
+                        step.column,
+                        k.index("column", minimum(first + row, last), last),
+                    )
+                    element = Reader(self.group).read(self.value.operands[1], at, step.span)
+                    k.store(square, row * lanes, splat(element, lanes))
+                transpose_in_place(k, square, lanes)
+                with k.loop(step.span.count if step.span else 1, "d") as row:
+                    place = right.offset(
+                        first // width * self.depth + step.first + row, first % width
+                    )
+                    k.store(right.pointer, place, k.load(square, row * lanes, lanes))
 
     def _prepare_left(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
         k, left, leading = self.k, self.left, self.value.shape[:-1]

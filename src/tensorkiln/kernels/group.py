@@ -55,10 +55,8 @@ class Group:
     def write(self, offset: Dim, element: Expr, span: Span | None) -> None:
         """Store what lies at `offset` in the result, which may be only a part of the output."""
         if isinstance(insert := self._root.op, Insert):
-            step, length = (
-                product(self.result.shape[insert.axis + 1 :]),
-                self.result.shape[insert.axis],
-            )
+            step = product(self.result.shape[insert.axis + 1 :])
+            length = self.result.shape[insert.axis]
             offset += (offset // (length * step) * (insert.size - length) + insert.start) * step
         write(self.k, self.output, offset, element, span)
 

@@ -35,10 +35,8 @@ class _Winograd:
         self.group, self.k, self.result, self.op = group, group.k, result, result.op
         self.x, self.packed = result.operands
         self.panel_count, depth, self.width = concrete(self.packed.shape)
-        self.lanes, self.points = (
-            group.lanes(FLOAT32),
-            typical(product(x.taps for x in self.op.patches)),
-        )
+        self.lanes = group.lanes(FLOAT32)
+        self.points = typical(product(x.taps for x in self.op.patches))
         self.inputs = depth // self.points
         self.grid = (result.shape[0], *(each.count for each in self.op.patches))
         self.tiles = RowTiles.fitting(group, product(self.grid), self.width // self.lanes)

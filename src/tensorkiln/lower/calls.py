@@ -25,6 +25,10 @@ def origins_in(body: Graph) -> tuple[str, ...]:
     return tuple(dict.fromkeys(x.origin for x in body.nodes if x.origin and x.operands))
 
 
+def ops_in(body: Graph) -> tuple[str, ...]:
+    return tuple(node.op.name for node in body.nodes if node.operands)
+
+
 def call_for(
     node: Node,
     catalogue: Catalogue,
@@ -49,7 +53,7 @@ def call_for(
         is_reshape=only_reshapes and operands[0] not in changing,
         faults=tuple(_explain(fault, node, body, names_inputs) for fault in entry.faults),
         key=entry.key,
-        ops=entry.ops,
+        ops=ops_in(body),
         source=CallSource(entry.body, origins_in(body), entry.choices),
     )
 

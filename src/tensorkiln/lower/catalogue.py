@@ -19,8 +19,6 @@ class Entry:
     kernel: Kernel
     faults: list[kernels.Fault]
     key: str
-    """A hash of the group's structure, without names or the values of constants."""
-    ops: tuple[str, ...]
     body: Graph
     """With the kernel's names for its sizes."""
     choices: Mapping[str, tuple[int, ...]]
@@ -40,14 +38,18 @@ class Catalogue:
         bounds = repr([(each.low, each.high) for each in sizes])
         text = format_graph(body) + bounds
         if text not in self._by_group:
-            key = hashlib.sha256(format_graph(body, contents=False).encode()).hexdigest()[:16]
+            key = key_of(body)
             schedule = self._schedules.get(key, {})
             kernel, faults, choices = kernels.generate(body, plain, self._target, schedule)
             fresh = f"{_describe(body)}_{len(self._names_by_code)}"
             name = self._names_by_code.setdefault(format_kernel("", kernel) + bounds, fresh)
-            names = tuple(node.op.name for node in body.nodes if node.operands)
-            self._by_group[text] = Entry(name, kernel, faults, key, names, body, choices)
+            self._by_group[text] = Entry(name, kernel, faults, key, body, choices)
         return self._by_group[text], tuple(map(from_atom, sizes))
+
+
+def key_of(body: Graph) -> str:
+    """A hash of the structure, without names or the values of constants."""
+    return hashlib.sha256(format_graph(body, contents=False).encode()).hexdigest()[:16]
 
 
 def _symbols_in_order(body: Graph) -> list[Symbol]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tensorkiln import narrow, ops
 from tensorkiln.dtypes import UINT8
-from tensorkiln.graph import format_graph
 from tensorkiln.loop import Buffer, Call, Kernel, Pointer
 from tensorkiln.loop.statements import Verbatim, aligned
-from tensorkiln.lower.calls import CallSource, origins_in
+from tensorkiln.lower.calls import CallSource, ops_in, origins_in
+from tensorkiln.lower.catalogue import key_of
 
 
 def external_call(
@@ -20,7 +20,6 @@ def external_call(
     scratch_bytes = aligned(code.scratch_bytes)
     body = (Verbatim(code.body, tuple(code.headers), tuple(code.libraries)),)
     kernel = Kernel(inputs, outputs, (), (), scratch_bytes, 1, 0, body, {})
-    key = hashlib.sha256(format_graph(op.body, contents=False).encode()).hexdigest()[:16]
     return Call(
         f"external_{hashlib.sha256(repr(kernel).encode()).hexdigest()[:16]}",
         kernel,
@@ -28,8 +27,8 @@ def external_call(
         tuple(results),
         scratch=Buffer("scratch", UINT8, (scratch_bytes,)) if scratch_bytes else None,
         faults=(f"the back end {op.backend} failed in {', '.join(origins_in(op.body))}",),
-        key=key,
-        ops=tuple(node.op.name for node in op.body.nodes if node.operands),
+        key=key_of(op.body),
+        ops=ops_in(op.body),
         backend=op.backend,
         callback=None if isinstance(op.code, ops.CCode) else op.code,
         source=CallSource(op.body, origins_in(op.body), {}),

@@ -66,10 +66,8 @@ class _Model:
 
     def weight(self, op: Constant | Parameter) -> Buffer:
         if op not in self.weights:
-            name, type_ = (
-                op.label if isinstance(op, Parameter) else f"w{next(self.numbers)}",
-                op.infer(),
-            )
+            name = op.label if isinstance(op, Parameter) else f"w{next(self.numbers)}"
+            type_ = op.infer()
             self.weights[op] = Buffer(name, type_.dtype, type_.shape, Place.WEIGHTS, op.evaluate)
         if isinstance(op, Parameter):
             self.replaceable.add(self.weights[op])

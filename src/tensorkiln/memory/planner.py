@@ -80,10 +80,8 @@ def plan_memory(
 
 
 def footprint(program: Program) -> Footprint:
-    weight_bytes, state_bytes = (
-        _end(program, Place.WEIGHTS, WEIGHTS_HEADER_BYTES),
-        _end(program, Place.STATE, 0),
-    )
+    weight_bytes = _end(program, Place.WEIGHTS, WEIGHTS_HEADER_BYTES)
+    state_bytes = _end(program, Place.STATE, 0)
     is_all_planned = all(buffer in program.offsets for buffer in program.buffers(Place.WORKSPACE))
     if not (is_all_planned and isinstance(program.shared_bytes, int)):
         return Footprint(None, None, weight_bytes, state_bytes)

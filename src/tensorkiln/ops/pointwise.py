@@ -61,4 +61,7 @@ def cast(x: Value, to: DType) -> Value:
 def full(shape: Shape, fill: float | Dim, dtype: DType) -> Value:
     if isinstance(fill, Polynomial):
         return broadcast(cast(size(fill), dtype), shape)
-    return broadcast(constant(fill, dtype), shape)
+    try:
+        return broadcast(constant(fill, dtype), shape)
+    except OverflowError:
+        raise ModelError(f"it needs the number {fill}, which {dtype} cannot hold") from None

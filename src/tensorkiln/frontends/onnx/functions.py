@@ -23,10 +23,8 @@ def definition(
     for name, attribute in schema.attributes.items():
         is_given = any(each.name == name for each in node.attribute)
         require(is_given or not attribute.required, f"attribute {name!r} is missing")
-    version, types = (
-        defining_opset(schema, opset),
-        [_type_of(x).SerializeToString() for x in operands],
-    )
+    version = defining_opset(schema, opset)
+    types = [_type_of(x).SerializeToString() for x in operands]
     try:
         if version in schema.function_opset_versions:  # type: ignore[attr-defined]
             body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]

@@ -1,7 +1,8 @@
 """Converts an ONNX graph node by node."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -33,6 +34,8 @@ from tensorkiln.passes.dynamic_to_static import dynamic_to_static, without_impos
 
 Names: TypeAlias = MutableMapping[str, Item | Callable[[], Value] | None]
 """An initializer is not read until a node uses it. A function's input may be absent."""
+
+_DEEPEST = 40
 
 
 def from_onnx(
@@ -77,6 +80,7 @@ class Importer:
         self.graph, self.survey = file.proto.graph, Survey(file.proto)
         self.frozen: set[str] = set()
         """Parameters that turned out to decide a rank or an axis."""
+        self._depth = 0
 
     def run(self, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]) -> Graph:
         scope, stored = Scope(), _initializers(self.graph)
@@ -182,12 +186,11 @@ class Importer:
         scope: Scope,
         is_hidden: bool,
     ) -> list[Item | None]:
-        body, inner = (
-            functions.instantiated(function, call),
-            opsets_of(function.opset_import, opsets),
-        )
+        body = functions.instantiated(function, call)
+        inner = opsets_of(function.opset_import, opsets)
         inputs = dict.fromkeys(function.input) | dict(zip(function.input, operands))
-        results = iter(self.convert(body, inner, scope, {}, inputs, is_hidden))
+        with self._nested():
+            results = iter(self.convert(body, inner, scope, {}, inputs, is_hidden))
         return [next(results) if name else None for name in call.output]
 
     def _weight(
@@ -216,7 +219,20 @@ class Importer:
     ) -> list[Item]:
         require(len(inputs) == len(graph.input), f"its subgraph should take {len(inputs)} inputs")
         named = {info.name: x for info, x in zip(graph.input, inputs)}
-        return self.convert(graph, opsets, scope, outer, named)
+        with self._nested():
+            return self.convert(graph, opsets, scope, outer, named)
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        if self._depth == _DEEPEST:
+            raise UnsupportedError(
+                f"subgraphs and functions nest over {_DEEPEST} deep. Flatten them."
+            )
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
 
 
 def _initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:

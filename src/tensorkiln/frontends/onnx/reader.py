@@ -95,11 +95,9 @@ class ModelFile:
         return sorted({x.value for x in entries if x.key == "location"} - {THIS_FILE})
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
-        values, places, shape = (
-            self.array(sparse.values),
-            self.array(sparse.indices),
-            tuple(sparse.dims),
-        )
+        values = self.array(sparse.values)
+        places = self.array(sparse.indices)
+        shape = tuple(sparse.dims)
         damaged = f"sparse tensor {sparse.values.name!r} does not fit its shape {list(shape)}"
         require(math.prod(shape) <= _LARGEST_DENSE and (places >= 0).all(), damaged)
         try:

@@ -95,7 +95,7 @@ class Survey:
     def problems(self, nodes: Iterable[NodeProto]) -> list[str]:
         if self._walk(nodes, self.opsets, 0) > _MOST_NODES:
             raise UnsupportedError(
-                f"with its functions inlined it has over {_MOST_NODES:,} nodes. Use a Loop."
+                f"it has over {_MOST_NODES:,} nodes, counting those of functions. Use a Loop."
             )
         return [f"{problem}: {_listed(nodes)}" for problem, nodes in sorted(self._problems.items())]
 

@@ -10,7 +10,7 @@ from tensorkiln.dtypes import INT8, INT16, INT32, Array
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
 from tensorkiln.frontends.tflite.lstm import Gate, LstmWeights
-from tensorkiln.frontends.tflite.operators.layers import biased, centred_weights, integer_dense
+from tensorkiln.frontends.tflite.operators.products import biased, centred_weights, integer_dense
 from tensorkiln.frontends.tflite.quantisation import Format, Quantisation, Tensor, clamped, rescale
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute

@@ -217,20 +217,20 @@ def _quantisation(table: Any, rank: int) -> Quantisation | None:
 
 def _require_known_fields(table: Any) -> None:
     """A flatbuffer's reader would pass over what a newer schema added, such as external weights."""
-    raw, kind = table._tab, type(table)
+    raw, kind = table._tab, type(table).__name__
     start = raw.Pos - struct.unpack_from("<i", raw.Bytes, raw.Pos)[0]
     slots = range(4 + 2 * _field_count(kind), struct.unpack_from("<H", raw.Bytes, start)[0], 2)
     if any(map(raw.Offset, slots)):
         raise UnsupportedError(
-            f"a {kind.__name__} in it has a field that is newer than the `tflite` package. "
+            f"a {kind} in it has a field that is newer than the `tflite` package. "
             "Convert the model without its newest features."
         )
 
 
 @cache
-def _field_count(kind: type) -> int:
+def _field_count(kind: str) -> int:
     counts: list[int] = []
-    getattr(tflite, f"{kind.__name__}Start")(SimpleNamespace(StartObject=counts.append))
+    getattr(tflite, f"{kind}Start")(SimpleNamespace(StartObject=counts.append))
     return counts[0]
 
 

@@ -52,6 +52,16 @@ def multiply_by_exact_reciprocal(value: Value) -> Value | None:
 
 
 @rule(Map, exact=False)
+def scale_scores_by_multiplying(value: Value) -> Value | None:
+    """A sum of products has been rounded many times already."""
+    match value:
+        case Value(Map("div"), [Value(ops.BatchMatmul()) as x, y]) if is_float(x.dtype):
+            if (divisor := ops.literal(y)) and 1e-30 < abs(divisor) < 1e30:
+                return ops.compute("mul", x, 1 / divisor)
+    return None
+
+
+@rule(Map, exact=False)
 def multiply_before_saturating(value: Value) -> Value | None:
     """Changes the argument by one rounding, which is less than the function's own error."""
     match value:
@@ -119,6 +129,7 @@ RULES = (
     drop_repeated_function,
     expand_small_power,
     multiply_by_exact_reciprocal,
+    scale_scores_by_multiplying,
     multiply_before_saturating,
     skip_lossless_cast,
 )

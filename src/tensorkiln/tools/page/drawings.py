@@ -95,11 +95,9 @@ def memory_plan(program: Program, shapes: Mapping[str, list[int]]) -> list[Marku
     ]
     for buffer in planned:
         first, last = timeline.first[buffer], timeline.last[buffer]
-        offset, size, writer = (
-            number(program.offsets[buffer]),
-            number(buffer.nbytes),
-            timeline.steps[first],
-        )
+        offset = number(program.offsets[buffer])
+        size = number(buffer.nbytes)
+        writer = timeline.steps[first]
         is_result = isinstance(writer, Call) and buffer is not writer.scratch
         shapes_drawn.append(
             tag(

@@ -1,22 +1,19 @@
-"""What ONNX Runtime's quantisers write."""
+"""Operators on 8-bit activations, as ONNX Runtime's quantisers write them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, UINT8, is_float
-from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import elementwise, one_number, with_shape, wrap_axis
-from tensorkiln.frontends.formula import Term, call, positions, taken
+from tensorkiln.dtypes import FLOAT32
+from tensorkiln.errors import require
+from tensorkiln.frontends.conventions import elementwise, one_number, with_shape
+from tensorkiln.frontends.formula import Term
 from tensorkiln.frontends.onnx.operators import activations, pooling, recurrent, reductions, shapes
 from tensorkiln.frontends.onnx.operators import quantisation as standard
-from tensorkiln.frontends.onnx.operators.products import matmul
-from tensorkiln.frontends.onnx.precision import demoted, widened
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import ceil_div
 
 converts("com.microsoft.QuantizeLinear", sees="narrow")(standard.quantize_linear)
 converts("com.microsoft.DequantizeLinear", sees="narrow")(standard.dequantize_linear)
@@ -258,106 +255,4 @@ def dynamic_quantize_lstm(
         scope=scope,
         products=products,
         **attributes,
-    )
-
-
-def _unpacked(data: Value, bits: int) -> Term:
-    """Along the last axis, the lowest bits first."""
-    if bits not in (2, 4, 8):
-        raise UnsupportedError(f"weights of {bits} bits are not supported. Use 2, 4 or 8.")
-    require(data.dtype == UINT8 and data.rank, f"packed numbers must be uint8, not {data.type}")
-    places = (positions(8 // bits) * bits).to(UINT8)
-    fields = call(
-        "bit_and", call("shift_right", Term(data).reshape(*data.shape, 1), places), 2**bits - 1
-    )
-    return fields.reshape(*data.shape[:-1], data.shape[-1] * (8 // bits))
-
-
-@converts("com.microsoft.MatMulNBits")
-def matmul_n_bits(
-    a: Value,
-    b: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    accuracy_level: int = 0,
-    bits: int = 4,
-) -> Value:
-    """`accuracy_level` allows less precision than float32, and does not ask for it."""
-    require(min(K, N, block_size) > 0, "K, N and block_size must be positive")
-    blocks = ceil_div(K, block_size)
-
-    def by_column(x: Value) -> Value:
-        return ops.reshape(
-            with_shape(ops.reshape(x, [x.type.size]), [x.type.size // N * N], "the weights"),
-            (N, x.type.size // N),
-        )
-
-    def by_depth(x: Value) -> Term:
-        x = with_shape(x, (N, blocks), "scales and zero points")
-        return (
-            taken(x, [Term(with_shape(groups, [K], "g_idx"))], 1)
-            if groups
-            else Term(ops.stretch(x, 1, block_size)).part(1, 0, K)
-        )
-
-    numbers = Term(
-        with_shape(_unpacked(by_column(b), bits).value, (N, blocks * block_size), "the weights")
-    ).part(1, 0, K)
-    if zeros is not None and not is_float(zeros.dtype):
-        packed = with_shape(by_column(zeros), (N, ceil_div(blocks * bits, 8)), "the zero points")
-        zeros = _unpacked(packed, bits).part(1, 0, blocks).to(a.dtype).value
-    centred = numbers.to(a.dtype) - (by_depth(by_column(zeros)) if zeros else 2 ** (bits - 1))
-    result = Term(
-        matmul(a, ops.deferred(ops.move_axis((centred * by_depth(by_column(scales))).value, 0, 1)))
-    )
-    return (result + bias if bias else result).value
-
-
-@converts("com.microsoft.GatherBlockQuantized", sees="narrow")
-def gather_block_quantized(
-    data: Value,
-    indices: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    *,
-    bits: int = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-) -> Value:
-    """Only what is picked is dequantised."""
-    axis, along = (wrap_axis(each, data.rank) for each in (gather_axis, quantize_axis))
-    require(
-        block_size > 0 and scales.rank == data.rank, f"{scales.type} are no scales for {data.type}"
-    )
-    if axis == along:
-        raise UnsupportedError("it gathers along the axis of its blocks.")
-    picked, steps, shifts = (
-        x and ops.gather(widened(x), [indices], axis) for x in (data, scales, zeros)
-    )
-    assert picked and steps
-    if data.dtype == UINT8:
-        picked = _unpacked(picked, bits).value
-        shifts = shifts and _unpacked(shifts, bits).value
-        shifts = (
-            ops.pad(
-                shifts,
-                shifts.rank - 1,
-                0,
-                steps.shape[-1] - shifts.shape[-1],
-                ops.constant(0, UINT8),
-            )
-            if shifts
-            else ops.full(steps.shape, 2 ** (bits - 1), UINT8)
-        )
-    along += (indices.rank - 1) * (along > axis)
-    return demoted(
-        standard.dequantize_linear(picked, steps, shifts, axis=along, block_size=block_size),
-        scales.dtype,
     )

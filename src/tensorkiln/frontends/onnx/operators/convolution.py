@@ -6,8 +6,8 @@ from dataclasses import replace
 from tensorkiln import ops
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
-from tensorkiln.frontends.onnx.operators.windows import Windows, per_axis
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.windows import Windows, per_axis
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, Shape, maximum
 

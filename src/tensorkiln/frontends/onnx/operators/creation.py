@@ -91,10 +91,8 @@ def _whole_number(value: Value) -> Dim | None:
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, scope: Scope) -> Value:
     """An index that is out of range gives no hot element."""
     require(depth.type.size == 1 and values.type.size == 2, "it takes one depth and two values")
-    axis, (count,) = (
-        wrap_axis(axis, indices.rank + 1),
-        scope.sizes(ops.cast(depth, INT64), "the depth"),
-    )
+    axis = wrap_axis(axis, indices.rank + 1)
+    (count,) = scope.sizes(ops.cast(depth, INT64), "the depth")
     before, after = indices.shape[:axis], indices.shape[axis:]
     given = ops.reshape(ops.cast(indices, INT64), (*before, 1, *after))
     given = ops.assume(given, Condition.at_most(0, count), "the depth is negative")

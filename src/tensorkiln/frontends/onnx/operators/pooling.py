@@ -11,12 +11,12 @@ from tensorkiln.dtypes import BOOL, INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import with_shape
 from tensorkiln.frontends.formula import number, positions, where
-from tensorkiln.frontends.onnx.operators.windows import Windows, per_axis
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.windows import Windows, per_axis, taps_inside
 from tensorkiln.graph import Value
 from tensorkiln.ops import Sliding, compute
-from tensorkiln.symbolic import Condition, Dim, product, provably_le
+from tensorkiln.symbolic import Condition, product
 
 _MOST_TAPS_WITH_INDICES = 1024
 
@@ -133,10 +133,8 @@ def col2im(
     scope: Scope,
 ) -> Value:
     """Each element is added where its window took it from. Padding goes to a spare position."""
-    image, taps = (
-        scope.sizes(image_shape, "the image"),
-        scope.sizes(block_shape, "the block", low=1),
-    )
+    image = scope.sizes(image_shape, "the image")
+    taps = scope.sizes(block_shape, "the block", low=1)
     require(x.rank == 3 and len(image) == len(taps), f"{x.type} and the shapes do not fit")
     batch, channels, rank = x.shape[0], x.shape[1] // product(taps), len(image)
     blank = ops.full((batch, channels, *image), 0, x.dtype)
@@ -176,14 +174,6 @@ def _taps(x: Value, kernel_shape: Sequence[int]) -> Sequence[int]:
     fits = 0 < len(kernel_shape) == x.rank - 2
     require(fits, f"kernel_shape {list(kernel_shape)} does not fit {x.type}")
     return per_axis("kernel_shape", kernel_shape, x.rank - 2, 1)
-
-
-def taps_inside(sliding: Sliding, size: Dim, like: Value, axis: int) -> Value:
-    if sliding.before == 0 and provably_le(sliding.extent, size):
-        return ops.full(like.shape, sliding.taps, like.dtype)
-    counts = ops.pool("add", ops.full((1, size, 1), 1, like.dtype), [sliding])
-    along = ops.reshape(counts, (sliding.count, *[1] * (like.rank - axis - 1)))
-    return ops.broadcast(along, like.shape)
 
 
 def _positions(x: Value, storage_order: int) -> Value:

@@ -178,10 +178,8 @@ def _whole_ratio(size: Dim, length: Dim) -> int | None:
 
 def _coordinates(mode: str, target: _Target, length: Dim) -> Value:
     """For each position of the result, where in the operand it lies."""
-    at, exact = (
-        ops.cast(ops.iota([target.size]), FLOAT64),
-        ops.broadcast(target.exact, [target.size]),
-    )
+    at = ops.cast(ops.iota([target.size]), FLOAT64)
+    exact = ops.broadcast(target.exact, [target.size])
     is_single = compute("less_equal", ops.full(at.shape, target.size, FLOAT64), 1)
     if mode == "align_corners":
         spread = compute("div", compute("mul", at, length - 1), target.size - 1)

@@ -12,9 +12,9 @@ from tensorkiln.frontends.conventions import with_shape
 from tensorkiln.frontends.formula import Term, call, number, positions, taken, total, where
 from tensorkiln.frontends.onnx.operators.products import matmul
 from tensorkiln.frontends.onnx.operators.resize import tap_weight
-from tensorkiln.frontends.onnx.operators.windows import Windows
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.windows import Windows
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, maximum, product
 

@@ -148,10 +148,8 @@ def hard_swish(x: Tensor, *, out: Format) -> Value:
 
     def entries(every: Tensor) -> Value:
         short, unit, fine = FixedPoint(16), x.scale / 128, compute("mul", every.centred(), 128)
-        (to_output, last_shift), (to_gate, shift) = (
-            narrow(unit / out.scale),
-            narrow(unit / np.float32(3 / 2**15)),
-        )
+        (to_output, last_shift) = narrow(unit / out.scale)
+        (to_gate, shift) = narrow(unit / np.float32(3 / 2**15))
         require(last_shift <= 0 and shift < 16, "the scales of its tensors are too far apart")
         gate = short.times(short.doubled(fine, max(shift - 1, 0)), to_gate)
         gate = short.doubled(gate, 1) if shift > 0 else shifted(gate, -shift)

@@ -130,10 +130,8 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: int = 0) -> Value:
     along, batch = wrap_axis(seq_dim, x.rank), wrap_axis(batch_dim, x.rank)
     shape = (lengths.type.size, *[1] * (x.rank - batch - 1))
-    limits, at = (
-        broadcast_to(ops.reshape(ops.cast(lengths, INT64), shape), x.shape),
-        ops.iota(x.shape, along),
-    )
+    limits = broadcast_to(ops.reshape(ops.cast(lengths, INT64), shape), x.shape)
+    at = ops.iota(x.shape, along)
     mirrored = compute("sub", compute("sub", limits, 1), at)
     return onnx.gather_elements(
         x, compute("select", compute("less", at, limits), mirrored, at), axis=along

@@ -7,7 +7,7 @@ from tensorkiln import ops
 from tensorkiln.errors import require
 from tensorkiln.graph import Value
 from tensorkiln.ops import Sliding
-from tensorkiln.symbolic import Condition, Dim, ceil_div, maximum, minimum
+from tensorkiln.symbolic import Condition, Dim, ceil_div, maximum, minimum, provably_le
 
 _FARTHEST = 2**31
 
@@ -67,3 +67,11 @@ def per_axis(name: str, given: Sequence[int], count: int, least: int) -> Sequenc
     valid = len(given) in (0, count) and all(least <= each < _FARTHEST for each in given)
     require(valid, f"{name} must be {count} numbers from {least} to 2^31, not {list(given)}")
     return given or [least] * count
+
+
+def taps_inside(sliding: Sliding, size: Dim, like: Value, axis: int) -> Value:
+    if sliding.before == 0 and provably_le(sliding.extent, size):
+        return ops.full(like.shape, sliding.taps, like.dtype)
+    counts = ops.pool("add", ops.full((1, size, 1), 1, like.dtype), [sliding])
+    along = ops.reshape(counts, (sliding.count, *[1] * (like.rank - axis - 1)))
+    return ops.broadcast(along, like.shape)

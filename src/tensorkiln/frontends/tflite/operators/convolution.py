@@ -1,0 +1,174 @@
+"""Convolutions. Hybrid ones use their weights as floats."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tensorkiln import ops
+from tensorkiln.dtypes import INT8, INT32
+from tensorkiln.errors import require
+from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
+from tensorkiln.frontends.tflite.operators.products import (
+    biased,
+    centred_weights,
+    largest_sum,
+    rescaling_factors,
+)
+from tensorkiln.frontends.tflite.quantisation import (
+    Format,
+    Tensor,
+    activated,
+    activation_range,
+    rescale,
+)
+from tensorkiln.frontends.tflite.registry import converts
+from tensorkiln.frontends.windows import Windows
+from tensorkiln.graph import Value, apply
+from tensorkiln.ops import Sliding
+from tensorkiln.symbolic import Dim, maximum, product
+
+
+def windows_over(
+    x: Value,
+    taps: Sequence[Dim],
+    padding: int,
+    strides: Sequence[int],
+    dilations: Sequence[int] = (),
+) -> tuple[Value, list[Sliding]]:
+    require(x.rank == len(taps) + 2 == len(strides) + 2, f"its windows do not fit {x.type}")
+    require(0 not in taps and padding in (0, 1), "its window or its padding is impossible")
+    given = Windows.given(taps, "VALID" if padding else "SAME_UPPER", strides, dilations, ())
+    x, windows = given.over_channels_last(x)
+    return x, windows.axes
+
+
+def _convolved(
+    x: Tensor,
+    data: Value,
+    weight: Tensor,
+    bias: Tensor | None,
+    axes: list[Sliding],
+    activation: int,
+    out: Format,
+    is_depthwise: bool = False,
+) -> Value:
+    axis = weight.value.rank - 1 if is_depthwise else 0
+    filters = centred_weights(weight, axis) if x.is_quantised else weight.real()
+    first, *taps, last = filters.shape
+    inputs, outputs = (first, last) if is_depthwise else (last, first)
+    groups = data.shape[-1] // maximum(inputs, 1)
+    fits = groups * inputs == data.shape[-1] and groups != 0 and outputs % groups == 0
+    require(
+        fits and (inputs == 1 or not is_depthwise),
+        f"cannot convolve {data.type} with {filters.type}",
+    )
+    filters = filters if is_depthwise else ops.move_axis(filters, 0, -1)
+    filters = ops.reshape(filters, (*taps, inputs, groups, outputs // groups))
+    if not x.is_quantised:
+        return activated(biased(ops.conv(data, filters, axes), bias), activation)
+    require_bytes(x)
+    sums = biased(apply(ops.IntegerConv(tuple(axes), x.zero), data, filters), bias)
+    factors = rescaling_factors(x, weight, axis, out, in_floats=x.dtype != INT8)
+    return out.requantised(
+        sums, factors, activation_range(activation), largest_sum(product(taps) * inputs, bias)
+    )
+
+
+@converts("CONV_2D")
+def conv_2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+    quantized_bias_type: int,
+    out: Format,
+) -> Value:
+    steps = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    data, axes = windows_over(x.value, weight.value.shape[1:-1], padding, *steps)
+    return _convolved(x, data, weight, bias, axes, fused_activation_function, out)
+
+
+@converts("DEPTHWISE_CONV_2D")
+def depthwise_conv_2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    depth_multiplier: int,
+    fused_activation_function: int,
+    out: Format,
+) -> Value:
+    """The shapes give the multiplier. Files often hold a wrong one."""
+    steps = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    data, axes = windows_over(x.value, weight.value.shape[1:-1], padding, *steps)
+    return _convolved(x, data, weight, bias, axes, fused_activation_function, out, True)
+
+
+@converts("CONV_3D")
+def conv_3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
+    steps = (
+        (stride_d, stride_h, stride_w),
+        (dilation_d_factor, dilation_h_factor, dilation_w_factor),
+    )
+    data, axes = windows_over(x.value, weight.value.shape[:-2], padding, *steps)
+    filters = ops.reshape(weight.value, (*weight.value.shape[:-1], 1, weight.value.shape[-1]))
+    return activated(biased(ops.conv(data, filters, axes), bias), fused_activation_function)
+
+
+@converts("TRANSPOSE_CONV")
+def transpose_conv(
+    shape: Tensor,
+    weight: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    fused_activation_function: int,
+    quantized_bias_type: int,
+    out: Format,
+    scope: Scope,
+) -> Value:
+    sizes, filters = scope.sizes(shape.value, "the shape"), weight.value
+    require(len(sizes) == filters.rank == x.value.rank == 4, "it needs four axes")
+    _, forward = windows_over(
+        ops.full(tuple(sizes), 0, x.dtype), filters.shape[1:3], padding, (stride_h, stride_w)
+    )
+    axes = [replace(each, count=size) for each, size in zip(forward, sizes[1:])]
+    data, filters = (
+        (x.centred(), ops.cast(centred_weights(weight, 0), INT32))
+        if x.is_quantised
+        else (x.value, weight.real())
+    )
+    filters = ops.reshape(ops.move_axis(filters, 0, -1), (*filters.shape[1:], 1, filters.shape[0]))
+    sums = biased(ops.conv_transpose(data, filters, axes), bias)
+    if not x.is_quantised:
+        return activated(sums, fused_activation_function)
+    require_bytes(x)
+    factors = rescaling_factors(x, weight, 0, out, in_floats=x.dtype != INT8)
+    return out.finished(rescale(sums, factors), activation_range(fused_activation_function))

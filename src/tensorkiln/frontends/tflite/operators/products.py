@@ -1,0 +1,127 @@
+"""Matrix products, and the arithmetic that convolutions share."""
+
+import math
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.dtypes import INT8, INT16, Array
+from tensorkiln.errors import require
+from tensorkiln.frontends.conventions import broadcast_to, conform
+from tensorkiln.frontends.onnx.operators.products import matmul
+from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
+from tensorkiln.frontends.tflite.quantisation import (
+    Format,
+    Tensor,
+    activated,
+    activation_range,
+    rescale,
+    rescale_once,
+    spread,
+)
+from tensorkiln.frontends.tflite.registry import converts
+from tensorkiln.graph import Value, apply
+from tensorkiln.ops import Sliding, compute
+from tensorkiln.symbolic import Dim, interval, maximum
+
+
+def centred_weights(weight: Tensor, axis: int) -> Value:
+    """Less the zero points, in as few bits as hold that."""
+    require_bytes(weight)
+    _, zeros = weight.along(axis, weight.value.shape[axis])
+    if weight.dtype == INT8 and not zeros.any():
+        return weight.value
+    wide = ops.cast(weight.value, INT16)
+    return compute(
+        "sub", wide, spread(zeros.reshape(-1, *[1] * (wide.rank - axis - 1)), wide, INT16)
+    )
+
+
+def integer_dense(x: Tensor, rows: Value, weights: Value) -> Value:
+    """`rows` is [M, K] of `x`'s format, and `weights` is [N, K] and centred."""
+    (count, depth), columns = rows.shape, weights.shape[0]
+    filters = ops.reshape(ops.transpose(weights, [1, 0]), (1, weights.shape[1], 1, columns))
+    op = ops.IntegerConv((Sliding(1, count),), x.zero)
+    return ops.reshape(apply(op, ops.reshape(rows, (1, count, depth)), filters), (count, columns))
+
+
+def biased(sums: Value, bias: Tensor | None) -> Value:
+    if bias is None:
+        return sums
+    return compute("add", sums, broadcast_to(bias.value, sums.shape))
+
+
+def largest_sum(depth: Dim, bias: Tensor | None) -> float:
+    if bias and not ops.is_known(bias.value):
+        return math.inf
+    offset = np.abs(ops.contents(bias.value), dtype=float).max(initial=0) if bias else 0
+    return interval(depth)[1] * 255 * 255 + float(offset)
+
+
+def rescaling_factors(x: Tensor, weight: Tensor, axis: int, out: Format, in_floats: bool) -> Array:
+    """For a single scale, some of the references multiply two of the three in float32."""
+    scales, _ = weight.along(axis, weight.value.shape[axis])
+    unit = (
+        x.scale * scales if in_floats and scales.size == 1 else float(x.scale) * np.float64(scales)
+    )
+    return np.asarray(unit, np.float64) / float(out.scale)
+
+
+@converts("FULLY_CONNECTED")
+def fully_connected(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    fused_activation_function: int = 0,
+    keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    quantized_bias_type: int = 0,
+    out: Format,
+    rounding: str,
+) -> Value:
+    require(
+        weight.value.rank == 2 and x.value.rank,
+        f"cannot multiply {x.value.type} by {weight.value.type}",
+    )
+    (columns, depth), size = weight.value.shape, x.value.type.size
+    count = size // maximum(depth, 1)
+    flat = conform(
+        ops.reshape(x.value, [size]), 0, count * depth, f"{x.value.type} is not rows of {depth}"
+    )
+    rows = ops.reshape(flat, (count, depth))
+    shape = x.value.shape[:-1] if keep_num_dims else (count,)
+    if not x.is_quantised:
+        sums = biased(ops.dense(rows, ops.transpose(weight.real(), [1, 0])), bias)
+        return ops.reshape(activated(sums, fused_activation_function), (*shape, columns))
+    require_bytes(x)
+    sums = biased(integer_dense(x, rows, centred_weights(weight, 0)), bias)
+    rounds_once = rounding == "litert"
+    factors = rescaling_factors(x, weight, 0, out, in_floats=not rounds_once)
+    bounds = activation_range(fused_activation_function)
+    if rounds_once:
+        result = out.finished(rescale_once(sums, factors), bounds)
+    else:
+        result = out.requantised(sums, factors, bounds, largest_sum(depth, bias))
+    return ops.reshape(result, (*shape, columns))
+
+
+@converts("BATCH_MATMUL")
+def batch_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    out: Format,
+) -> Value:
+    require(min(a.value.rank, b.value.rank) > 1, "it needs matrices")
+    sides = (a.centred(), b.centred()) if a.is_quantised else (a.value, b.real())
+    sums = matmul(
+        *(ops.move_axis(x, -1, -2) if turned else x for x, turned in zip(sides, (adj_x, adj_y)))
+    )
+    if not a.is_quantised:
+        return sums
+    require_bytes(a, b)
+    return out.finished(rescale(sums, float(a.scale * b.scale) / float(out.scale)))
