@@ -1,4 +1,6 @@
+import gc
 import pickle
+import subprocess
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ import tensorkiln
 from tensorkiln import ops
 from tensorkiln.graph import interpret
 from tensorkiln.offload import Backend, CCode
+from tensorkiln.targets import find_target
+from tensorkiln.toolchain import find_compiler
 from tests.random_graphs import RandomGraph
 from tests.support import Net, assert_close, calls, normal, onnx_runtime, run
 
@@ -69,6 +73,24 @@ def test_c_from_a_back_end_is_saved_with_the_model_and_can_fail(tmp_path, execut
     checked(net, [result], offload=[Negating()], executor=executor).save(tmp_path)
     with pytest.raises(tensorkiln.Error, match="back end external failed in Neg node"):
         tensorkiln.load(tmp_path)(np.full((3, 5), np.nan, "f"))
+
+
+def test_a_library_given_by_its_path_is_found_again_when_the_model_runs(tmp_path):
+    path = tmp_path / "far away" / "libtwice.so.3"
+    path.parent.mkdir()
+    (tmp_path / "twice.c").write_text("float twice(float x) { return 2 * x; }")
+    build = ["-shared", "-fPIC", f"-Wl,-soname,{path.name}", "twice.c", "-o", path]
+    subprocess.run(
+        [*find_compiler(find_target("native")).command, *build], cwd=tmp_path, check=True
+    )
+    body = "extern float twice(float);\ny_0[0] = x_0[0] - twice(x_0[0]);"
+    backend, net = InPython("neg"), Net()
+    backend.compile = lambda region: CCode(body, libraries=[str(path)])
+    checked(net, [net.Neg(net.input(normal(1)))], offload=[backend]).save(tmp_path / "saved")
+    path.unlink()
+    gc.collect()
+    with pytest.raises(tensorkiln.Error, match=r"libtwice\.so\.3.*Install"):
+        tensorkiln.load(tmp_path / "saved")(normal(1))
 
 
 def with_unknown_operators(shape=None):

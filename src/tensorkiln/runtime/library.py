@@ -37,7 +37,10 @@ class Library:
         if not bundle.library:
             raise StorageError("this model is only C source. Compile it with library='shared'.")
         name = bundle.manifest.name
-        advice = "Set TMPDIR to a folder that has space and allows programs to run."
+        advice = (
+            "Install any other library that this names, "
+            "or set TMPDIR to a folder that has space and allows programs to run."
+        )
         with (
             storage("load the model's library", advice),
             tempfile.NamedTemporaryFile(prefix=f"lib{name}-", suffix=".so") as file,

@@ -66,7 +66,8 @@ class Compiler:
 
     def shared_library(self, name: str, files: Files, libraries: Sequence[str] = ()) -> bytes:
         """`files` holds NAME.c and what it includes."""
-        linking = [*_linking(self.target.platform[0], name), *map(_as_argument, libraries), "-lm"]
+        linking = _linking(self.target.platform[0], name)
+        linking += [word for library in (*libraries, "m") for word in _linked_with(library)]
 
         def link(folder: str) -> None:
             inputs = self._objects(folder, name, files) or [f"{name}.c"]
@@ -138,8 +139,10 @@ def _linking(system: str, name: str) -> list[str]:
     return ["-shared", *[f"-Wl,-install_name,@rpath/lib{name}.dylib"] * (system == "macos")]
 
 
-def _as_argument(library: str) -> str:
-    return library if Path(library).is_absolute() else f"-l{library}"
+def _linked_with(library: str) -> list[str]:
+    """The linker keeps only a library's own name, so the loader must be told its folder."""
+    path = Path(library)
+    return [library, f"-Wl,-rpath,{path.parent}"] if path.is_absolute() else [f"-l{library}"]
 
 
 def find_compiler(target: Target) -> Compiler:
