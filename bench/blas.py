@@ -4,6 +4,7 @@ Each model is a chain of products whose weights together exceed the caches, as i
 """
 
 import argparse
+import ctypes
 import os
 from functools import partial
 
@@ -33,6 +34,15 @@ def chain(rows: int, width: int):
     return model, random.standard_normal((rows, width), np.float32), 2 * rows * weights.size / 1e9
 
 
+def kernels_of(library: str) -> str:
+    """OpenBLAS is half as fast if it takes the CPU for an older one, or is told to."""
+    if library != "openblas":
+        return library
+    describe = ctypes.CDLL("libopenblas.so").openblas_get_config
+    describe.restype = ctypes.c_char_p
+    return describe().decode()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--library", default="openblas")
@@ -40,7 +50,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=9)
     options = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(options.threads)
-    print(f"{machine.description()}\n\n| product | ours, GFLOP/s | theirs | ratio |")
+    print(f"{machine.description()}, {kernels_of(options.library)}\n")
+    print("| product | ours, GFLOP/s | theirs | ratio |")
     print("|---" * 4 + "|")
     for rows, width in SIZES:
         model, x, gflop = chain(rows, width)

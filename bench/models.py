@@ -147,7 +147,8 @@ def path_of(name: str) -> Path:
     path = folder() / name / "model.onnx"
     if not path.exists():
         root = Path(__file__).parent.parent
-        subprocess.run([sys.executable, "-m", "bench.models", name], check=True, cwd=root)
+        command = [sys.executable, "-m", "bench.models", name]
+        subprocess.run(command, check=True, cwd=root, stdout=subprocess.DEVNULL)
     return path
 
 
