@@ -221,6 +221,16 @@ def test_uint8_pointwise_operators():
     )
 
 
+@pytest.mark.parametrize("goal", ["speed", "memory"])
+def test_a_pool_shares_a_computed_operand_with_another_kernel(goal):
+    flat = Flat()
+    (x,) = flat.op("QUANTIZE", [flat.input(normal(1, 3, 2, 1))], [like(1, 3, 2, 1)])
+    mean = flat.op("MEAN", [x, [0, 3]], [like(3, 2, scale=0.03)], "Reducer")
+    fields = {"filterHeight": 1, "filterWidth": 2, "strideH": 1, "strideW": 2}
+    pooled = flat.op("MAX_POOL_2D", [x], [like(1, 3, 1, 1)], "Pool2D", **fields)
+    flat.check(*mean, *pooled, goal=goal)
+
+
 def test_a_transposed_convolution_widens_no_tensor():
     flat, x = Flat(), like(1, 16, 16, 32)
     *pair, scale = weights((2, 2, 2, 32), 0, x)

@@ -155,8 +155,8 @@ class FusionPlan:
         if ops.reduces_rows(value):
             nest.rows = value.type.size
         if len(routes) > 1 and not isinstance(value.op, ops.View):
-            # The kernel keeps a row of such a value, so its operands are reached only once.
-            routes = [max(routes, key=lambda route: route.length)]
+            # A nest keeps a row of such a value, so it reaches the operands only once.
+            routes = list({x.nest: x for x in sorted(routes, key=lambda x: x.length)}.values())
         for position, operand in enumerate(value.operands):
             self._routes[operand].update((x.through(value.node, position), None) for x in routes)
 
