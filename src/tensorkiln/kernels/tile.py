@@ -131,8 +131,9 @@ def prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[D
     start = k.index("ahead", ahead, ahead)
 
     def prefetch(trip: Dim) -> None:
+        # Each fetch walks its own part of the share: memory serves several streams faster than one.
         for fetch in range(fetches):
-            k.prefetch(weights.pointer, start + (trip * fetches + fetch) * step)
+            k.prefetch(weights.pointer, start + (fetch * (panel.depth // UNROLL) + trip) * step)
 
     return prefetch
 
