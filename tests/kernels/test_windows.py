@@ -89,6 +89,22 @@ def winograd_sweep(target):
     return checked(net, outputs)
 
 
+def strided_winograd_sweep(target):
+    net, outputs = Net(), []
+    cases = [
+        ((1, 27, 30), (3, 3), (2, 2)),
+        ((2, 201), (3,), (2,)),
+        ((1, 200), (7,), (3,)),
+        ((1, 26, 23), (2, 3), (2, 1)),
+        ((1, 20, 31), (1, 5), (3, 2)),
+    ]
+    for at, ((batch, *space), taps, strides) in enumerate(cases):
+        inputs, width, pads = 290 + at, 280 + widths(target)[at + 2], [n // 2 for n in taps] * 2
+        x = net.input(normal(batch, inputs, *space))
+        outputs.append(conv(net, x, inputs, width, taps, pads=pads, strides=strides))
+    return checked(net, outputs)
+
+
 def inverted_block_sweep(target):
     net, outputs = Net(), []
     for inputs, wide, stride in [(3, widths(target)[-1], 1), (17, widths(target)[4], 2)]:
@@ -104,6 +120,7 @@ SWEEPS = {
     conv_sweep: ("conv", 9),
     depthwise_sweep: ("depthwise_conv", 8),
     winograd_sweep: ("winograd_conv", 5),
+    strided_winograd_sweep: ("winograd_conv", 5),
     inverted_block_sweep: ("depthwise_conv", 2),
 }
 

@@ -61,15 +61,16 @@ def test_every_pass_keeps_the_meaning_of_a_convolutional_network(seed):
     optimised(case.net, *case.outputs, through=GRAPH_PASSES + LOWERING_PASSES, tolerance=1e-4)
 
 
-def test_the_interpreter_knows_winograd():
-    net = Net()
-    y = conv(net, net.input(normal(1, 96, 13, 18)), 96, 96, (3, 3), pads=[1] * 4)
+@pytest.mark.parametrize("strides", [(1, 1), (1, 2), (2, 2)])
+def test_the_interpreter_knows_winograd(strides):
+    net, x = Net(), normal(1, 200, 13 * strides[0], 18 * strides[1])
+    y = conv(net, net.input(x), 200, 200, (3, 3), pads=[1] * 4, strides=strides)
     assert optimised(net, y, through=GRAPH_PASSES + LOWERING_PASSES[:2])["winograd_conv"] == 1
 
 
 @pytest.mark.parametrize(
     ("channels", "side", "attributes"),
-    [(3, 32, {}), (256, 3, {}), (64, 32, {"strides": [2, 2]}), (64, 32, {"dilations": [2, 2]})],
+    [(3, 32, {}), (256, 3, {}), (64, 32, {"strides": [3, 3]}), (64, 32, {"dilations": [2, 2]})],
 )
 def test_winograd_is_left_out_where_it_cannot_win(channels, side, attributes):
     net = Net()

@@ -92,10 +92,11 @@ class _Winograd:
 
     def _evaluate(self, row: Dim, corner: Index) -> None:
         k = self.k
+        starts = [at * each.stride for at, each in zip(corner[1:], self.op.axes)]
         for step in sweep(k, self.inputs, self.lanes):
 
             def load(at: Index, step: Step = step) -> Expr:
-                place = (corner[0], *map(sum, zip(corner[1:], at)), step.column)
+                place = (corner[0], *map(sum, zip(starts, at)), step.column)
                 return splat(Reader(self.group).read(self.x, place, step.span), self.lanes)
 
             def store(point: Dim, value: Expr, step: Step = step) -> None:

@@ -16,7 +16,7 @@ from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.sliding import Sliding, Windowed, taps_of
 from tensorkiln.symbolic import ceil_div
 
-_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+_POINTS = {3: (0, -1), 4: (0, 1, -1), 5: (0, 0.75, -0.75, 2), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 """By their number, which counts infinity too. Pairs share work; these sizes round least."""
 
 
@@ -30,7 +30,22 @@ class Transforms:
 
 
 @cache
-def transforms(outputs: int, taps: int) -> Transforms:
+def transforms(outputs: int, taps: int, stride: int) -> Transforms:
+    """With a stride, every such tap belongs to one phase. The phases' convolutions add up."""
+    size = (outputs - 1) * stride + taps
+    filters, data, results = [], [], []
+    for phase in range(min(stride, taps)):
+        own_taps, own_data = (np.eye(count)[phase::stride] for count in (taps, size))
+        each = _without_stride(outputs, len(own_taps))
+        filters.append(each.filter @ own_taps)
+        data.append(each.data @ own_data)
+        results.append(each.result)
+    return Transforms(np.vstack(filters), np.vstack(data), np.hstack(results))
+
+
+def _without_stride(outputs: int, taps: int) -> Transforms:
+    if taps == 1:
+        return Transforms(np.ones((outputs, 1)), np.eye(outputs), np.eye(outputs))
     points, size = np.array(_POINTS[outputs + taps - 1], float), outputs + taps - 1
     others = [np.delete(points, at) for at in range(size - 1)]
     scales = np.array([*(np.prod(point - rest) for point, rest in zip(points, others)), 1])
@@ -44,9 +59,10 @@ def _powers(points: Array, count: int) -> Array:
     return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
 
-def patch_lengths(taps: int) -> list[int]:
+def patch_lengths(taps: int, stride: int) -> list[int]:
     """How many outputs along an axis a patch can have."""
-    return [1] if taps == 1 else [size - taps + 1 for size in _POINTS if size > taps]
+    longest = -(-taps // stride)
+    return [1] if longest == 1 else [size - longest + 1 for size in _POINTS if size > longest]
 
 
 def on_all_axes(matrices: list[Array]) -> Array:
@@ -55,7 +71,7 @@ def on_all_axes(matrices: list[Array]) -> Array:
 
 @dataclass(frozen=True)
 class WinogradConv(Windowed):
-    """One group, steps of 1, and an operand that is padded to whole patches already.
+    """One group, no dilation, and an operand that is padded to whole patches already.
 
     The weights are [points * inputs, outputs] through `Pack`.
     """
@@ -65,12 +81,15 @@ class WinogradConv(Windowed):
 
     @property
     def transforms(self) -> list[Transforms]:
-        return list(map(transforms, self.patch, concrete(each.taps for each in self.axes)))
+        taps = concrete(each.taps for each in self.axes)
+        return list(map(transforms, self.patch, taps, (each.stride for each in self.axes)))
 
     @property
     def patches(self) -> list[Sliding]:
-        pairs = zip(self.axes, self.patch)
-        return [Sliding(each.taps + n - 1, ceil_div(each.count, n), n) for each, n in pairs]
+        return [
+            Sliding((n - 1) * each.stride + each.taps, ceil_div(each.count, n), n * each.stride)
+            for each, n in zip(self.axes, self.patch)
+        ]
 
     def infer(self, x: TensorType, panels: TensorType) -> TensorType:
         return x.with_shape(self.shape(x, self.outputs))

@@ -19,7 +19,7 @@ from tensorkiln.targets import Target
 # Costs are counted in vector multiply-adds.
 _TRANSFORM = 9
 """For a vector at one point of a patch, on the way in or out."""
-_WEIGHT = 14
+_WEIGHT = 22
 """For a vector of weights that comes from memory."""
 _WORTHWHILE = 0.85
 _MOST_POINTS = 64
@@ -38,13 +38,15 @@ def _is_eligible(value: Value) -> bool:
     assert isinstance(value.op, ops.Conv)
     weight = value.operands[1]
     is_plain = weight.type.is_static and weight.dtype == FLOAT32 and weight.shape[-2] == 1
-    steps_by_one = all(each.stride == each.dilation == 1 for each in value.op.axes)
+    is_compact = all(each.dilation == 1 for each in value.op.axes)
     is_fixed = not any(isinstance(node.op, Input) for node in unvisited([weight]))
-    return is_plain and steps_by_one and is_fixed
+    return is_plain and is_compact and is_fixed
 
 
 def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
+    assert isinstance(value.op, ops.Conv)
     *taps, inputs, _, outputs = concrete(value.operands[1].shape)
+    strides = [each.stride for each in value.op.axes]
     batch, counts = typical(value.shape[0], 1), [typical(size) for size in value.shape[1:-1]]
     reads, writes = -(-inputs // lanes), -(-outputs // lanes)
 
@@ -53,11 +55,11 @@ def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
 
     def cost(patch: tuple[int, ...]) -> float:
         rows = batch * math.prod(-(-count // length) for count, length in zip(counts, patch))
-        points = math.prod(length + each - 1 for length, each in zip(patch, taps))
+        points = math.prod((n - 1) * step + each for n, step, each in zip(patch, strides, taps))
         transforming = rows * points * (reads + writes) * _TRANSFORM
         return multiplying(rows, points) + transforming if points <= _MOST_POINTS else math.inf
 
-    best = min(itertools.product(*map(patch_lengths, taps)), key=cost, default=None)
+    best = min(itertools.product(*map(patch_lengths, taps, strides)), key=cost, default=None)
     direct = multiplying(batch * math.prod(counts), math.prod(taps))
     return best if best and cost(best) < _WORTHWHILE * direct else None
 
