@@ -10,7 +10,7 @@ import pytest
 
 import tensorkiln
 from bench.litert import LiteRt
-from tensorkiln.targets import TARGETS
+from tensorkiln.targets import TARGETS, find_targets
 from tensorkiln.toolchain import compiler, find_compiler
 from tests.frontends.test_operators import CASES, add_case, expected_results
 from tests.kernels.test_products import attention_sweep, dense_sweep
@@ -137,3 +137,11 @@ def test_ziglang_cross_compiles(tmp_path, monkeypatch):
     assert "AArch64" in subprocess.check_output(
         ["readelf", "-h", tmp_path / "libmodel.so"], text=True
     )
+
+
+def test_finding_ziglang_leaves_the_working_folder_alone(tmp_path, monkeypatch):
+    (tmp_path / "mine").mkdir()
+    monkeypatch.chdir(tmp_path / "mine")
+    monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path / "cache"))
+    assert "clang" in find_compiler(*find_targets("aarch64", "macos")).version
+    assert not list(Path().iterdir())

@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,7 +90,7 @@ class Compiler:
         environment = [os.environ.get(name) for name in _SEARCH_PATHS]
         key = cache.key_of((self.command, self.flags, self.version, environment, kind), files)
         if (product := cache.fetch(key)) is None:
-            with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
+            with _scratch_folder() as folder:
                 for file, contents in files.items():
                     Path(folder, file).write_bytes(contents)
                 make(folder)
@@ -153,11 +154,22 @@ def find_compiler(target: Target) -> Compiler:
             f"no C compiler for target {target.name} was found. Install GCC or Clang, set CC to "
             "one, or run `pip install ziglang`."
         )
-    try:
-        described = _execute([*command, "--version"], None).stdout
-    except OSError as error:
-        raise ToolchainError(f"cannot run {command[0]}: {error.strerror}. Check CC.") from error
-    return Compiler(tuple(command), described, target)
+    return Compiler(tuple(command), _version_of(command), target)
+
+
+def _version_of(command: list[str]) -> str:
+    """Asked in a folder of its own, because `zig cc --version` leaves an object file behind."""
+    with _scratch_folder() as folder:
+        try:
+            return _execute([*command, "--version"], folder).stdout
+        except OSError as error:
+            raise ToolchainError(f"cannot run {command[0]}: {error.strerror}. Check CC.") from error
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
+        yield folder
 
 
 def _from_environment(target: Target) -> list[str]:
@@ -188,7 +200,7 @@ def _from_ziglang(target: Target) -> list[str]:
     return [sys.executable, "-m", "ziglang", "cc", "-target", triple]
 
 
-def _execute(arguments: list[str], folder: str | None) -> subprocess.CompletedProcess[str]:
+def _execute(arguments: list[str], folder: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         arguments,
         cwd=folder,
