@@ -269,9 +269,3 @@ def test_freezing_an_input_of_a_graph_lets_it_fold():
     frozen = tensorkiln.passes.dynamic_to_static(graph.freeze({"x": X}))
     assert frozen.is_static and not frozen.inputs and isinstance(frozen.outputs[0].op, Constant)
     assert_close(run(tensorkiln.compile(graph, constants={"x": X}), {}), [np.exp(X)])
-
-
-def test_a_huge_rank_is_refused_quickly():
-    net = Net()
-    with pytest.raises(tensorkiln.Error, match="2000 axes"):
-        tensorkiln.compile(net.model(net.ConstantOfShape(net.input(np.ones(2000, np.int64)))))

@@ -44,9 +44,10 @@ def single(write):
         (lambda: calling(500, "y = INNER(x, c)"), "nest over 32"),
         (lambda: calling(30, BRANCH), "nest over 40"),
         (lambda: single(lambda net, x: net.Unsqueeze(x, list(range(5000)))), "axes"),
+        (lambda: single(lambda net, x: net.ConstantOfShape(net.input([1] * 4000))), "4000 axes"),
         (lambda: single(lambda net, x: net.Tile(x, [2**31, 2**31])), "no machine can hold"),
     ],
-    ids=["expansion", "calls", "nesting", "rank", "size"],
+    ids=["expansion", "calls", "nesting", "rank", "run-time rank", "size"],
 )
 def test_a_model_past_a_limit_is_refused_within_a_cap(tmp_path, make, message):
     def cap():

@@ -40,8 +40,9 @@ def constant_of_shape(shape: Value, *, value: Array | None = None, scope: Scope)
     fill = np.zeros((), FLOAT32) if value is None else value
     require(fill.size == 1, "its value must be one number")
     result, sizes = ops.constant(fill.reshape(())), scope.sizes(shape, "the shape")
+    problem = f"shape {sizes} is negative"
     for size in sizes:
-        result = ops.assume(result, Condition.at_most(0, size), f"shape {sizes} is negative")
+        result = ops.assume(result, Condition.at_most(0, size), problem)
     return ops.broadcast(result, sizes)
 
 
