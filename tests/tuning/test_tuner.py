@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import onnx
 import pytest
@@ -104,7 +105,12 @@ def test_two_tuners_share_a_database_and_a_killed_one_loses_nothing(tmp_path):
     onnx.save(network()[1], tmp_path / "net.onnx")
     command = [sys.executable, "-m", "tensorkiln", "tune", "net.onnx", "--threads", "1"]
     path = tmp_path / "net.tuning"
-    tuners = [subprocess.Popen([*command, "--budget", "1h"], cwd=tmp_path) for _ in range(2)]
+    # A shell's background job inherits that interrupts are ignored.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    tuners = [
+        subprocess.Popen([*command, "--budget", "1h"], cwd=tmp_path, preexec_fn=interruptible)
+        for _ in range(2)
+    ]
     kept = []
     while len(kept) < 2 and all(each.poll() is None for each in tuners):
         time.sleep(0.1)
