@@ -5,6 +5,7 @@ from onnx import helper, numpy_helper
 
 import tensorkiln
 from bench.cases import Case
+from tests.support import extended
 
 pytestmark = pytest.mark.models
 
@@ -12,12 +13,12 @@ pytestmark = pytest.mark.models
 @pytest.mark.parametrize(
     "text",
     [
-        "t5-small:2x23",
+        extended("t5-small:2x23"),
         "whisper-decoder:1x9",
-        "detr:1x3x160x224",
-        "dinov2-small:1x3x224x224",
+        extended("detr:1x3x160x224"),
+        extended("dinov2-small:1x3x224x224"),
         "smollm2-cache:2x3x17",
-        "kokoro-cut:1x12",
+        extended("kokoro-cut:1x12"),
         "minilm-fused:2x77",
         "minilm-half:2x77",
         "minilm-4bit:2x77",

@@ -7,14 +7,19 @@ import pytest
 import tensorkiln
 from bench import inputs, models, rival
 from examples.generate_text import generate
-from tests.support import assert_close, calls, under_every_executor
+from tests.support import assert_close, calls, extended, under_every_executor
 
 pytestmark = pytest.mark.models
 
-EXPORTS = [name + style for name in ("bert-base", "distilgpt2") for style in models.EXPORT_STYLES]
 
-
-@pytest.mark.parametrize("name", ["minilm", "roberta-base", "mpnet-base-dynamo", *EXPORTS])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("minilm", "bert-base", "bert-base-dynamo-sdpa", "distilgpt2", "distilgpt2-dynamo"),
+        *map(extended, ["bert-base-sdpa", "bert-base-dynamo", "roberta-base", "mpnet-base-dynamo"]),
+        *map(extended, ["distilgpt2-sdpa", "distilgpt2-dynamo-sdpa"]),
+    ],
+)
 def test_a_real_transformer_matches_onnx_runtime(name):
     path = models.path_of(name)
     symbolic, session = tensorkiln.from_onnx(path), rival.session(path, 2)

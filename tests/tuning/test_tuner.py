@@ -45,7 +45,7 @@ def limit_search(monkeypatch, schedules):
     monkeypatch.setattr(Search, "_neighbours", lambda search: iter(schedules))
 
 
-@pytest.mark.parametrize("rows", [300, "n"])
+@pytest.mark.parametrize("rows", [300, pytest.param("n", marks=pytest.mark.thorough)])
 def test_every_record_is_found_under_every_executor(tmp_path, monkeypatch, rows):
     (net, proto), path = network(rows), tmp_path / "a file?.db"
     limit_search(monkeypatch, [{"fewer_tile_rows": 1, "task_elements": 50}])
@@ -65,6 +65,7 @@ def test_every_record_is_found_under_every_executor(tmp_path, monkeypatch, rows)
     assert (other.tuning_hits, other.tuning_misses) == (0, 3)
 
 
+@pytest.mark.thorough
 def test_only_a_candidate_that_is_right_and_faster_is_accepted(tmp_path, monkeypatch):
     def delayed(kernel, text):
         return replace(kernel, body=(Verbatim(text, (), ()), *kernel.body))
@@ -101,6 +102,7 @@ def test_only_a_candidate_that_is_right_and_faster_is_accepted(tmp_path, monkeyp
         assert problem is None if name in ("slower", "faster") else name in problem
 
 
+@pytest.mark.thorough
 def test_two_tuners_share_a_database_and_a_killed_one_loses_nothing(tmp_path):
     onnx.save(network()[1], tmp_path / "net.onnx")
     command = [sys.executable, "-m", "tensorkiln", "tune", "net.onnx", "--threads", "1"]
