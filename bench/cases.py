@@ -17,6 +17,8 @@ class Case:
         self.path, shape = models.path_of(self.name), tuple(map(int, size.split("x")))
         session = rival.session(self.path, 2, exact=True)
         self.feeds = inputs.for_case(self.name, [x.name for x in session.get_inputs()], shape)
+        if "position_ids" in self.feeds:
+            self.feeds |= inputs.own_past(session, self.feeds)
         if self.name == "kokoro-cut":
             whole = models.path_of("kokoro")
             self.feeds |= open_rival("onnxruntime", whole, 2, True, [derived.KOKORO_SPECTRUM])(

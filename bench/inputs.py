@@ -34,6 +34,13 @@ def decoding_step(
     }
 
 
+def own_past(session, step: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The cache as the decoder makes it. On noise, it magnifies everyone's rounding thirtyfold."""
+    names = list(step)
+    batch, heads, past, _ = step[names[3]].shape
+    return dict(zip(names[3:], session.run(None, decoding_step(names, batch, past, 0, heads))[1:]))
+
+
 def sound(batch: int = 1, rate: int = 16000, step: int = 0) -> dict[str, np.ndarray]:
     """One frame for Silero VAD, of a buzz like a vowel that swells and fades, over faint noise."""
     length = 576 * rate // 16000
