@@ -44,6 +44,8 @@ from tensorkiln.symbolic import (
 
 _FEWEST_ROWS_PER_BLOCK = 128
 _MOST_STREAMS = 4
+_MOST_UNFETCHED_WEIGHTS = 8192
+"""So few make for short tiles, on which prefetching costs more than it saves."""
 
 
 def dense_kernel(group: Group, result: Value) -> None:
@@ -99,6 +101,7 @@ class _Dense:
         self.tiles = RowTiles(rows, tallest, lowest=min(self.few + 1, 2))
         self.cached = group.target.cache_bytes // result.dtype.itemsize
         self.stays_cached = provably_le(packed.type.size, self.cached // 2)
+        self.is_small = provably_le(packed.type.size, _MOST_UNFETCHED_WEIGHTS)
         self.blocks = self.left.blocks(
             self.tiles, group.scaled("block_rows", self._rows_per_block())
         )
@@ -133,7 +136,7 @@ class _Dense:
             panel = self._widened(stored := self._panel([number], first, length), deepest)
             with block.each(k, tiles) as (turn, rows):
                 sums = all_sums.from_(turn * tiles.tallest * resumes, 0)
-                fetch = prefetcher(self.group, stored, turn, block.count)
+                fetch = None if self.is_small else prefetcher(self.group, stored, turn, block.count)
                 left = self.left.tile(rows, tiles.tallest, first)
                 multiply_tile(
                     self.group, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
