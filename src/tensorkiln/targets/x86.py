@@ -49,6 +49,11 @@ _DOT_IN_PAIRS = (
 )
 
 
+def _summed(multiply: str) -> str:
+    """Integer additions may be regrouped, so GCC would form all products first and spill them."""
+    return f'c += {multiply.format("(tk_shorts)a, (tk_shorts)b")}; __asm__("" : "+v"(c)); return c;'
+
+
 def _products(lanes: int, multiply: str) -> dict[str, str]:
     """The instruction multiplies even lanes into 64 bits, so odd ones take a second turn."""
     odd, vector = ", ".join(str(lane | 1) for lane in range(lanes)), f"i32x{lanes}"
@@ -81,7 +86,7 @@ _FIRST = "(1 << count) - 1"
 _V4_INTEGERS = {
     "int_max": "__builtin_ia32_pmaxsd512_mask(a, b, a, 0xffff)",
     "int_min": "__builtin_ia32_pminsd512_mask(a, b, a, 0xffff)",
-    "int_dot_pairs": "c + __builtin_ia32_pmaddwd512_mask((tk_shorts)a, (tk_shorts)b, a, 0xffff)",
+    "int_dot_pairs": _summed("__builtin_ia32_pmaddwd512_mask({}, a, 0xffff)"),
     **_products(16, "__builtin_ia32_pmuldq512_mask({}, {}, (tk_longs){{0}}, 0xff)"),
     **_for_bytes(
         "load_first",
@@ -153,7 +158,7 @@ _AVX2 = Target(
         **_halves(8),
         "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
         "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
-        "int_dot_pairs": "c + __builtin_ia32_pmaddwd256((tk_shorts)a, (tk_shorts)b)",
+        "int_dot_pairs": _summed("__builtin_ia32_pmaddwd256({})"),
         "int_dot_bytes": _DOT_IN_PAIRS,
     },
 )
@@ -167,7 +172,7 @@ _SSE2 = Target(
         "greater_of": "__builtin_ia32_maxps(a, b)",
         "lesser_of": "__builtin_ia32_minps(a, b)",
     },
-    spellings={"int_dot_pairs": "c + __builtin_ia32_pmaddwd128((tk_shorts)a, (tk_shorts)b)"},
+    spellings={"int_dot_pairs": _summed("__builtin_ia32_pmaddwd128({})")},
 )
 
 _VNNI = replace(
