@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import TypeAlias
 
 from tensorkiln.loop import Pool
@@ -19,14 +20,18 @@ class _Placed:
     """Finds the pieces that are alive together with another."""
 
     def __init__(self) -> None:
-        self._by_time: defaultdict[int, list[Lifetime]] = defaultdict(list)
+        self._alive: defaultdict[int, list[Lifetime]] = defaultdict(list)
+        self._starting: defaultdict[int, list[Lifetime]] = defaultdict(list)
 
     def add(self, piece: Lifetime) -> None:
-        for bucket in self._buckets(piece):
-            self._by_time[bucket].append(piece)
+        buckets = self._buckets(piece)
+        self._starting[buckets[0]].append(piece)
+        for bucket in buckets:
+            self._alive[bucket].append(piece)
 
     def beside(self, piece: Lifetime) -> Iterator[Lifetime]:
-        near = dict.fromkeys(x for bucket in self._buckets(piece) for x in self._by_time[bucket])
+        first, *later = self._buckets(piece)
+        near = chain(self._alive[first], *(self._starting[bucket] for bucket in later))
         return (x for x in near if x.first <= piece.last and piece.first <= x.last)
 
     @staticmethod

@@ -29,11 +29,11 @@ def hill_climb(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
 
     Where layers overlap, going backwards is a good start: each input then rests on its output.
     """
-    backwards = fill_gaps(sorted(pieces, key=lambda piece: -piece.first), pools)
-    best = min(
-        greedy_by_size(pieces, pools), greedy_by_conflicts(pieces, pools), backwards, key=extent
-    )
-    least, random = 0 if any(piece.leads for piece in pieces) else peak(pieces), Random(0)
+    best, random = greedy_by_size(pieces, pools), Random(0)
+    least = 0 if any(piece.leads for piece in pieces) else peak(pieces)
+    if extent(best) > least:
+        backwards = fill_gaps(sorted(pieces, key=lambda piece: -piece.first), pools)
+        best = min(best, greedy_by_conflicts(pieces, pools), backwards, key=extent)
     for _ in range(min(_MOST_TRIES, _MOST_PLACEMENTS // (len(pieces) + 1))):
         if (top := extent(best)) <= least:
             break
