@@ -12,7 +12,7 @@ from tests.support import Net, normal
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
 
 PRELUDE = """
-import gc, os, sys, time, numpy as np, tensorkiln
+import ctypes, gc, os, sys, time, weakref, numpy as np, tensorkiln
 x = np.random.default_rng(0).standard_normal((128, 256)).astype("f")
 load = lambda threads=2: tensorkiln.load(sys.argv[1], threads=threads)
 result = lambda model: model(x)["t0_0"].tobytes()
@@ -54,10 +54,22 @@ def test_unloading_ends_the_threads_and_frees_the_library(script):
             model = load(3)
             result(model)
             assert thread_count() >= before + 2
+            state = weakref.ref(model._instance.idle[0].context._state)
             del model
+            assert state() is None
         time.sleep(0.1)
         assert thread_count() == before
         assert "libmodel" not in open("/proc/self/maps").read()
+    """)
+
+
+def test_the_pool_is_not_freed_under_its_workers_at_exit(script):
+    script("""
+        model = load()
+        result(model)
+        fail = eval("lambda _: leave(1)", {"leave": os._exit})
+        watch = weakref.ref(model._instance.idle[0].context._state, fail)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))
     """)
 
 

@@ -90,6 +90,9 @@ class Context:
         config = _Config(start, self.workspace.size, weights.ctypes.data, weights.size, threads)
         if library.init(self.address, ctypes.byref(config)):
             raise StorageError(f"{self.error()}. Compile the model again.")
+        # At exit a daemon thread may be in a call, so the workers are not stopped. Python would
+        # still free the state that they wait on.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._state))
         weakref.finalize(self, _release, library, self._state).atexit = False
 
     def check(self, status: int) -> None:
@@ -112,3 +115,4 @@ def allocate(nbytes: int) -> Array:
 def _release(library: Library, state: Array) -> None:
     """Holding the library here keeps its code loaded until the threads have ended."""
     library.release(state.ctypes.data)
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(state))
