@@ -69,8 +69,8 @@ def _of_tflite(source: Source) -> Outline:
         list(names(main.inputs)),
         list(names(main.outputs)),
         [
-            SourceNode(main.describe(at), names(each.inputs), names(each.outputs))
-            for at, each in enumerate(main.operators)
+            SourceNode(main.describe(each), names(each.inputs), names(each.outputs))
+            for each in main.operators
         ],
         operators,
         [f"operator {name}" for name in sorted(set(operators) - CONVERTERS.keys())],

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import tensorkiln.frontends.tflite.operators  # noqa: F401 (registers the converters)
-from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, is_integer
+from tensorkiln import host, narrow, ops
+from tensorkiln.dtypes import is_integer
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, located, require
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.cutting import cut, require_supported
 from tensorkiln.frontends.tflite.quantisation import ROUNDINGS, Format, Tensor
 from tensorkiln.frontends.tflite.reader import Operator, Subgraph, TensorInfo, read
 from tensorkiln.frontends.tflite.registry import CONVERTERS, Takes
@@ -25,7 +26,6 @@ from tensorkiln.graph.signature import (
     constant_for,
     parse_shape,
     require_known,
-    require_tensors,
     symbol_values,
 )
 from tensorkiln.passes.dynamic_to_static import without_impossible_zeros
@@ -33,6 +33,7 @@ from tensorkiln.passes.dynamic_to_static import without_impossible_zeros
 _DEEPEST = 32
 
 
+@host.default_arithmetic()
 def from_tflite(
     source: str | os.PathLike[str] | bytes,
     *,
@@ -51,47 +52,41 @@ def from_tflite(
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with located(str(path) if path else None):
         main, *others = read(source)
-        if outputs is not None:
-            numbers = {info.name: at for at, info in enumerate(main.tensors)}
-            require_tensors(outputs, numbers)
-            main = replace(main, outputs=tuple(numbers[name] for name in dict.fromkeys(outputs)))
-        graph = _Importer([main, *others], rounding).run(shapes or {}, dims or {}, constants or {})
-    return replace(graph, name=path.stem if path else "model")
+        main = main if outputs is None else cut(main, outputs)
+        require_supported([main, *others])
+        importer = _Importer([main, *others], rounding)
+        with importer.scope.lineage.advising():
+            graph = importer.run(shapes or {}, dims or {}, constants or {})
+    return replace(graph, name=path.stem if path else "model", rounding=rounding)
 
 
 class _Importer:
     def __init__(self, subgraphs: list[Subgraph], rounding: str) -> None:
         self.subgraphs, self.rounding, self.scope = subgraphs, rounding, Scope()
         self.variables, self._depth = Variables(self.scope), 0
-        names = {operator.name for each in subgraphs for operator in each.operators}
-        if missing := sorted(names - CONVERTERS.keys()):
-            raise UnsupportedError(
-                f"these operators are not supported: {', '.join(missing)}. Convert the model "
-                "with builtin operators only, or cut it before them."
-            )
 
     def run(self, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]) -> Graph:
         main = self.subgraphs[0]
         fed, results = _named(main, main.inputs, "input"), _named(main, main.outputs, "output")
         values = self.scope.settle(*_input_values(fed, shapes, dims, constants))
-        outputs = self.call(0, self.scope, *values)
+        with self.scope.lineage.advising():
+            wide = zip(self.call(0, self.scope, *values), results.values())
+        outputs = self.scope.settle(*(ops.cast(x, info.dtype) for x, info in wide))
         self.variables.remember_all()
         inputs = tuple(value for value in values if isinstance(value.op, Input))
         graph = self.scope.sweep.run(Graph(inputs, tuple(outputs), tuple(results)))
-        formats = {name: _format(info) for name, info in (fed | results).items()}
-        scales = {name: (float(x.scale), x.zero) for name, x in formats.items() if x.is_quantised}
+        scales = {name: pair for name, x in (fed | results).items() if (pair := _single_scale(x))}
         return without_impossible_zeros(replace(graph, quantisation=scales))
 
     def call(self, number: int, scope: Scope, *inputs: Value) -> list[Value]:
         """Convert a subgraph into a scope."""
-        require(0 <= number < len(self.subgraphs), f"there is no subgraph {number}")
         require(self._depth < _DEEPEST, "subgraphs call each other without end")
-        subgraph, enclosing = self.subgraphs[number], scope.origin
+        subgraph, enclosing = self._subgraph(number), scope.origin
         require(len(inputs) == len(subgraph.inputs), f"subgraph {number} takes other operands")
         known: dict[int, Any] = dict(zip(subgraph.inputs, inputs))
         self._depth += 1
-        for at, operator in enumerate(subgraph.operators):
-            scope.origin = subgraph.describe(at)
+        for operator in subgraph.operators:
+            scope.origin = subgraph.describe(operator)
             with located(scope.origin):
                 operands = [self._operand(subgraph, each, known, scope) for each in operator.inputs]
                 results = self._convert(operator, subgraph, operands, scope)
@@ -101,6 +96,15 @@ class _Importer:
         outputs = [self._operand(subgraph, at, known, scope) for at in subgraph.outputs]
         require(all(isinstance(each, Tensor) for each in outputs), "an output is not a tensor")
         return [each.value for each in outputs]
+
+    def unchanged_by(self, number: int) -> set[int]:
+        """The positions at which a subgraph gives back what it was given."""
+        subgraph = self._subgraph(number)
+        return {at for at, (a, b) in enumerate(zip(subgraph.inputs, subgraph.outputs)) if a == b}
+
+    def _subgraph(self, number: int) -> Subgraph:
+        require(0 <= number < len(self.subgraphs), f"there is no subgraph {number}")
+        return self.subgraphs[number]
 
     def _operand(self, subgraph: Subgraph, at: int, known: dict[int, Any], scope: Scope) -> Any:
         if at < 0:
@@ -115,16 +119,19 @@ class _Importer:
                 info.data is not None or 0 in info.shape,
                 f"tensor {info.name!r} is read before it is written",
             )
-            array = info.array()
-            array = array.astype(FLOAT32) if array.dtype == np.float16 else array
+            array = info.array().astype(narrow.wide(info.dtype), copy=False)
             (known[at],) = scope.settle(apply(Constant.of(array)))
-        value = known[at]
-        return Tensor(value.dtype, info.quantisation, value) if isinstance(value, Value) else value
+        if not isinstance(known[at], Value):
+            return known[at]
+        (value,) = scope.settle(ops.cast(known[at], narrow.wide(known[at].dtype)))
+        return Tensor(value.dtype, info.quantisation, value)
 
     def _convert(
         self, operator: Operator, subgraph: Subgraph, operands: list[Any], scope: Scope
     ) -> list[Any]:
         entry, infos = CONVERTERS[operator.name], [subgraph.tensors[at] for at in operator.outputs]
+        if operator.obstacle:
+            raise UnsupportedError(operator.obstacle)
         while operands and operands[-1] is None:
             operands.pop()
         is_handle = [not isinstance(each, Tensor | None) for each in operands]
@@ -145,9 +152,9 @@ class _Importer:
         offered["intermediates"] = [
             subgraph.tensors[at].quantisation for at in operator.intermediates
         ]
-        if entry.converter.names("out"):
+        if entry.converter.names("out") or entry.converter.names("declared_shape"):
             require(infos, "it has no output")
-            offered["out"] = _format(infos[0])
+            offered |= {"out": _format(infos[0]), "declared_shape": infos[0].shape}
         results = entry.converter(operands, options, result_count=len(infos), **offered)
         require(len(results) >= len(infos), f"it has {len(infos)} outputs, not {len(results)}")
         return [
@@ -160,9 +167,17 @@ def _format(info: TensorInfo) -> Format:
     return Format(info.dtype, info.quantisation)
 
 
+def _single_scale(info: TensorInfo) -> tuple[float, int] | None:
+    given = info.quantisation
+    if given and is_integer(info.dtype) and given.scales.size == 1 and 0 < given.scales[0] < np.inf:
+        return float(given.scales[0]), int(given.zeros[0])
+    return None
+
+
 def _as_declared(value: Value, info: TensorInfo, scope: Scope) -> Value:
-    """Indices and sizes are computed in int64, and the file says how to give them."""
-    if value.dtype != info.dtype and not (value.dtype == np.int64 and is_integer(info.dtype)):
+    """Indices and sizes are computed in int64, and 16-bit floats in float32."""
+    is_index = value.dtype == np.int64 and is_integer(info.dtype)
+    if value.dtype != narrow.wide(info.dtype) and not is_index:
         raise ModelError(f"its result is {value.dtype}, but is declared as {info.dtype}")
     return scope.settle(ops.cast(value, info.dtype))[0]
 
@@ -193,8 +208,6 @@ def _input_values(
 
 
 def _input_type(name: str, info: TensorInfo, given: Sequence[int | str] | None) -> TensorType:
-    if info.dtype == np.float16:
-        raise UnsupportedError(f"input {name!r} is float16. Convert the model with float32 inputs.")
     shape = info.shape if given is None else parse_shape(name, given)
     fixed = [axis for axis in range(len(info.shape)) if axis not in info.open_axes]
     if len(shape) != len(info.shape) or any(shape[axis] != info.shape[axis] for axis in fixed):

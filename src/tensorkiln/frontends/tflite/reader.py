@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ import numpy as np
 import tflite
 
 from tensorkiln.dtypes import Array, DType
-from tensorkiln.errors import ModelError, OptionError, UnsupportedError, located, require
+from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.tflite.quantisation import Quantisation
 
 Item = TypeVar("Item")
@@ -35,13 +36,13 @@ class TensorInfo:
     data: Array | None
     """Its bytes."""
     is_variable: bool
+    obstacle: str | None
+    """Why it cannot be used. A model may be cut before it."""
 
     @property
     def dtype(self) -> DType:
-        if not re.fullmatch(r"BOOL|U?INT(8|16|32|64)|FLOAT(16|32|64)", self.type_name):
-            raise UnsupportedError(
-                f"tensor {self.name!r} has type {self.type_name}, which is not supported."
-            )
+        if self.obstacle:
+            raise UnsupportedError(f"tensor {self.name!r} {self.obstacle}")
         return np.dtype(self.type_name.lower())
 
     def array(self) -> Array:
@@ -53,6 +54,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Operator:
+    number: int
     name: str
     inputs: tuple[int, ...]
     """-1 is an absent one."""
@@ -60,6 +62,11 @@ class Operator:
     intermediates: tuple[int, ...]
     options: dict[str, Any]
     defaults: dict[str, Any]
+    obstacle: str | None
+
+    @property
+    def callees(self) -> list[int]:
+        return [at for name, at in self.options.items() if name.endswith("_subgraph_index")]
 
 
 @dataclass(frozen=True)
@@ -69,10 +76,9 @@ class Subgraph:
     outputs: tuple[int, ...]
     operators: list[Operator]
 
-    def describe(self, number: int) -> str:
-        operator = self.operators[number]
+    def describe(self, operator: Operator) -> str:
         names = (f" ({self.tensors[each].name!r})" for each in operator.outputs[:1])
-        return f"{operator.name} operator {number}{''.join(names)}"
+        return f"{operator.name} operator {operator.number}{''.join(names)}"
 
 
 def is_tflite(source: object) -> bool:
@@ -125,15 +131,16 @@ class _Reader:
 
     def _each(self, table: Any, field: str, convert: Callable[[Any], Item]) -> list[Item]:
         """Tables can be shared, so a small file could otherwise describe a huge model."""
-        count = getattr(table, f"{field}Length")()
-        self._budget -= count
+        length = getattr(table, f"{field}Length")()
+        self._budget -= length
         require(self._budget >= 0, _DAMAGED)
-        return [convert(getattr(table, field)(at)) for at in range(count)]
+        return [convert(getattr(table, field)(at)) for at in range(length)]
 
     def _subgraph(self, table: Any) -> Subgraph:
         tensors = self._each(table, "Tensors", self._tensor)
         inputs, outputs = (tuple(self._each(table, side, int)) for side in ("Inputs", "Outputs"))
-        operators = self._each(table, "Operators", self._operator)
+        numbers = count()
+        operators = self._each(table, "Operators", lambda x: self._operator(x, next(numbers)))
         written = (
             *inputs,
             *outputs,
@@ -153,21 +160,15 @@ class _Reader:
             min(shape, default=0) >= 0 and len(shape) <= _MOST_AXES,
             f"tensor {name!r} has shape {shape[:_MOST_AXES]}.",
         )
-        if table.Sparsity():
-            raise UnsupportedError(
-                f"tensor {name!r} is sparse. Convert the model without sparsity."
-            )
-        with located(f"tensor {name!r}"):
-            _require_known_fields(table)
-            quantisation = _quantisation(table.Quantization(), len(shape))
         return TensorInfo(
             name,
             enum_name(tflite.TensorType, table.Type()),
             tuple(shape),
             tuple(axis for axis, size in enumerate(signature[: len(shape)]) if size < 0),
-            quantisation,
+            _quantisation(table.Quantization(), len(shape)),
             self._buffer(table.Buffer()),
             table.IsVariable(),
+            _obstacle(table),
         )
 
     def _buffer(self, number: int) -> Array | None:
@@ -179,18 +180,17 @@ class _Reader:
             return np.frombuffer(self._data, np.uint8, table.Size(), table.Offset())
         return table.DataAsNumpy() if table.DataLength() else None
 
-    def _operator(self, table: Any) -> Operator:
+    def _operator(self, table: Any, number: int) -> Operator:
         lists = (tuple(self._each(table, x, int)) for x in ("Inputs", "Outputs", "Intermediates"))
         inputs, outputs, intermediates = lists
         kind = getattr(tflite, enum_name(tflite.BuiltinOptions, table.BuiltinOptionsType()), None)
         defaults = options = _defaults(kind) if kind else {}
+        obstacle = None
         if kind and (stored := table.BuiltinOptions()):
             (given := kind()).Init(stored.Bytes, stored.Pos)
-            _require_known_fields(given)
-            options = _options(given)
-        return Operator(
-            self._names[table.OpcodeIndex()], inputs, outputs, intermediates, options, defaults
-        )
+            options, obstacle = _options(given), _newer_field(given)
+        name = self._names[table.OpcodeIndex()]
+        return Operator(number, name, inputs, outputs, intermediates, options, defaults, obstacle)
 
 
 def _operator_name(table: Any) -> str:
@@ -203,10 +203,6 @@ def _operator_name(table: Any) -> str:
 
 def _quantisation(table: Any, rank: int) -> Quantisation | None:
     """Some converters gave biases the axis of their weights. A vector has only one to mean."""
-    if table and table.DetailsType():
-        raise UnsupportedError(
-            "it is quantised by blocks, or in another special way. Quantise it by channel."
-        )
     if not (table and table.ScaleLength()):
         return None
     scales = table.ScaleAsNumpy()
@@ -215,16 +211,28 @@ def _quantisation(table: Any, rank: int) -> Quantisation | None:
     return Quantisation(scales, np.broadcast_to(zeros, scales.shape), axis)
 
 
-def _require_known_fields(table: Any) -> None:
+def _obstacle(tensor: Any) -> str | None:
+    type_name = enum_name(tflite.TensorType, tensor.Type())
+    if not re.fullmatch(r"BOOL|U?INT(8|16|32|64)|FLOAT(16|32|64)|BFLOAT16", type_name):
+        return f"has type {type_name}, which is not supported."
+    if tensor.Sparsity():
+        return "is sparse. Convert the model without sparsity."
+    if (quantisation := tensor.Quantization()) and quantisation.DetailsType():
+        return "is quantised by blocks, or in another special way. Quantise it by channel."
+    return (problem := _newer_field(tensor)) and f"cannot be read: {problem}"
+
+
+def _newer_field(table: Any) -> str | None:
     """A flatbuffer's reader would pass over what a newer schema added, such as external weights."""
     raw, kind = table._tab, type(table).__name__
     start = raw.Pos - struct.unpack_from("<i", raw.Bytes, raw.Pos)[0]
     slots = range(4 + 2 * _field_count(kind), struct.unpack_from("<H", raw.Bytes, start)[0], 2)
-    if any(map(raw.Offset, slots)):
-        raise UnsupportedError(
-            f"a {kind} in it has a field that is newer than the `tflite` package. "
-            "Convert the model without its newest features."
-        )
+    if not any(map(raw.Offset, slots)):
+        return None
+    return (
+        f"a {kind} in it has a field that is newer than the `tflite` package. "
+        "Convert the model without its newest features."
+    )
 
 
 @cache

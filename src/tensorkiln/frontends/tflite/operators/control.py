@@ -34,16 +34,26 @@ def if_(
 def while_(
     *state: Value, cond_subgraph_index: int, body_subgraph_index: int, model: Model, scope: Scope
 ) -> Sequence[Value]:
-    def with_verdict(inner: Scope, values: Sequence[Value]) -> list[Value]:
+    """What the body only hands on is not carried, so that a constant stays one."""
+    fixed = model.unchanged_by(body_subgraph_index)
+
+    def whole(carried: Sequence[Value]) -> list[Value]:
+        changing = iter(carried[1:])
+        return [x if at in fixed else next(changing) for at, x in enumerate(state)]
+
+    def to_carry(inner: Scope, values: Sequence[Value]) -> list[Value]:
+        """Whether to go on, and then those that change."""
+        require(len(values) == len(state), "the body has other results than operands")
         verdicts = model.call(cond_subgraph_index, inner, *values)
         is_one = [(x.dtype, x.type.size) for x in verdicts] == [(BOOL, 1)]
         require(is_one, "the condition is not one truth value")
-        return [ops.reshape(verdicts[0], ()), *values]
+        changing = (x for at, x in enumerate(values) if at not in fixed)
+        return [ops.reshape(verdicts[0], ()), *changing]
 
     def trip(inner: Scope, number: Dim, carried: Sequence[Value]) -> list[Value]:
-        return with_verdict(inner, model.call(body_subgraph_index, inner, *carried[1:]))
+        return to_carry(inner, model.call(body_subgraph_index, inner, *whole(carried)))
 
-    return scope.loop(None, with_verdict(scope, state), trip, exits_early=True)[1:]
+    return whole(scope.loop(None, to_carry(scope, state), trip, exits_early=True))
 
 
 @converts("CALL_ONCE")
