@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.flatbuffers_support import integers
+from tests.flatbuffers_support import Quantised, integers
 from tests.support import normal
 
 X, Y, IMAGE = normal(2, 3, 19), normal(3, 1, seed=1), normal(2, 6, 7, 4)
@@ -10,11 +10,24 @@ POSITIVE, TRUTH, SQUARE = np.abs(X) + 0.1, X > 0, normal(2, 3, 3)
 INTS, DIVISORS = np.int32([-7, 7, -7, 7, 0, 9]), np.int32([2, 2, -2, -2, 3, 1])
 IDS, ONE = np.int32([2, 0, -1, 2, 1, 0]), np.float32(1.5)
 F, I, L, B = (np.zeros((), dtype) for dtype in (np.float32, np.int32, np.int64, bool))  # noqa: E741
+NAN, INF = np.nan, np.inf
+WITH_NAN = np.float32([[1, NAN, 3, 2], [NAN, 1, 0, 5], [2, 7, -INF, 0]])
 STEPS = {"strideH": 2, "strideW": 1}
 
 
 def case(name, operands, options=None, out=(F,), **fields):
     return name, operands, out, options, fields
+
+
+def add_case(flat, given):
+    name, operands, out, options, fields = given
+    fed = np.ndarray | np.generic | Quantised
+    operands = [flat.input(x) if isinstance(x, fed) else x for x in operands]
+    return flat.op(name, operands, out, options, **fields)
+
+
+def scaled(data):
+    return Quantised(np.asarray(data), 0.25, 5)
 
 
 def sliced(starts, ends, steps, **masks):
@@ -186,5 +199,82 @@ CASES = {
         case("TOPK_V2", [X.round(), [4]], out=[F, I]),
         case("UNIQUE", [integers(30, dtype=np.int32, most=4)], "Unique", [I, I], idxOutType=2),
         case("WHERE", [TRUTH], out=[L]),
+    ],
+    "nan": [
+        *(case(name, [WITH_NAN, WITH_NAN[::-1].copy()]) for name in ("MAXIMUM", "MINIMUM")),
+        *(case(name, [WITH_NAN, [1]], "Reducer") for name in ("REDUCE_MAX", "REDUCE_MIN")),
+        *(
+            case(f"ARG_{kind.upper()}", [WITH_NAN, [0]], f"Arg{kind}", [I], outputType=2)
+            for kind in ("Max", "Min")
+        ),
+        case("TOPK_V2", [WITH_NAN[:2], [4]], out=[F, I]),
+        case("UNSORTED_SEGMENT_MAX", [WITH_NAN, np.int32([0, 0, 0]), [1]]),
+        case("RESIZE_BILINEAR", [WITH_NAN.reshape(1, 3, 4, 1), [3, 8]], "ResizeBilinear"),
+    ],
+    "roundings": [
+        *(
+            case("RANGE", list(np.float32(ends)))
+            for ends in [(0, 1, 0.01), (1, 0, -0.02), (0, 3000, 0.3)]
+        ),
+        case("FLOOR_DIV", [np.float32([1, 6, 2, -1]), np.float32([0.1, 0.2, 0.4, 0.1])]),
+        *(
+            case("RESIZE_NEAREST_NEIGHBOR", [x, size], "ResizeNearestNeighbor", **flags)
+            for x, size, flags in [
+                (normal(1, 1, 2, 1), [1, 83], {"alignCorners": True}),
+                (IMAGE, [1, 1], {"alignCorners": True, "halfPixelCenters": True}),
+            ]
+        ),
+        case("ADD", [X, Y], "Add", fusedActivationFunction=4),
+    ],
+    "integers": [
+        case("ARG_MAX", [TRUTH, [2]], "ArgMax", [I], outputType=2),
+        case("ARG_MIN", [TRUTH, [0]], "ArgMin", [I], outputType=2),
+        case("RIGHT_SHIFT", [INTS, np.int32([-1, -3, 40, 32, 1, 31])], out=[I]),
+        case("MEAN", [np.int32([[2**31 - 1, 2**31 - 5, 7], [-7, 0, 0]]), [1]], "Reducer", [I]),
+        case("MEAN", [np.zeros((2, 0), np.int32), [1]], "Reducer", [I]),
+        case(
+            "AVERAGE_POOL_2D",
+            [integers(1, 4, 3, 2)],
+            "Pool2D",
+            [np.int8(0)],
+            filterHeight=2,
+            filterWidth=2,
+            **STEPS,
+        ),
+        case("BATCH_MATMUL", [scaled(integers(2, 3)), scaled(integers(3, 4))], "BatchMatMul", [I]),
+    ],
+    "scales that mean nothing": [
+        *(
+            case(name.upper(), [scaled(INTS), scaled(DIVISORS)], name, [scaled(I)])
+            for name in ("Add", "Sub", "Mul", "Div")
+        ),
+        *(
+            case(name, [scaled(INTS), scaled(DIVISORS)], out=[scaled(I)])
+            for name in ("SQUARED_DIFFERENCE", "FLOOR_MOD", "ADD_N")
+        ),
+        *(
+            case(name, [scaled(np.int64(INTS)), [0]], "Reducer", [scaled(L)])
+            for name in ("SUM", "MEAN")
+        ),
+        case("ABS", [scaled(INTS)], out=[scaled(I)]),
+        case("LESS", [scaled(INTS), Quantised(DIVISORS, 0.0)], out=[B]),
+        case("PAD", [scaled(INTS), [[1, 2]]], out=[scaled(I)]),
+        case("CONCATENATION", [scaled(INTS), Quantised(INTS, 2.0)], "Concatenation", [scaled(I)]),
+        case("SCATTER_ND", [scaled(np.int32([[1]])), scaled(np.int8([5])), [3]], out=[np.int8(0)]),
+    ],
+    "odd shapes": [
+        *(case("MATRIX_SET_DIAG", [normal(*shape), normal(2)]) for shape in [(2, 4), (4, 2)]),
+        case("SQUEEZE", [normal(1, 3, 1)], "Squeeze", squeezeDims=[0, -3]),
+        case("RESHAPE", [normal(0, 3, 2), [0, -1]]),
+        case("SELECT_V2", [np.array([True]), ONE, ONE * 2]),
+        case("DYNAMIC_UPDATE_SLICE", [ONE, ONE * 2, np.int32([])]),
+        case("FULLY_CONNECTED", [X, normal(5, 19), normal(1, 1, 5)], "FullyConnected"),
+        case("SPLIT_V", [X, np.int32([4, -1]), [2]], "SplitV", [F] * 2, numSplits=2),
+        case("SPACE_TO_BATCH_ND", [IMAGE, np.int32([2, 3]), np.int32([[1, 1], [0, 2]])]),
+        case("BATCH_TO_SPACE_ND", [normal(6, 2, 3, 2), np.int32([2, 3]), [[1, 0], [0, 2]]]),
+        sliced([0, -9, -20], [2, -9, 0], [1, -1, -1], endMask=6),
+        sliced(*np.int32([[0, -1, 17], [9, 0, 2], [1, -1, -3]])),
+        sliced([-2, -1, -30], [2, -2, 5], [1, -1, 2], offset=True),
+        sliced(np.int32([1, -2, -4]), [1, 2, 4], [1, 1, 1], offset=True, beginMask=1),
     ],
 }

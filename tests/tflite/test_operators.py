@@ -10,13 +10,7 @@ from tensorkiln.frontends.tflite.registry import CONVERTERS
 from tensorkiln.graph import interpret
 from tests.flatbuffers_support import Flat, Quantised, integers
 from tests.support import assert_close, normal, under_every_executor
-from tests.tflite.operator_cases import CASES, B, F, I
-
-
-def add_case(flat, given):
-    name, operands, out, options, fields = given
-    operands = [flat.input(x) if isinstance(x, np.ndarray | np.generic) else x for x in operands]
-    return flat.op(name, operands, out, options, **fields)
+from tests.tflite.operator_cases import CASES, STEPS, B, F, I, add_case
 
 
 def expected_results(given):
@@ -55,6 +49,26 @@ def test_every_operator_has_a_case_and_is_in_the_manual():
         CONVERTERS
     )
     assert len(CONVERTERS) >= 100
+
+
+def needs_no_size(given):
+    """Shapes tell how many groups a convolution has, and how many axes an index covers."""
+    name, operands, *_ = given
+    is_grouped = name == "CONV_2D" and operands[0].shape[-1] != operands[1].shape[-1]
+    return not is_grouped and name not in ("SCATTER_ND", "SPARSE_TO_DENSE")
+
+
+@pytest.mark.parametrize(
+    "given", [*filter(needs_no_size, CASES["layers"] + CASES["indexing"])], ids=lambda x: x[0]
+)
+def test_with_every_axis_of_the_data_open(given):
+    flat = Flat()
+    outputs = add_case(flat, given)
+    data = flat.graph.tensors[flat.graph.inputs[given[0] == "TRANSPOSE_CONV"]]
+    data.shapeSignature = [-1] * len(data.shape)
+    shapes = {data.name: list("abcde"[: len(data.shape)])}
+    graph = tensorkiln.from_tflite(flat.finish(*outputs), shapes=shapes)
+    assert_close(interpret(graph, list(flat.feeds.values())), expected_results(given))
 
 
 def test_a_loop_around_a_branch():
@@ -149,6 +163,19 @@ def test_recurrent_layers_keep_their_state_until_a_reset(executor):
     )
 
 
+def test_an_lstm_with_diagonal_recurrence_a_flat_state_and_an_open_batch():
+    flat = Flat()
+    operands = lstm_operands(flat, normal(2, 3, 4), False)
+    operands[5:9] = [normal(5, seed=seed) for seed in range(4)]
+    flat.graph.tensors[operands[0]].shapeSignature = [-1, 3, -1]
+    flat.graph.tensors[operands[19]].shape = [10]
+    fields = {"fusedActivationFunction": 4, "diagonalRecurrentTensors": True}
+    outputs = flat.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", operands, [F], "UnidirectionalSequenceLSTM", **fields
+    )
+    flat.check(*outputs, calls=2, shapes={next(iter(flat.feeds)): ("batch", 3, "features")})
+
+
 def test_resource_variables_form_a_delay_line():
     flat, like = Flat(), normal(3)
     setup = Flat(flat)
@@ -179,6 +206,33 @@ def test_half_precision_and_hybrid_weights_are_used_as_floats():
     ]
     results = tensorkiln.compile(flat.finish(*outputs)).run(flat.feeds).values()
     assert_close(results, [x @ np.float64(half.T), x @ (coarse.data.T * coarse.scale)])
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.uint8, 0), (np.uint8, 128), (np.int8, 20)])
+def test_hybrid_weights_are_signed_and_symmetric(dtype, zero):
+    """The tolerance is for LiteRT's rounding of each layer's input."""
+    flat = Flat()
+    x, image = flat.input(normal(2, 16)), flat.input(normal(1, 4, 3, 2))
+
+    def coarse(*shape):
+        return Quantised(integers(*shape, most=127).view(dtype), 0.004, zero)
+
+    rnn = [coarse(5, 16), coarse(5, 5), normal(5), variable(flat, 2, 5)]
+    svdf = [coarse(6, 16), coarse(6, 3), normal(3), variable(flat, 2, 18)]
+    gates = [*[coarse(5, 16)] * 4, *[coarse(5, 3)] * 4, *[coarse(5)] * 3, *[normal(5)] * 4]
+    lstm = [*gates, coarse(3, 5), None, variable(flat, 2, 3), variable(flat, 2, 5)]
+    outputs = [
+        *flat.op("CONV_2D", [image, coarse(3, 2, 2, 2), normal(3)], [F], "Conv2D", **STEPS),
+        *flat.op("RNN", [x, *rnn], [F], "RNN"),
+        *flat.op("SVDF", [x, *svdf], [F], "SVDF", rank=2),
+        *flat.op("LSTM", [x, *lstm], [F], "LSTM", fusedActivationFunction=4),
+    ]
+    if not zero:
+        outputs += flat.op("FULLY_CONNECTED", [x, coarse(4, 16), None], [F], "FullyConnected")
+        outputs += flat.op("EMBEDDING_LOOKUP", [flat.input(np.int32([3, 0])), coarse(4, 6)], [F])
+    data = flat.finish(*outputs)
+    results = tensorkiln.compile(data).run(flat.feeds).values()
+    assert_close(results, LiteRt(data)(*flat.feeds.values()), 0.03)
 
 
 def test_a_shape_that_the_graph_computes_is_static_and_an_open_axis_can_change():

@@ -118,6 +118,7 @@ def pointwise():
     add("TANH", [a], scale=1 / 128, zero=0)
     add("SOFTMAX", [b], "Softmax", 1 / 256, -128, beta=1.0)
     add("LEAKY_RELU", [a], "LeakyRelu", alpha=0.21)
+    add("LEAKY_RELU", [a], "LeakyRelu", 0.043, alpha=-0.5)
     add("PRELU", [a, like(1, 1, 16, scale=0.004)])
     for name in ("Add", "Sub", "Mul"):
         add(name.upper(), [a, b], name, 0.13, fusedActivationFunction=name == "Sub")
@@ -270,6 +271,26 @@ def test_tabulated_functions(name):
         Quantised(np.arange(-128, 128, dtype=np.int8), 0.02, -128 if name == "LOG" else 9)
     )
     flat.check(*flat.op(name, [x], [like(256, scale=0.03)], "Gelu" if name == "GELU" else None))
+
+
+def test_a_mean_over_open_axes():
+    flat = Flat()
+    x = flat.input(like(2, 7, 5, 3), shapeSignature=[2, -1, -1, 3])
+    outputs = [
+        flat.op("MEAN", [x, axes], [like(2, 3, scale=scale)], "Reducer")[0]
+        for axes, scale in [([1, 2], 0.05), ([1], 0.004), ([2], 0.3)]
+    ]
+    flat.check(*outputs, shapes={"t0": (2, "height", "width", 3)})
+
+
+def test_changes_of_scale_by_channel_and_from_32_bits():
+    flat, by_channel = Flat(), Quantised(integers(4, 3), [0.1, 0.02, 0.3], 1, axis=1)
+    wide = Quantised(integers(9, dtype=np.int32, most=999), 0.01)
+    flat.check(
+        *flat.op("QUANTIZE", [flat.input(normal(4, 3))], [by_channel]),
+        *flat.op("DEQUANTIZE", [flat.input(by_channel)], [normal(4, 3)]),
+        *flat.op("QUANTIZE", [flat.input(wide)], [like(9, scale=0.11)]),
+    )
 
 
 def test_a_dense_layer_rounds_once_for_litert_and_twice_for_tflite_micro():

@@ -11,7 +11,14 @@ from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
 from tensorkiln.frontends.tflite.lstm import Gate, LstmWeights
 from tensorkiln.frontends.tflite.operators.products import biased, centred_weights, integer_dense
-from tensorkiln.frontends.tflite.quantisation import Format, Quantisation, Tensor, clamped, rescale
+from tensorkiln.frontends.tflite.quantisation import (
+    TANH,
+    Format,
+    Quantisation,
+    Tensor,
+    clamped,
+    rescale,
+)
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 
@@ -36,9 +43,9 @@ class IntegerCell:
         rounding: str,
     ) -> "IntegerCell":
         gates = (weights.input, weights.forget, weights.candidate, weights.output)
-        is_plain = all(gate and not (gate.peephole or gate.norm) for gate in gates)
+        is_plain = all(gate and gate.is_plain for gate in gates)
         types = (x.dtype, weights.hidden.dtype, weights.cell.dtype)
-        if not is_plain or weights.projection or activation != 4 or types != (INT8, INT8, INT16):
+        if not is_plain or weights.projection or activation != TANH or types != (INT8, INT8, INT16):
             raise UnsupportedError(
                 "an integer LSTM must be int8, with four plain gates, tanh and no projection."
             )

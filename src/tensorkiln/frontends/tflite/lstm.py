@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tensorkiln import ops
 from tensorkiln.errors import ModelError
-from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.conventions import elementwise, with_shape
 from tensorkiln.frontends.onnx.operators.activations import sigmoid
 from tensorkiln.frontends.tflite.quantisation import Tensor, activated, clamped
 from tensorkiln.graph import Value
@@ -19,6 +19,11 @@ class Gate:
     peephole: Tensor | None
     bias: Tensor
     norm: Tensor | None
+
+    @property
+    def is_plain(self) -> bool:
+        has_matrices = self.weight.value.rank == self.recurrent.value.rank == 2
+        return has_matrices and not (self.peephole or self.norm)
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,11 @@ class LstmWeights:
 
 
 def times(x: Value, weight: Tensor) -> Value:
-    return ops.dense(x, ops.transpose(weight.real(), [1, 0]))
+    """A vector of weights is the diagonal of a matrix."""
+    if weight.value.rank == 1:
+        return elementwise("mul", x, weight.as_weights())
+    matrix = ops.transpose(weight.as_weights(), [1, 0])
+    return ops.dense(with_shape(x, (None, matrix.shape[0]), "each step's operand"), matrix)
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ class FloatCell:
         def before_activation(gate: Gate, seen: Value) -> Value:
             total = compute("add", times(x, gate.weight), times(hidden, gate.recurrent))
             if gate.peephole:
-                total = compute("add", total, elementwise("mul", seen, gate.peephole.real()))
+                total = compute("add", total, elementwise("mul", seen, gate.peephole.as_weights()))
             if gate.norm:
                 total = elementwise("mul", ops.layer_norm(total, [1], 1e-8)[0], gate.norm.value)
             return elementwise("add", total, gate.bias.value)

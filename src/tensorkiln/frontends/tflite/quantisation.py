@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT32, Array, DType, is_float, limits
+from tensorkiln.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, limits
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 
 ROUNDINGS = ("litert", "tflite-micro")
 
-ACTIVATION_RANGES = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
-"""By the file's number for a fused activation."""
+NO_ACTIVATION, RELU, RELU_N1_TO_1, RELU6, TANH, SIGN_BIT = range(6)
+"""The file's numbers for fused activations."""
+
+_CLAMPS = {RELU: (0, math.inf), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ class Format:
     quantisation: Quantisation | None
 
     @property
-    def is_quantised(self) -> bool:
+    def has_scale(self) -> bool:
         return self.quantisation is not None and self.dtype.kind in "iu"
+
+    @property
+    def is_quantised(self) -> bool:
+        """Only QUANTIZE and DEQUANTIZE heed the scale of a wider integer."""
+        return self.has_scale and self.dtype.itemsize <= 2
 
     @property
     def scale(self) -> np.float32:
@@ -51,7 +58,7 @@ class Format:
     def along(self, axis: int | None, size: object = 1) -> tuple[Array, Array]:
         """Scales and zero points: one of each, or one for each position along this axis."""
         given = self.quantisation
-        if given is None or not self.is_quantised:
+        if given is None or not self.has_scale:
             raise UnsupportedError(
                 f"an operand is plain {self.dtype} where a quantised one is needed."
             )
@@ -65,6 +72,13 @@ class Format:
             ((low <= given.zeros) & (given.zeros <= high)).all(), "a zero point is out of range"
         )
         return given.scales, given.zeros
+
+    def spread_over(self, x: Value) -> tuple[Value, Value]:
+        """Each element's scale and zero point."""
+        axis = min(max(self.quantisation.axis if self.quantisation else 0, 0), x.rank - 1)
+        scales, zeros = self.along(axis, x.shape[axis] if x.rank else 1)
+        shape = (-1, *[1] * (x.rank - axis - 1)) if scales.size > 1 else ()
+        return spread(scales.reshape(shape), x, FLOAT32), spread(zeros.reshape(shape), x)
 
     def saturated(self, x: Value, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Value:
         """From int32 that has the zero point in it already. The bounds are real numbers."""
@@ -93,27 +107,40 @@ class Tensor(Format):
         return compute("sub", ops.cast(self.value, INT32), self.zero)
 
     def real(self) -> Value:
-        """As floats. This is how hybrid weights are used."""
-        x = self.value
-        if is_float(self.dtype) or not self.quantisation:
-            return x
-        axis = min(max(self.quantisation.axis, 0), x.rank - 1)
-        scales, zeros = self.along(axis, x.shape[axis] if x.rank else 1)
-        shape = (-1, *[1] * (x.rank - axis - 1)) if scales.size > 1 else ()
-        centred = compute("sub", ops.cast(x, INT32), spread(zeros.reshape(shape), x, INT32))
-        return compute("mul", ops.cast(centred, FLOAT32), spread(scales.reshape(shape), x, FLOAT32))
+        if not self.has_scale:
+            return self.value
+        scales, zeros = self.spread_over(self.value)
+        centred = compute("sub", ops.cast(self.value, INT32), zeros)
+        return compute("mul", ops.cast(centred, FLOAT32), scales)
+
+    def as_weights(self) -> Value:
+        """For a layer on floats. LiteRT reads bytes as signed and symmetric, whatever they say."""
+        if not (self.quantisation and self.dtype in (INT8, UINT8)):
+            return self.real()
+        symmetric = replace(self.quantisation, zeros=np.zeros_like(self.quantisation.zeros))
+        return Tensor(INT8, symmetric, ops.cast(self.value, INT8)).real()
+
+    def as_offset_weights(self) -> Value:
+        """For the layers in which LiteRT refuses a zero point, so that it can only mean itself."""
+        is_offset = self.quantisation and self.quantisation.zeros.any()
+        return self.real() if is_offset else self.as_weights()
 
 
 def activation_range(code: int) -> tuple[float, float]:
-    if code not in ACTIVATION_RANGES:
-        raise UnsupportedError(f"fused activation number {code} is not supported here.")
-    return ACTIVATION_RANGES[code]
+    """Most operators can only clamp, and LiteRT passes over their other activations."""
+    require(NO_ACTIVATION <= code <= SIGN_BIT, f"there is no fused activation number {code}")
+    return _CLAMPS.get(code, (-math.inf, math.inf))
+
+
+def limited(x: Value, code: int) -> Value:
+    return clamped(x, activation_range(code))
 
 
 def activated(x: Value, code: int) -> Value:
-    if code == 4:
-        return compute("tanh", x)
-    return clamped(x, activation_range(code))
+    """For the dense and recurrent layers, which have every activation."""
+    if code == SIGN_BIT:
+        return ops.cast(compute("less", compute("to_bits", x), 0), x.dtype)
+    return compute("tanh", x) if code == TANH else limited(x, code)
 
 
 def clamped(x: Value, bounds: tuple[float, float]) -> Value:
@@ -132,6 +159,12 @@ def rounded(x: ArrayLike) -> Array:
     """With ties going away from zero."""
     wide = np.asarray(x, np.float64)
     return np.asarray(np.trunc(wide + np.copysign(0.5, wide)))
+
+
+def nearest_integer(x: Value, dtype: DType) -> Value:
+    """Of float32 that fits the type, with ties going away from zero."""
+    almost_half = float(np.nextafter(np.float32(0.5), np.float32(0)))
+    return ops.cast(compute("add", x, compute("mul", compute("sign", x), almost_half)), dtype)
 
 
 def as_fixed_point(factor: ArrayLike) -> tuple[Array, Array]:

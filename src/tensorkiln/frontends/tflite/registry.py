@@ -1,7 +1,7 @@
 """Converters by operator name. Attributes are the builtin options, spelt in snake case.
 
-There for the asking are `out`, the first result's `Format`; `rounding`; `scope`; `result_count`;
-`intermediates`; and `model`, which runs subgraphs and holds variables.
+There for the asking are `out` and `declared_shape`, of the first result; `rounding`; `scope`;
+`result_count`; `intermediates`; and `model`, which runs subgraphs and holds variables.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class Takes(Enum):
     TENSORS = auto()
     """It deals with quantisation itself."""
     ANY_VALUES = auto()
-    """It only moves or compares elements, so their scale does not matter."""
+    """It only moves or compares elements, or LiteRT pays their scale no heed."""
     PLAIN_VALUES = auto()
     """Quantised operands are refused."""
 

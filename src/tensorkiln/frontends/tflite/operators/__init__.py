@@ -15,4 +15,5 @@ from tensorkiln.frontends.tflite.operators import (  # noqa: F401
     reductions,
     resize,
     shapes,
+    slices,
 )

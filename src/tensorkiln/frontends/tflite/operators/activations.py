@@ -122,8 +122,9 @@ def leaky_relu(x: Tensor, *, alpha: float, out: Format) -> Value:
         return real.leaky_relu(x.value, alpha=alpha)
     centred = x.centred()
     below, above = (
-        rescale(centred, x.scale * np.float32(slope) / out.scale) for slope in (alpha, 1)
+        rescale(centred, x.scale * np.float32(slope) / out.scale) for slope in (abs(alpha), 1)
     )
+    below = compute("neg", below) if alpha < 0 else below
     return out.finished(compute("select", compute("less", centred, 0), below, above))
 
 
@@ -167,7 +168,7 @@ def softmax(x: Tensor, *, beta: float, out: Format) -> Value:
     if not x.is_quantised:
         return ops.softmax(compute("mul", x.value, beta), last)
     require_bytes(x)
-    require(out.is_quantised and out.dtype.itemsize < 4, f"its result cannot be {out.dtype}")
+    require(out.is_quantised, f"its result cannot be {out.dtype}")
     wide = ops.cast(x.value, INT32)
     below_peak = compute("sub", ops.broadcast(ops.reduce("max", wide, [last]), wide.shape), wide)
     weights = ops.gather(_exponentials(beta * float(x.scale)), [below_peak])

@@ -5,20 +5,24 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT32, is_float
+from tensorkiln import narrow, ops
+from tensorkiln.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer, limits
 from tensorkiln.errors import UnsupportedError
 from tensorkiln.frontends.conventions import elementwise
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
     Tensor,
-    activated,
     activation_range,
+    clamped,
+    limited,
+    nearest_integer,
     rescale,
 )
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
+from tensorkiln.scalars import identity_of
+from tensorkiln.symbolic import Shape, product
 
 
 def require_bytes(*tensors: Format) -> None:
@@ -49,7 +53,7 @@ def add_or_subtract(
     out: Format,
 ) -> Value:
     if not out.is_quantised:
-        return activated(elementwise(function, a.value, b.value), fused_activation_function)
+        return limited(elementwise(function, a.value, b.value), fused_activation_function)
     x, y, unit = _on_one_scale(a, b, 20)
     bounds = activation_range(fused_activation_function)
     return out.requantised(elementwise(function, x, y), unit / float(out.scale), bounds, 255 << 20)
@@ -64,7 +68,7 @@ def mul(
     a: Tensor, b: Tensor, *, fused_activation_function: int = 0, out: Format, rounding: str
 ) -> Value:
     if not out.is_quantised:
-        return activated(elementwise("mul", a.value, b.value), fused_activation_function)
+        return limited(elementwise("mul", a.value, b.value), fused_activation_function)
     require_bytes(a, b)
     number = np.float32 if rounding == "litert" else np.float64
     factor = number(a.scale) * number(b.scale) / number(out.scale)
@@ -82,13 +86,14 @@ def squared_difference(a: Tensor, b: Tensor, *, out: Format) -> Value:
 
 @computes("DIV")
 def div(a: Value, b: Value, *, fused_activation_function: int = 0) -> Value:
-    return activated(elementwise("div", a, b), fused_activation_function)
+    return limited(elementwise("div", a, b), fused_activation_function)
 
 
-@computes("FLOOR_DIV")
+@moves("FLOOR_DIV")
 def floor_div(a: Value, b: Value) -> Value:
-    if is_float(a.dtype):
-        return compute("floor", elementwise("div", a, b))
+    if is_float(a.dtype):  # in float32, a quotient could round up to a whole number
+        quotient = elementwise("div", ops.cast(a, FLOAT64), ops.cast(b, FLOAT64))
+        return ops.cast(compute("floor", quotient), a.dtype)
     remainder = elementwise("rem", a, b)
     rounded_up = compute("not", compute("equal", remainder, elementwise("mod", a, b)))
     return compute("sub", elementwise("div", a, b), ops.cast(rounded_up, a.dtype))
@@ -112,21 +117,43 @@ def binary(function: str, a: Value, b: Value) -> Value:
     return elementwise(function, a, b)
 
 
-for name in ("NEG", "SIGN", "FLOOR", "CEIL", "ROUND", "SQRT", "SIN", "COS"):
+for name in ("SIGN", "FLOOR", "CEIL", "ROUND", "SQRT", "SIN", "COS"):
     computes(name)(partial(unary, name.lower()))
+moves("NEG")(partial(unary, "neg"))
 computes("LOGICAL_NOT")(partial(unary, "not"))
 for name, function in {
     "POW": "pow",
-    "FLOOR_MOD": "mod",
     "ATAN2": "atan2",
     "LOGICAL_AND": "and",
     "LOGICAL_OR": "or",
-    "BITWISE_XOR": "bit_xor",
-    "RIGHT_SHIFT": "shift_right",
 }.items():
     computes(name)(partial(binary, function))
-moves("MAXIMUM")(partial(binary, "max"))
-moves("MINIMUM")(partial(binary, "min"))
+moves("FLOOR_MOD")(partial(binary, "mod"))
+moves("BITWISE_XOR")(partial(binary, "bit_xor"))
+
+
+@moves("RIGHT_SHIFT")
+def right_shift(x: Value, places: Value) -> Value:
+    within = clamped(places, (0, 8 * places.dtype.itemsize - 1))
+    return elementwise("shift_right", x, within)
+
+
+@moves("MAXIMUM")
+def maximum(a: Value, b: Value) -> Value:
+    return elementwise("greater_of" if is_float(a.dtype) else "max", a, b)
+
+
+@moves("MINIMUM")
+def minimum(a: Value, b: Value) -> Value:
+    return elementwise("lesser_of" if is_float(a.dtype) else "min", a, b)
+
+
+def skipping_nan(combine: str, x: Value) -> Value:
+    """LiteRT finds a `max` or a `min` by comparisons, which NaN never wins."""
+    if not (is_float(x.dtype) and combine in ("max", "min")):
+        return x
+    function = "greater_of" if combine == "max" else "lesser_of"
+    return compute(function, x, identity_of(combine, x.dtype))
 
 
 def compare(function: str, swaps: bool, negates: bool, a: Tensor, b: Tensor) -> Value:
@@ -147,15 +174,18 @@ converts("GREATER_EQUAL")(partial(compare, "less_equal", True, False))
 
 
 @moves("SELECT_V2")
-def select(condition: Value, a: Value, b: Value) -> Value:
-    return elementwise("select", condition, a, b)
+def select(condition: Value, a: Value, b: Value, *, declared_shape: Shape) -> Value:
+    """A lone element has the rank that the file gives it."""
+    chosen = elementwise("select", condition, a, b)
+    is_lone = chosen.type.size == product(declared_shape) == 1
+    return ops.reshape(chosen, declared_shape) if is_lone else chosen
 
 
 @moves("SELECT")
-def select_rows(condition: Value, a: Value, b: Value) -> Value:
+def select_rows(condition: Value, a: Value, b: Value, *, declared_shape: Shape) -> Value:
     if condition.rank == 1:
         condition = ops.reshape(condition, (*condition.shape, *[1] * (a.rank - 1)))
-    return select(condition, a, b)
+    return select(condition, a, b, declared_shape=declared_shape)
 
 
 @computes("BUCKETIZE")
@@ -167,9 +197,12 @@ def bucketize(x: Value, *, boundaries: Sequence[float]) -> Value:
 
 @moves("CAST")
 def cast(x: Value, *, in_data_type: int = 0, out_data_type: int = 0, out: Format) -> Value:
-    if out.dtype == np.float16:
-        raise UnsupportedError("float16 is supported for weights only.")
-    return ops.cast(x, out.dtype)
+    """A float saturates, and NaN becomes the greatest integer. An integer wraps."""
+    if not (is_float(x.dtype) and is_integer(out.dtype)):
+        return ops.cast(x, narrow.wide(out.dtype))
+    low, high = limits(out.dtype)
+    fitting = ops.cast(compute("greater_of", x, float(low)), out.dtype)
+    return compute("select", compute("less", x, float(high + 1)), fitting, high)
 
 
 @converts("DEQUANTIZE")
@@ -179,12 +212,9 @@ def dequantize(x: Tensor) -> Value:
 
 @converts("QUANTIZE")
 def quantize(x: Tensor, *, out: Format) -> Value:
-    if x.is_quantised:
+    if x.has_scale:
         return out.finished(rescale(x.centred(), float(x.scale) / float(out.scale)))
-    steps = compute(
-        "min", compute("max", compute("div", x.value, float(out.scale)), -(2.0**30)), 2.0**30
-    )
-    almost_half = compute(
-        "mul", compute("sign", steps), float(np.nextafter(np.float32(0.5), np.float32(0)))
-    )
-    return out.finished(ops.cast(compute("add", steps, almost_half), INT32))
+    scales, zeros = out.spread_over(x.value)
+    steps = clamped(compute("div", x.value, scales), (-(2.0**30), 2.0**30))
+    whole = compute("add", nearest_integer(steps, INT32), zeros)
+    return ops.cast(clamped(whole, limits(out.dtype)), out.dtype)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tensorkiln import ops
 from tensorkiln.dtypes import INT8, INT32
 from tensorkiln.errors import require
+from tensorkiln.frontends.conventions import conform
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
 from tensorkiln.frontends.tflite.operators.products import (
@@ -17,8 +18,8 @@ from tensorkiln.frontends.tflite.operators.products import (
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
     Tensor,
-    activated,
     activation_range,
+    limited,
     rescale,
 )
 from tensorkiln.frontends.tflite.registry import converts
@@ -42,6 +43,13 @@ def windows_over(
     return x, windows.axes
 
 
+def _with_channels(x: Value, usual: Dim) -> Value:
+    """Kernels need their number when compiling, so an open one is checked when the model runs."""
+    if isinstance(x.shape[-1], int):
+        return x
+    return conform(x, -1, usual, f"it needs {usual} channels")
+
+
 def _convolved(
     x: Tensor,
     data: Value,
@@ -53,7 +61,7 @@ def _convolved(
     is_depthwise: bool = False,
 ) -> Value:
     axis = weight.value.rank - 1 if is_depthwise else 0
-    filters = centred_weights(weight, axis) if x.is_quantised else weight.real()
+    filters = centred_weights(weight, axis) if x.is_quantised else weight.as_weights()
     first, *taps, last = filters.shape
     inputs, outputs = (first, last) if is_depthwise else (last, first)
     groups = data.shape[-1] // maximum(inputs, 1)
@@ -65,7 +73,7 @@ def _convolved(
     filters = filters if is_depthwise else ops.move_axis(filters, 0, -1)
     filters = ops.reshape(filters, (*taps, inputs, groups, outputs // groups))
     if not x.is_quantised:
-        return activated(biased(ops.conv(data, filters, axes), bias), activation)
+        return limited(biased(ops.conv(data, filters, axes), bias), activation)
     require_bytes(x)
     sums = biased(apply(ops.IntegerConv(tuple(axes), x.zero), data, filters), bias)
     factors = rescaling_factors(x, weight, axis, out, in_floats=x.dtype != INT8)
@@ -91,6 +99,7 @@ def conv_2d(
 ) -> Value:
     steps = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
     data, axes = windows_over(x.value, weight.value.shape[1:-1], padding, *steps)
+    data = _with_channels(data, weight.value.shape[-1])
     return _convolved(x, data, weight, bias, axes, fused_activation_function, out)
 
 
@@ -109,9 +118,10 @@ def depthwise_conv_2d(
     fused_activation_function: int,
     out: Format,
 ) -> Value:
-    """The shapes give the multiplier. Files often hold a wrong one."""
+    """The shapes give the multiplier, if they can. Files often hold a wrong one."""
     steps = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
     data, axes = windows_over(x.value, weight.value.shape[1:-1], padding, *steps)
+    data = _with_channels(data, weight.value.shape[-1] // max(depth_multiplier, 1))
     return _convolved(x, data, weight, bias, axes, fused_activation_function, out, True)
 
 
@@ -135,8 +145,9 @@ def conv_3d(
         (dilation_d_factor, dilation_h_factor, dilation_w_factor),
     )
     data, axes = windows_over(x.value, weight.value.shape[:-2], padding, *steps)
+    data = _with_channels(data, weight.value.shape[-2])
     filters = ops.reshape(weight.value, (*weight.value.shape[:-1], 1, weight.value.shape[-1]))
-    return activated(biased(ops.conv(data, filters, axes), bias), fused_activation_function)
+    return limited(biased(ops.conv(data, filters, axes), bias), fused_activation_function)
 
 
 @converts("TRANSPOSE_CONV")
@@ -163,12 +174,13 @@ def transpose_conv(
     data, filters = (
         (x.centred(), ops.cast(centred_weights(weight, 0), INT32))
         if x.is_quantised
-        else (x.value, weight.real())
+        else (x.value, weight.as_weights())
     )
+    data = _with_channels(data, filters.shape[-1])
     filters = ops.reshape(ops.move_axis(filters, 0, -1), (*filters.shape[1:], 1, filters.shape[0]))
     sums = biased(ops.conv_transpose(data, filters, axes), bias)
     if not x.is_quantised:
-        return activated(sums, fused_activation_function)
+        return limited(sums, fused_activation_function)
     require_bytes(x)
     factors = rescaling_factors(x, weight, 0, out, in_floats=x.dtype != INT8)
     return out.finished(rescale(sums, factors), activation_range(fused_activation_function))

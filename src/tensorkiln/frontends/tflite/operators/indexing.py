@@ -1,80 +1,42 @@
-"""Slices, gathers, scatters and selections."""
+"""Gathers, scatters and selections."""
 
 from functools import partial
 
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.dtypes import INT32, INT64, limits
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import broadcast_to, known_ints, wrap_axis
+from tensorkiln.frontends.conventions import broadcast_to, conform, with_shape, wrap_axis
 from tensorkiln.frontends.onnx.operators import creation, selection
 from tensorkiln.frontends.onnx.operators import indexing as onnx
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.operators.arithmetic import skipping_nan
 from tensorkiln.frontends.tflite.quantisation import Format, Tensor
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.scalars import identity_of
-from tensorkiln.symbolic import LARGEST_SIZE, Condition, clamp
+from tensorkiln.symbolic import LARGEST_SIZE, Condition
 
 
-@moves("SLICE")
-def slice_(x: Value, starts: Value, sizes: Value, *, scope: Scope) -> Value:
-    firsts, counts = scope.sizes(starts, "the starts"), scope.sizes(sizes, "the sizes", -1)
-    require(len(firsts) == len(counts) == x.rank, "its lists do not fit its operand")
-    for axis, (first, count) in enumerate(zip(firsts, counts)):
-        count += clamp(-count, 0, 1) * (x.shape[axis] - first + 1)
-        for a, b in ((0, first), (0, count), (first + count, x.shape[axis])):
-            x = ops.assume(x, Condition.at_most(a, b), f"the slice does not fit axis {axis}")
-        x = ops.slice_axis(x, axis, first, count)
-    return x
-
-
-@moves("STRIDED_SLICE")
-def strided_slice(
-    x: Value,
-    starts: Value,
-    ends: Value,
-    steps: Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-    offset: bool = False,
-    scope: Scope,
-) -> Value:
-    firsts, lasts = scope.offsets(starts, "the starts"), scope.offsets(ends, "the ends")
-    strides = known_ints(steps, "the steps")
-    require(len(firsts) == len(lasts) == len(strides), "its lists differ in length")
-    skipped = x.rank - sum(
-        not (new_axis_mask | ellipsis_mask) >> at & 1 for at in range(len(strides))
-    )
-    require(skipped >= 0 and ellipsis_mask.bit_count() < 2, "its lists do not fit its operand")
-    axis = 0
-    for at, (first, last, step) in enumerate(zip(firsts, lasts, strides)):
-        if ellipsis_mask >> at & 1:
-            axis += skipped
-        elif new_axis_mask >> at & 1:
-            x, axis = ops.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])), axis + 1
-        elif shrink_axis_mask >> at & 1:
-            x = ops.gather(x, [ops.size(0 if begin_mask >> at & 1 else first)], axis)
-        else:
-            far = LARGEST_SIZE if step > 0 else -LARGEST_SIZE
-            last = far if end_mask >> at & 1 else last + first * offset
-            x = onnx.slice_along(
-                x, [-far if begin_mask >> at & 1 else first], [last], [axis], [step]
-            )
-            axis += 1
-    return x
+def _from_the_start(indices: Value) -> Value:
+    """To LiteRT a negative index is an error, so it is moved to beyond every axis."""
+    require(indices.dtype.kind == "i", f"the indices are {indices.dtype}")
+    if ops.is_known(indices) and (known := ops.contents(indices)).dtype != object:
+        require(known.min(initial=0) >= 0, f"index {known.min(initial=0)} is negative")
+        return indices
+    wide = indices if indices.dtype == INT64 else ops.cast(indices, INT32)
+    return compute("select", compute("less", wide, 0), limits(wide.dtype)[1], wide)
 
 
 @moves("GATHER")
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
     axis, shared = wrap_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
     require(0 <= shared <= min(axis, indices.rank), f"batch_dims is {batch_dims}")
+    indices = _from_the_start(indices)
+    for at in range(shared):
+        indices = conform(indices, at, x.shape[at], "indices and data differ in batch size")
     if not shared:
         return ops.gather(x, [indices], axis)
     picks = indices.shape[shared:]
@@ -87,16 +49,19 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Tensor, table: Tensor, *, out: Format) -> Value:
-    return ops.gather(table.value if out.dtype == table.dtype else table.real(), [indices.value])
+    rows = table.value if out.dtype == table.dtype else table.as_offset_weights()
+    return ops.gather(rows, [_from_the_start(indices.value)])
 
 
-moves("GATHER_ND")(onnx.gather_nd)
+@moves("GATHER_ND")
+def gather_nd(x: Value, indices: Value) -> Value:
+    return onnx.gather_nd(x, _from_the_start(indices))
 
 
-@computes("SCATTER_ND")
+@moves("SCATTER_ND")
 def scatter_nd(indices: Value, updates: Value, shape: Value, *, scope: Scope) -> Value:
     zeros = ops.full(tuple(scope.sizes(shape, "the shape")), 0, updates.dtype)
-    return onnx.scatter_nd(zeros, indices, updates, reduction="add")
+    return onnx.scatter_nd(zeros, _from_the_start(indices), updates, reduction="add")
 
 
 @moves("SPARSE_TO_DENSE")
@@ -109,6 +74,7 @@ def sparse_to_dense(
     validate_indices: bool = False,
     scope: Scope,
 ) -> Value:
+    indices = _from_the_start(indices)
     indices = ops.reshape(indices, (*indices.shape, 1, 1)[:2]) if indices.rank < 2 else indices
     blank = ops.broadcast(ops.reshape(default, ()), scope.sizes(shape, "the shape"))
     return onnx.scatter_nd(blank, indices, broadcast_to(values, indices.shape[:-1]))
@@ -116,14 +82,14 @@ def sparse_to_dense(
 
 @moves("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
-    require(starts.shape == (x.rank,) and update.rank == x.rank > 0, "its operands differ in rank")
+    require(starts.shape == (x.rank,) and update.rank == x.rank, "its operands differ in rank")
     places = []
     for axis, (size, length) in enumerate(zip(x.shape, update.shape)):
         x = ops.assume(x, Condition.at_most(length, size), "the update is larger than the operand")
         start = ops.cast(ops.slice_axis(starts, 0, axis, 1), INT64)
         start = ops.broadcast(compute("max", compute("min", start, size - length), 0), update.shape)
         places.append(compute("add", ops.iota(update.shape, axis), start))
-    return ops.scatter(x, places, update)
+    return ops.scatter(x, places, update) if places else update
 
 
 @moves("REVERSE_SEQUENCE")
@@ -142,12 +108,13 @@ def by_segment(combine: str, x: Value, ids: Value, count: Value, *, scope: Scope
     """Elements with a negative id go to a spare segment, which is dropped."""
     sizes = scope.sizes(count, "the count")
     require(len(sizes) == 1 and ids.rank <= x.rank, "its operands do not fit")
-    (size,), ids = sizes, ops.cast(ids, INT64)
+    (size,), ids = sizes, with_shape(ops.cast(ids, INT64), x.shape[: ids.rank], "the ids")
     start = identity_of(combine, x.dtype)
     start = float(np.nan_to_num(x.dtype.type(start))) if x.dtype.kind == "f" else start
     blank = ops.full((size + 1, *x.shape[ids.rank :]), start, x.dtype)
     places = compute("max", compute("add", ids, 1), 0)
-    return ops.slice_axis(ops.scatter(blank, [places], x, combine), 0, 1, size)
+    combined = ops.scatter(blank, [places], skipping_nan(combine, x), combine)
+    return ops.slice_axis(combined, 0, 1, size)
 
 
 for name, combine in {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}.items():
@@ -173,7 +140,8 @@ def one_hot(
 
 @moves("TOPK_V2")
 def top_k(x: Value, k: Value, *, scope: Scope) -> tuple[Value, Value]:
-    return selection.top_k(x, k, scope=scope)
+    _, indices = selection.top_k(skipping_nan("max", x), k, scope=scope)
+    return onnx.gather_elements(x, indices, axis=-1), indices
 
 
 @moves("UNIQUE")
@@ -182,6 +150,6 @@ def unique(x: Value, *, idx_out_type: int = 0, scope: Scope) -> tuple[Value, Val
     return distinct, inverse
 
 
-@computes("WHERE")
+@moves("WHERE")
 def where(x: Value, *, scope: Scope) -> Value:
     return ops.transpose(selection.nonzero(x, scope=scope), [1, 0])

@@ -3,13 +3,13 @@
 from functools import partial
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT32
+from tensorkiln.dtypes import INT32, is_integer
 from tensorkiln.frontends.tflite.operators.convolution import windows_over
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
     Tensor,
-    activated,
     activation_range,
+    limited,
 )
 from tensorkiln.frontends.tflite.registry import converts
 from tensorkiln.frontends.windows import per_axis, taps_inside
@@ -34,12 +34,12 @@ def pool(
     if kind == "max":
         result = ops.pool("max", data, axes)
     elif kind == "mean":
-        result = _mean(ops.cast(data, INT32) if x.is_quantised else data, axes)
+        result = _mean(ops.cast(data, INT32) if is_integer(x.dtype) else data, axes)
     else:
         result = compute("sqrt", _mean(compute("mul", data, data), axes))
     if x.is_quantised:
         return out.saturated(ops.cast(result, INT32), activation_range(fused_activation_function))
-    return activated(result, fused_activation_function)
+    return limited(ops.cast(result, x.dtype), fused_activation_function)
 
 
 def _mean(x: Value, axes: list[Sliding]) -> Value:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, INT16, Array
+from tensorkiln.dtypes import INT8, INT16, INT32, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
 from tensorkiln.frontends.onnx.operators.products import matmul
@@ -48,7 +48,8 @@ def integer_dense(x: Tensor, rows: Value, weights: Value) -> Value:
 def biased(sums: Value, bias: Tensor | None) -> Value:
     if bias is None:
         return sums
-    return compute("add", sums, broadcast_to(bias.value, sums.shape))
+    flat = ops.reshape(bias.value, [bias.value.type.size])
+    return compute("add", sums, broadcast_to(flat, sums.shape))
 
 
 def largest_sum(depth: Dim, bias: Tensor | None) -> float:
@@ -92,7 +93,7 @@ def fully_connected(
     rows = ops.reshape(flat, (count, depth))
     shape = x.value.shape[:-1] if keep_num_dims else (count,)
     if not x.is_quantised:
-        sums = biased(ops.dense(rows, ops.transpose(weight.real(), [1, 0])), bias)
+        sums = biased(ops.dense(rows, ops.transpose(weight.as_offset_weights(), [1, 0])), bias)
         return ops.reshape(activated(sums, fused_activation_function), (*shape, columns))
     require_bytes(x)
     sums = biased(integer_dense(x, rows, centred_weights(weight, 0)), bias)
@@ -117,11 +118,15 @@ def batch_matmul(
     out: Format,
 ) -> Value:
     require(min(a.value.rank, b.value.rank) > 1, "it needs matrices")
-    sides = (a.centred(), b.centred()) if a.is_quantised else (a.value, b.real())
-    sums = matmul(
-        *(ops.move_axis(x, -1, -2) if turned else x for x, turned in zip(sides, (adj_x, adj_y)))
-    )
+
+    def product(*sides: Value) -> Value:
+        turned = (ops.move_axis(x, -1, -2) if adj else x for x, adj in zip(sides, (adj_x, adj_y)))
+        return matmul(*turned)
+
+    if out.dtype == INT32:  # the raw sums, which know of no zero point
+        return product(ops.cast(a.value, INT32), ops.cast(b.value, INT32))
     if not a.is_quantised:
-        return sums
+        return product(a.value, b.as_offset_weights())
     require_bytes(a, b)
+    sums = product(a.centred(), b.centred())
     return out.finished(rescale(sums, float(a.scale * b.scale) / float(out.scale)))

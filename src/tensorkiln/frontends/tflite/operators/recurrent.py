@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tensorkiln import ops
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.conventions import conform, elementwise
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.integer_lstm import IntegerCell
 from tensorkiln.frontends.tflite.lstm import FloatCell, LstmWeights, times
@@ -13,7 +13,7 @@ from tensorkiln.frontends.tflite.registry import converts
 from tensorkiln.frontends.tflite.variables import Model
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Dim
+from tensorkiln.symbolic import Dim, maximum
 
 Step = Callable[..., Sequence[Value]]
 """From one time's input and the state to the next state, of which the first part is the output."""
@@ -24,8 +24,11 @@ def _through_time(
 ) -> Value:
     """An input of two axes is a single step."""
     require(x.rank in (2, 3), f"its input is {x.type}")
-    require(all(each.value.rank == 2 for each in state), "its state is not a matrix")
-    first = [each.value for each in state]
+    batch_axis = int(x.rank == 3 and time_major)
+    matrices = (each.value for each in state if each.value.rank == 2)
+    batch = next((each.shape[0] for each in matrices), x.shape[batch_axis])
+    x = conform(x, batch_axis, batch, f"its state is for a batch of {batch}")
+    first = [_as_rows(each.value, batch) for each in state]
     if x.rank == 2:
         result, *_ = final = step(x, *first)
     else:
@@ -39,8 +42,15 @@ def _through_time(
         *final, stacked = scope.loop(sequence.shape[0], first, trip)
         result = stacked if time_major else ops.move_axis(stacked, 0, 1)
     for variable, value in zip(state, final):
-        model.variables.assign(variable, value, scope)
+        model.variables.assign(variable, ops.reshape(value, variable.value.shape), scope)
     return result
+
+
+def _as_rows(state: Value, batch: Dim) -> Value:
+    """To LiteRT, only a state's size matters."""
+    width = state.type.size // maximum(batch, 1)
+    require(batch * width == state.type.size, f"its state {state.type} is not {batch} rows")
+    return ops.reshape(state, (batch, width))
 
 
 @converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
@@ -73,11 +83,13 @@ def lstm(
     proj_clip: float,
     time_major: bool = False,
     asymmetric_quantize_inputs: bool = False,
+    diagonal_recurrent_tensors: bool = False,
     intermediates: list[Quantisation | None],
     rounding: str,
     model: Model,
     scope: Scope,
 ) -> Value:
+    """The weights' ranks tell whether they are diagonals."""
     weights = LstmWeights.of(given)
     cell: Step = FloatCell(weights, fused_activation_function, cell_clip, proj_clip)
     if x.is_quantised:
@@ -108,12 +120,13 @@ def svdf(
         f"the rank is {rank}",
     )
     newest, (filters, length) = times(x.value, features), memory.value.shape
-    batch = newest.shape[0]
+    batch = state.value.type.size // maximum(filters * length, 1)
+    newest = conform(newest, 0, batch, f"its state is for a batch of {batch}")
     history = ops.slice_axis(ops.reshape(state.value, (batch, filters, length)), 2, 1, length - 1)
     history = ops.concat([history, ops.reshape(newest, (batch, filters, 1))], 2)
     model.variables.assign(state, ops.reshape(history, state.value.shape), scope)
     weighted = ops.reshape(
-        elementwise("mul", history, memory.real()), (batch, filters // rank, rank * length)
+        elementwise("mul", history, memory.as_weights()), (batch, filters // rank, rank * length)
     )
     sums = ops.reshape(ops.reduce("add", weighted, [2]), weighted.shape[:2])
     return activated(

@@ -3,21 +3,24 @@
 from functools import partial, reduce
 
 from tensorkiln import ops
-from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.dtypes import BOOL, INT32, INT64, UINT8, is_integer
+from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import known_ints, known_number, wrap_axis
+from tensorkiln.frontends.formula import call, number
 from tensorkiln.frontends.onnx.operators import reductions as onnx
-from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
+from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes, skipping_nan
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
     Tensor,
-    activated,
     as_fixed_point,
+    limited,
+    rescale,
     rescale_by,
 )
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Dim, product
+from tensorkiln.symbolic import Dim, maximum, product
 
 _MOST_NEIGHBOURS = 512
 
@@ -31,7 +34,7 @@ def _reduced(combine: str, x: Value, axes: Value, keep_dims: bool) -> tuple[Valu
 
 
 def plain(combine: str, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    return _reduced(combine, x, axes, keep_dims)[0]
+    return _reduced(combine, skipping_nan(combine, x), axes, keep_dims)[0]
 
 
 moves("REDUCE_MAX", "REDUCE_ANY")(partial(plain, "max"))
@@ -39,30 +42,43 @@ moves("REDUCE_MIN", "REDUCE_ALL")(partial(plain, "min"))
 computes("REDUCE_PROD")(partial(plain, "mul"))
 
 
-def total(
-    averages: bool, x: Tensor, axes: Tensor, *, keep_dims: bool = False, out: Format
-) -> Value:
-    sums, count = _reduced("add", x.centred() if x.is_quantised else x.value, axes.value, keep_dims)
+@converts("SUM")
+def total(x: Tensor, axes: Tensor, *, keep_dims: bool = False, out: Format) -> Value:
     if not x.is_quantised:
-        return compute("div", sums, count) if averages else sums
+        return plain("add", x.value, axes.value, keep_dims=keep_dims)
     require_bytes(x)
-    multiplier, shift = map(int, as_fixed_point(float(x.scale) / float(out.scale)))
-    if averages:
-        if not (isinstance(count, int) and count):
-            raise UnsupportedError(
-                f"a quantised mean needs a fixed count, not {count}. Fix it with `dims`."
-            )
+    sums = plain("add", x.centred(), axes.value, keep_dims=keep_dims)
+    return out.finished(rescale(sums, float(x.scale) / float(out.scale)))
+
+
+@converts("MEAN")
+def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False, out: Format) -> Value:
+    """The mean of no integers is zero."""
+    if x.is_quantised:
+        require_bytes(x)
+        sums, count = _reduced("add", x.centred(), axes.value, keep_dims)
+        return out.finished(_shared(sums, float(x.scale) / float(out.scale), maximum(count, 1)))
+    if is_integer(x.dtype):
+        sums, count = _reduced("add", ops.cast(x.value, INT64), axes.value, keep_dims)
+        return ops.cast(compute("div", sums, maximum(count, 1)), x.dtype)
+    return compute("div", *_reduced("add", x.value, axes.value, keep_dims))
+
+
+def _shared(sums: Value, factor: float, count: Dim) -> Value:
+    """Times `factor / count`. The multiplier is first given the bits that the division takes."""
+    multiplier, shift = map(int, as_fixed_point(factor))
+    if isinstance(count, int):
         spare = min(count.bit_length() - 1, 32, 31 + shift)
-        multiplier, shift = (multiplier << spare) // count, shift - spare
-    return out.finished(rescale_by(sums, multiplier, shift))
-
-
-converts("SUM")(partial(total, False))
-converts("MEAN")(partial(total, True))
+        return rescale_by(sums, (multiplier << spare) // count, shift - spare)
+    bits = call("min", 31 - call("leading_zeros", number(count, INT32)), 31 + shift)
+    share = (call("shift_left", multiplier, bits.to(INT64)) / count).to(INT32)
+    scaled = call("mul_high", call("shift_left", sums, call("max", shift - bits, 0)), share)
+    return call("shift_rounding", scaled, call("max", bits - shift, 0)).value
 
 
 def arg_reduce(extreme: str, x: Value, axis: Value, *, output_type: int = 0) -> Value:
-    return onnx.arg_reduce(extreme, x, axis=int(known_number(axis, "the axis")), keepdims=0)
+    numbers = ops.cast(x, UINT8) if x.dtype == BOOL else skipping_nan(extreme, x)
+    return onnx.arg_reduce(extreme, numbers, axis=int(known_number(axis, "the axis")), keepdims=0)
 
 
 moves("ARG_MAX")(partial(arg_reduce, "max"))
@@ -74,7 +90,7 @@ computes("CUMSUM")(onnx.cumulative_sum)
 def l2_normalization(x: Value, *, fused_activation_function: int = 0) -> Value:
     length = compute("sqrt", ops.reduce("add", compute("mul", x, x), [wrap_axis(-1, x.rank)]))
     unit = compute("div", x, ops.broadcast(compute("max", length, 1e-6), x.shape))
-    return activated(unit, fused_activation_function)
+    return limited(unit, fused_activation_function)
 
 
 @computes("LOCAL_RESPONSE_NORMALIZATION")

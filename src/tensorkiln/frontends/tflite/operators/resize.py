@@ -4,10 +4,11 @@ from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT32, INT8, INT32, INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.quantisation import nearest_integer
 from tensorkiln.frontends.tflite.registry import moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Condition, Dim, maximum
+from tensorkiln.symbolic import Condition, Dim, clamp, maximum
 
 
 def _checked(x: Value, size: Value, scope: Scope) -> tuple[Value, list[Dim]]:
@@ -19,7 +20,9 @@ def _checked(x: Value, size: Value, scope: Scope) -> tuple[Value, list[Dim]]:
 
 
 def _ratio(length: Dim, size: Dim, align_corners: bool) -> tuple[Dim, Dim]:
-    return (length - 1, maximum(size - 1, 1)) if align_corners else (length, size)
+    """A single pixel has no two corners to align."""
+    fewer = clamp(size - 1, 0, 1) if align_corners else 0
+    return length - fewer, maximum(size - fewer, 1)
 
 
 def _positions(length: Dim, size: Dim, align_corners: bool, half_pixel: bool) -> Value:
@@ -35,9 +38,9 @@ def _take(x: Value, axis: int, positions: Value) -> Value:
     return ops.gather(x, [inside], axis)
 
 
-def _blend(x: Value, axis: int, below: Value, weight: Value, whole: int) -> Value:
+def _blend(x: Value, axis: int, ends: tuple[Value, Value], weight: Value, whole: int) -> Value:
     weight = ops.reshape(ops.cast(weight, x.dtype), (*weight.shape, *[1] * (3 - axis)))
-    parts = [_take(x, axis, below), _take(x, axis, compute("add", below, 1))]
+    parts = [_take(x, axis, end) for end in ends]
     weights = (
         ops.broadcast(each, parts[0].shape) for each in (compute("sub", whole, weight), weight)
     )
@@ -60,7 +63,7 @@ def nearest(
             x = ops.stretch(x, axis, times)
             continue
         at = _positions(x.shape[axis], wanted, align_corners, half_pixel_centers)
-        x = _take(x, axis, compute("floor", compute("add", at, 0.5 * align_corners)))
+        x = _take(x, axis, nearest_integer(at, INT64) if align_corners else at)
     return x
 
 
@@ -85,7 +88,7 @@ def bilinear(
             0.5 * half_pixel_centers,
         )
         below = compute("floor", at)
-        x = _blend(x, axis, below, compute("sub", at, below), 1)
+        x = _blend(x, axis, (below, compute("ceil", at)), compute("sub", at, below), 1)
     return x
 
 
@@ -95,10 +98,11 @@ def _bilinear_in_fixed_point(
     """Ten bits after the point for each axis."""
     x = ops.cast(x, INT32)
     for axis, wanted in enumerate(sizes, 1):
-        above, below = _ratio(x.shape[axis], wanted, align_corners)
-        step = (1024 * above + below // 2) // below
+        length, size = _ratio(x.shape[axis], wanted, align_corners)
+        step = (1024 * length + size // 2) // size
         at = compute(
             "add", compute("mul", ops.iota([wanted]), step), (step // 2 - 512) * half_pixel
         )
-        x = _blend(x, axis, compute("shift_right", at, 10), compute("bit_and", at, 1023), 1024)
+        below = compute("shift_right", at, 10)
+        x = _blend(x, axis, (below, compute("add", below, 1)), compute("bit_and", at, 1023), 1024)
     return ops.cast(compute("shift_rounding", x, 20), INT8)

@@ -6,15 +6,18 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT32, INT64, UINT8
+from tensorkiln.dtypes import FLOAT32, INT32, INT64, UINT8, is_float
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import (
     broadcast_to,
     common_shape,
     conform,
+    elementwise,
     known_ints,
     known_number,
+    one_number,
     reversed_along,
+    with_shape,
     wrap_axes,
     wrap_axis,
 )
@@ -22,11 +25,11 @@ from tensorkiln.frontends.onnx.operators import creation
 from tensorkiln.frontends.onnx.operators import shapes as onnx
 from tensorkiln.frontends.onnx.operators.indexing import split_by_attribute
 from tensorkiln.frontends.scope import Scope
-from tensorkiln.frontends.tflite.quantisation import Format, Tensor, activated, rounded
+from tensorkiln.frontends.tflite.quantisation import Format, Tensor, limited, rounded
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Condition, Dim, maximum, minimum, product
+from tensorkiln.symbolic import Condition, Dim, Shape, clamp, maximum, minimum, product, provably_le
 
 
 @moves("RESHAPE")
@@ -35,6 +38,10 @@ def reshape(
 ) -> Value:
     if shape is None or shape.rank != 1:
         shape = ops.constant([] if list(new_shape) == [0] else new_shape, INT64)
+    sizes = scope.known_part(shape, "the shape")
+    if x.type.size == 0 and 0 in sizes and sizes.count(-1) == 1 and None not in sizes:
+        rest = product(filter(None, x.shape)) // -product(filter(None, sizes))  # zeros cancel
+        shape = ops.dims(rest if size == -1 else size for size in sizes if size is not None)
     return onnx.reshape(x, ops.cast(shape, INT64), allowzero=1, scope=scope)
 
 
@@ -49,8 +56,23 @@ def rank_of(x: Value) -> Value:
 
 
 @moves("SQUEEZE")
-def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    return onnx.squeeze_by_attribute(x, axes=squeeze_dims)
+def squeeze(x: Value, *, squeeze_dims: Sequence[int] = (), declared_shape: Shape) -> Value:
+    """If no axis is named, the declared rank tells whether the open ones are meant to be 1."""
+    if squeeze_dims:
+        return _without(x, {wrap_axis(axis, x.rank) for axis in squeeze_dims})
+    are_ones = [Condition.equal(size, 1).decide() for size in x.shape]
+    if are_ones.count(False) == len(declared_shape):
+        return _without(x, {axis for axis, is_one in enumerate(are_ones) if is_one is not False})
+    for axis in (axis for axis, is_one in enumerate(are_ones) if is_one is None):
+        is_other = Condition.at_most(2, x.shape[axis]) | Condition.equal(x.shape[axis], 0)
+        x = ops.assume(x, is_other, f"axis {axis} is 1. Convert the model with named axes to drop")
+    return _without(x, {axis for axis, is_one in enumerate(are_ones) if is_one})
+
+
+def _without(x: Value, axes: set[int]) -> Value:
+    for axis in axes:
+        x = conform(x, axis, 1, f"axis {axis} of {list(x.shape)} is not 1")
+    return ops.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
 @moves("TRANSPOSE")
@@ -80,16 +102,33 @@ def zeros_like(x: Value) -> Value:
 
 moves("EXPAND_DIMS")(onnx.unsqueeze)
 moves("TILE")(onnx.tile)
-computes("RANGE")(creation.range_of)
+
+
+@computes("RANGE")
+def range_of(start: Value, limit: Value, delta: Value, *, scope: Scope) -> Value:
+    """Fractions are counted and added up in their own precision, so that roundings accumulate."""
+    if not is_float(start.dtype) or (_is_small_integer(start) and _is_small_integer(delta)):
+        return creation.range_of(start, limit, delta, scope=scope)
+    start, limit, delta = (one_number(x, "each operand") for x in (start, limit, delta))
+    steps = compute("ceil", compute("div", compute("sub", limit, start), delta))
+    (count,) = scope.sizes(ops.cast(compute("max", steps, 0), INT64), "the length")
+    terms = elementwise("select", compute("equal", ops.iota([count]), 0), start, delta)
+    return ops.cumulate("add", terms, 0)
+
+
+def _is_small_integer(x: Value) -> bool:
+    number = ops.literal(x)
+    return number is not None and abs(number) < 2**20 and number % 1 == 0
 
 
 @converts("CONCATENATION")
 def concatenation(
     first: Tensor, *others: Tensor, axis: int, fused_activation_function: int, out: Format
 ) -> Value:
-    joined = onnx.concat(*(_on_scale(part, out) for part in (first, *others)), axis=axis)
+    parts = (_on_scale(part, out) for part in (first, *others))
+    joined = onnx.concat(*(ops.reshape(x, x.shape or [1]) for x in parts), axis=axis)
     require(not (out.is_quantised and fused_activation_function), "it cannot have an activation")
-    return activated(joined, fused_activation_function)
+    return limited(joined, fused_activation_function)
 
 
 def _on_scale(x: Tensor, out: Format) -> Value:
@@ -115,7 +154,7 @@ def pack(first: Value, *others: Value, values_count: int, axis: int) -> Value:
 @moves("UNPACK")
 def unpack(x: Value, *, num: int, axis: int, result_count: int) -> list[Value]:
     parts = split_by_attribute(x, axis=axis, split=[1] * result_count, result_count=result_count)
-    return [onnx.squeeze_by_attribute(part, axes=[axis]) for part in parts]
+    return [_without(part, {wrap_axis(axis, x.rank)}) for part in parts]
 
 
 @moves("SPLIT")
@@ -131,9 +170,9 @@ def split_by_sizes(
     x: Value, sizes: Value, axis: Value, *, num_splits: int, result_count: int, scope: Scope
 ) -> list[Value]:
     along = wrap_axis(int(known_number(axis, "the axis")), x.rank)
-    given = scope.sizes(sizes, "the sizes")
+    given = scope.sizes(sizes, "the sizes", -1)
     require(result_count and given, "it has no outputs")
-    filled = [x.shape[along] - sum(given) - 1 if size == -1 else size for size in given]
+    filled = [size + clamp(-size, 0, 1) * (x.shape[along] - sum(given)) for size in given]
     return split_by_attribute(x, axis=along, split=filled, result_count=result_count)
 
 
@@ -168,11 +207,9 @@ def mirror_pad(x: Value, amounts: Value, *, mode: int, scope: Scope) -> Value:
     for axis, (before, after) in enumerate(pairs):
         size = x.shape[axis]
         for amount in (before, after):
-            x = ops.assume(
-                x,
-                Condition.at_most(amount, maximum(size - skipped, 0)),
-                "it pads more than there is",
-            )
+            x = ops.assume(x, Condition.at_most(0, amount), "an amount is negative")
+            fits = Condition.at_most(amount, maximum(size - skipped, 0))
+            x = ops.assume(x, fits, "it pads more than there is")
         head = ops.slice_axis(x, axis, before - 1 + skipped, before, -1)
         tail = ops.slice_axis(x, axis, size - 1 - skipped, after, -1)
         x = ops.concat([head, x, tail], axis)
@@ -190,11 +227,10 @@ moves("SPACE_TO_DEPTH")(partial(between_space_and_depth, onnx.space_to_depth))
 
 def _blocks(
     x: Value, block: Value, amounts: Value, scope: Scope
-) -> tuple[list[int], list[tuple[Dim, Dim]]]:
-    sizes, pairs = known_ints(block, "the block"), _pairs(amounts, scope)
-    require(
-        len(sizes) == len(pairs) < x.rank and min(sizes, default=0) > 0, f"the block is {sizes}"
-    )
+) -> tuple[list[Dim], list[tuple[Dim, Dim]]]:
+    sizes, pairs = scope.sizes(block, "the block", 1), _pairs(amounts, scope)
+    are_positive = all(provably_le(1, size) for size in sizes)
+    require(0 < len(sizes) == len(pairs) < x.rank and are_positive, f"the block is {sizes}")
     return sizes, pairs
 
 
@@ -239,16 +275,15 @@ def batch_to_space(x: Value, block: Value, amounts: Value, *, scope: Scope) -> V
 
 @moves("MATRIX_SET_DIAG")
 def set_diagonal(x: Value, diagonal: Value) -> Value:
-    require(
-        x.rank > 1 and x.shape[-1] == x.shape[-2],
-        f"it is supported on square matrices, not {x.type}",
-    )
+    require(x.rank > 1, f"it needs matrices, not {x.type}")
+    *batch, rows, columns = x.shape
+    length = minimum(rows, columns)
+    diagonal = with_shape(diagonal, (*batch, length), "the diagonal")
+    column = ops.pad(diagonal, len(batch), 0, rows - length, ops.constant(0, x.dtype))
     is_on = compute("equal", ops.iota(x.shape, x.rank - 1), ops.iota(x.shape, x.rank - 2))
-    return compute(
-        "select", is_on, broadcast_to(ops.reshape(diagonal, (*diagonal.shape, 1)), x.shape), x
-    )
+    return elementwise("select", is_on, ops.reshape(column, (*batch, rows, 1)), x)
 
 
-@computes("MATRIX_DIAG")
+@moves("MATRIX_DIAG")
 def diagonal_matrix(x: Value) -> Value:
     return set_diagonal(ops.full((*x.shape, *x.shape[-1:]), 0, x.dtype), x)
