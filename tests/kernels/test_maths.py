@@ -22,14 +22,18 @@ def compare(x, target):
     with np.errstate(all="ignore"):
         for ours, (name, function) in zip(results, FUNCTIONS.items()):
             expected = function(x.astype(np.float64)).astype(np.float32)
-            np.testing.assert_allclose(ours, expected, 6e-7, 2e-38, err_msg=name)
+            np.testing.assert_allclose(
+                ours, expected, 6e-7, 2e-45 if name == "Exp" else 2e-38, err_msg=name
+            )
     return dict(zip(FUNCTIONS, results))
 
 
 @on_every_target
 def test_functions_are_within_a_few_units_in_the_last_place(target):
     tiny = np.geomspace(1e-20, 1, 2000)
-    compare(np.float32([*np.linspace(-90, 90, 20001), *np.linspace(-11, 11, 50001), *tiny]), target)
+    compare(
+        np.float32([*np.linspace(-110, 90, 20001), *np.linspace(-11, 11, 50001), *tiny]), target
+    )
 
 
 @on_every_target

@@ -388,7 +388,7 @@ class TestControl:
             tensorkiln.compile(net.proto, **options)
 
 
-@pytest.mark.parametrize(("divisor", "divisions"), [(5.5, 0), (1e-39, 1)])
+@pytest.mark.parametrize(("divisor", "divisions"), [(32**0.5, 0), (5.5, 1), (49.0, 1), (1e-39, 1)])
 def test_scores_are_scaled_by_a_reciprocal_only_if_there_is_one(divisor, divisions):
     net = Net()
     q, k = (net.input(normal(2, 4, 4, seed=at) * np.float32(1e-3)) for at in range(2))

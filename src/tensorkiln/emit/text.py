@@ -69,7 +69,8 @@ def number(value: float, dtype: DType) -> str:
     with np.errstate(over="ignore"):
         rounded = dtype.type(value)
     if math.isfinite(rounded):
-        return str(rounded) + "f" * (dtype == FLOAT32)
+        shortest = float(np.format_float_scientific(rounded))
+        return repr(shortest) + "f" * (dtype == FLOAT32)
     return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
 
 

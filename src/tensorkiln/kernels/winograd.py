@@ -1,11 +1,14 @@
 """Winograd's convolution as one kernel, so that what is transformed never leaves the cache.
 
 A block of patches is evaluated at all points once. Each task then multiplies it by one panel of
-weights, point by point on the register tile, and interpolates that panel of the result.
+weights, point by point on the register tile, and interpolates that panel of the result. A
+patch for which that is too coarse is convolved again, in the plain way.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT32
@@ -17,6 +20,7 @@ from tensorkiln.kernels.reader import Reader
 from tensorkiln.kernels.sweep import Step, part_length, sweep
 from tensorkiln.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, prefetcher
 from tensorkiln.kernels.transform import transform
+from tensorkiln.kernels.uneven_patches import convolve_patch, is_uneven
 from tensorkiln.loop import Expr
 from tensorkiln.loop.expressions import splat
 from tensorkiln.ops.movement import concrete
@@ -33,7 +37,7 @@ class _Winograd:
     def __init__(self, group: Group, result: Value) -> None:
         assert isinstance(result.op, ops.WinogradConv)
         self.group, self.k, self.result, self.op = group, group.k, result, result.op
-        self.x, self.packed = result.operands
+        self.x, self.packed, _ = result.operands
         self.panel_count, depth, self.width = concrete(self.packed.shape)
         self.lanes = group.lanes(FLOAT32)
         self.points = typical(product(x.taps for x in self.op.patches))
@@ -73,7 +77,7 @@ class _Winograd:
                 each_trip=prefetcher(self.group, panel, turn, block.count),
             )
         with self._each_patch(rows) as (row, corner):
-            self._interpolate(row, corner, Columns.of_panel(k, self.op.outputs, number, self.width))
+            self._finish(row, corner, number)
 
     def _scratch(self, name: str, stride: int) -> Callable[[Dim], Matrix]:
         """A matrix for each point, an odd number of lines apart to spread over the cache."""
@@ -90,26 +94,34 @@ class _Winograd:
             named = (k.index("place", at, size - 1) for at, size in zip(place, self.grid))
             yield row, tuple(at * length for at, length in zip(named, (1, *self.op.patch)))
 
+    def _read(self, corner: Index, at: Index, step: Step) -> Expr:
+        starts = [first * each.stride for first, each in zip(corner[1:], self.op.axes)]
+        place = (corner[0], *map(sum, zip(starts, at)), step.column)
+        return splat(Reader(self.group).read(self.x, place, step.span), self.lanes)
+
     def _evaluate(self, row: Dim, corner: Index) -> None:
         k = self.k
-        starts = [at * each.stride for at, each in zip(corner[1:], self.op.axes)]
         for step in sweep(k, self.inputs, self.lanes):
-
-            def load(at: Index, step: Step = step) -> Expr:
-                place = (corner[0], *map(sum, zip(starts, at)), step.column)
-                return splat(Reader(self.group).read(self.x, place, step.span), self.lanes)
+            load = partial(self._read, corner, step=step)
 
             def store(point: Dim, value: Expr, step: Step = step) -> None:
                 k.store(self.data(0).pointer, self.data(point).offset(row, step.first), value)
 
             transform(k, [each.data for each in self.op.transforms], self.lanes, load, store)
 
-    def _interpolate(self, row: Dim, corner: Index, columns: Columns) -> None:
-        k, patch, shape = self.k, self.op.patch, tuple(each.taps for each in self.op.patches)
-        outputs = Matrix(
-            k.local("tile", FLOAT32, typical(product(patch)) * self.width), 0, self.width
-        )
-        with k.loop(ceil_div(columns.length, self.lanes), "c") as vector:
+    def _finish(self, row: Dim, corner: Index, panel: Dim) -> None:
+        k, pixels = self.k, math.prod(self.op.patch)
+        columns = Columns.of_panel(k, self.op.outputs, panel, self.width)
+        vectors = ceil_div(columns.length, self.lanes)
+        outputs = Matrix(k.local("tile", FLOAT32, pixels * self.width), 0, self.width)
+        self._interpolate(row, outputs, vectors)
+        with k.when(is_uneven(self.group, self.result, corner, outputs, vectors)):
+            convolve_patch(self.group, self.result, partial(self._read, corner), panel, outputs)
+        self._write(corner, outputs, columns)
+
+    def _interpolate(self, row: Dim, outputs: Matrix, vectors: Dim) -> None:
+        k, shape = self.k, tuple(each.taps for each in self.op.patches)
+        with k.loop(vectors, "c") as vector:
             column = vector * self.lanes
 
             def load(at: Index) -> Expr:
@@ -120,6 +132,9 @@ class _Winograd:
                 k.store(outputs.pointer, outputs.offset(at, column), value)
 
             transform(k, [each.result for each in self.op.transforms], self.lanes, load, store)
+
+    def _write(self, corner: Index, outputs: Matrix, columns: Columns) -> None:
+        k, patch = self.k, self.op.patch
         with ExitStack() as loops:
             sizes, steps, place = self.result.shape[1:-1], [], [corner[0]]
             for start, length, size in zip(corner[1:], patch, sizes):

@@ -14,6 +14,8 @@ from tensorkiln.loop.expressions import Expr, Literal, fma, fold, operate, power
 _EXP = (1.0, 0.999999702, 0.499991447, 0.166676402, 0.0418983921, 0.00829022937)
 _LN2_HIGH = 0.693145751953125  # few enough bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23 + 126
+"""Adding it rounds to a whole number n, and leaves the exponent of 2^(n-1) in the low bits."""
 
 _TANH = (
     (1.0, 0.133839801, 0.00349899614, 2.0661264e-05, 1.34198244e-08),
@@ -55,13 +57,24 @@ def compute(k: Builder, function: str, *operands: Expr) -> Expr:
 
 
 def exp(k: Builder, x: Expr) -> Expr:
-    """With x = n ln 2 + r, this is 2^(n-1) * 2 e^r. Results below 1.7e-38 are 0, never subnormal.
+    """A result that is subnormal is made 2^25 times too large, and then scaled down.
 
-    Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits. Halving the power
-    keeps its exponent finite for n = 128, so that overflow comes from the product alone.
+    At the lower clamp the power is exactly 0, so a masked score costs no slow underflow.
     """
-    rounder = 1.5 * 2**23 + 126
-    x = _clamp(k, x, -87.3, 88.9)
+    is_tiny = k.let(operate("less", x, -64.0))
+    bias, scale = (
+        k.let(operate("select", is_tiny, *(Literal(x.dtype, x.lanes, each) for each in pair)))
+        for pair in ((_ROUNDER + 25, _ROUNDER), (2.0**-25, 1.0))
+    )
+    return _raised(k, _clamp(k, x, -104.7, 88.9), bias) * scale
+
+
+def _raised(k: Builder, x: Expr, rounder: Expr | float) -> Expr:
+    """With x = n ln 2 + r, e^x is 2^(n-1) * 2 e^r.
+
+    Halving the power keeps its exponent finite for n = 128, so that overflow comes from the
+    product alone.
+    """
     rounded = k.let(fma(x, 1 / math.log(2), rounder))
     n = k.let(rounded - rounder)
     r = k.let(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)))
@@ -79,7 +92,7 @@ def erf(k: Builder, x: Expr) -> Expr:
 def normal_cdf(k: Builder, x: Expr) -> Expr:
     """Unlike 1 + erf, it keeps its relative precision far below zero."""
     size = k.let(operate("lesser_of", 14.0, operate("abs", x)))
-    tail = k.let(exp(k, _polynomial(k, size, _TAIL)))
+    tail = k.let(_raised(k, _clamp(k, _polynomial(k, size, _TAIL), -87.3, 0), _ROUNDER))
     return operate("select", operate("less", x, 0), tail, operate("sub", 1, tail))
 
 

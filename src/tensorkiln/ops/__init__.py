@@ -23,6 +23,7 @@ from tensorkiln.ops.deferred import deferred
 from tensorkiln.ops.external import CCode, Extern, Foreign
 from tensorkiln.ops.fused import Fused
 from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
+from tensorkiln.ops.looking import behind_views, through_views
 from tensorkiln.ops.movement import (
     Broadcast,
     Concat,
@@ -116,6 +117,7 @@ __all__ = [
     "arg_reduce",
     "assume",
     "batch_matmul",
+    "behind_views",
     "bitcast",
     "broadcast",
     "cast",
@@ -153,6 +155,7 @@ __all__ = [
     "slice_axis",
     "softmax",
     "stretch",
+    "through_views",
     "transpose",
     "uniform",
 ]

@@ -12,8 +12,9 @@ import numpy as np
 from tensorkiln.dtypes import Array
 from tensorkiln.graph import TensorType
 from tensorkiln.ops.contractions import unpack
+from tensorkiln.ops.convolution import Conv
 from tensorkiln.ops.movement import concrete
-from tensorkiln.ops.sliding import Sliding, Windowed, taps_of
+from tensorkiln.ops.sliding import Sliding, Windowed
 from tensorkiln.symbolic import ceil_div
 
 _POINTS = {3: (0, -1), 4: (0, 1, -1), 5: (0, 0.75, -0.75, 2), 6: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -73,7 +74,8 @@ def on_all_axes(matrices: list[Array]) -> Array:
 class WinogradConv(Windowed):
     """One group, no dilation, and an operand that is padded to whole patches already.
 
-    The weights are [points * inputs, outputs] through `Pack`.
+    The weights come twice, both through `Pack`: as [points * inputs, outputs], and as they were,
+    for the patches that the method would get wrong.
     """
 
     patch: tuple[int, ...]
@@ -91,16 +93,10 @@ class WinogradConv(Windowed):
             for each, n in zip(self.axes, self.patch)
         ]
 
-    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+    def infer(self, x: TensorType, panels: TensorType, filters: TensorType) -> TensorType:
         return x.with_shape(self.shape(x, self.outputs))
 
-    def evaluate(self, x: Array, panels: Array) -> Array:
-        data = on_all_axes([each.data for each in self.transforms])
-        result = on_all_axes([each.result for each in self.transforms])
-        weights = unpack(panels, self.outputs).reshape(len(data), -1, self.outputs)
-        at_points = np.tensordot(data, [seen for _, seen in taps_of(x, self.patches)], 1)
-        outputs = np.tensordot(result, [a @ b for a, b in zip(at_points, weights)], 1)
-        whole = np.empty((len(x), *outputs.shape[2:-1] * np.array(self.patch), self.outputs))
-        for at, part in zip(np.ndindex(self.patch), outputs):
-            whole[:, *(slice(start, None, n) for start, n in zip(at, self.patch))] = part
-        return whole[:, *(slice(each.count) for each in self.axes)].astype(x.dtype)
+    def evaluate(self, x: Array, panels: Array, filters: Array) -> Array:
+        taps = concrete(each.taps for each in self.axes)
+        weight = unpack(filters, self.outputs).reshape(*taps, -1, 1, self.outputs)
+        return Conv(self.axes).evaluate(x, weight)

@@ -1,17 +1,33 @@
 """A transposed convolution is a plain one with a set of channels for each phase of its stride.
 
-Position i * stride + phase of the result takes every stride-th tap from `phase` on, so no zeros
-are multiplied in. The tail goes before the final cut, where it can still be an epilogue.
+Position i * stride + phase of the result takes every stride-th tap from `phase` on. Phases that
+have fewer taps than others get a convolution of their own: a zero in place of a tap would turn an
+infinity outside the window into NaN. The tail goes before the final cut, where it can still be an
+epilogue.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tensorkiln import ops
 from tensorkiln.graph import Graph, Plan, Renaming, Value, with_replacements
 from tensorkiln.ops import Sliding
 from tensorkiln.passes.tails import Chains, Tail, apply_tails
-from tensorkiln.symbolic import ceil_div, product
+from tensorkiln.symbolic import Dim, ceil_div, product
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """Neighbouring phases along one axis that read the same windows."""
+
+    count: int
+    windows: Sliding
+    first_tap: int = 0
+    """That of the first phase. The next phase starts one tap later."""
+    period: int = 1
+    """How far apart the taps of one phase are."""
 
 
 def expand_conv_transpose(graph: Graph) -> Graph:
@@ -27,37 +43,64 @@ def _plan(graph: Graph) -> Plan:
 def _expanded(tail: Tail, new: Renaming) -> Value:
     assert isinstance(tail.product.op, ops.ConvTranspose)
     axes, (x, weight) = tail.product.op.axes, (new[each] for each in tail.product.operands)
-    filters = ops.deferred(_by_phase(weight, axes))
-    windows = [
-        Sliding(taps, ceil_div(each.before + each.count, each.stride), before=taps - 1)
-        for taps, each in zip(filters.shape, axes)
-    ]
-    result = _interleaved(ops.conv(x, filters, windows), axes, weight)
-    result = apply_tails([tail], result)
+    result = apply_tails([tail], _interleaved(_by_phase(x, weight, axes, ()), len(axes)))
     for axis, each in enumerate(axes, 1):
         result = ops.slice_axis(result, axis, each.before, each.count)
     return ops.reshape(result, tail.end.shape)
 
 
-def _by_phase(weight: Value, axes: Sequence[Sliding]) -> Value:
+def _phases(axis: Sliding) -> list[_Phases]:
+    shared, length = math.gcd(axis.stride, axis.dilation), _length(axis)
+    period, spacing = axis.stride // shared, axis.dilation // shared
+    first_taps = {tap * axis.dilation % axis.stride: tap for tap in range(period)}
+    found: list[_Phases] = []
+    for first in map(first_taps.get, range(axis.stride)):
+        taps: Dim = 0 if first is None else ceil_div(axis.taps - first, period)
+        before = (first or 0) * axis.dilation // axis.stride + (taps - 1) * spacing
+        windows = Sliding(taps, length, dilation=spacing, before=before)
+        if found and found[-1].windows == windows and axis.dilation == 1:
+            found[-1] = replace(found[-1], count=found[-1].count + 1)
+        else:
+            found.append(_Phases(1, windows, first or 0, period))
+    return found
+
+
+def _length(axis: Sliding) -> Dim:
+    return ceil_div(axis.before + axis.count, axis.stride)
+
+
+def _by_phase(x: Value, weight: Value, axes: Sequence[Sliding], chosen: Sequence[_Phases]) -> Value:
+    """[batch, *places, groups, *phases, outputs], given the phases along the first few axes."""
+    if len(chosen) < len(axes):
+        parts = [_by_phase(x, weight, axes, (*chosen, each)) for each in _phases(axes[len(chosen)])]
+        return ops.concat(parts, x.rank + len(chosen))
+    (groups, outputs), counts = weight.shape[-2:], [each.count for each in chosen]
+    shape = (x.shape[0], *map(_length, axes), groups, *counts, outputs)
+    if any(each.windows.taps == 0 for each in chosen):
+        return ops.full(shape, 0, x.dtype)
+    filters = ops.deferred(_filters(weight, chosen))
+    return ops.reshape(ops.conv(x, filters, [each.windows for each in chosen]), shape)
+
+
+def _filters(weight: Value, chosen: Sequence[_Phases]) -> Value:
     """[*taps of a phase, inputs, groups, phases * outputs], with the taps reversed."""
-    zero, rank = ops.constant(0, weight.dtype), len(axes)
-    for axis, each in enumerate(axes):
+    zero = ops.constant(0, weight.dtype)
+    for axis, each in enumerate(chosen):
         before, (taps, *after) = weight.shape[:axis], weight.shape[axis:]
-        single = ops.reshape(weight, (*before, taps, 1, *after))
-        spaced = ops.pad(single, axis + 1, 0, each.dilation - 1, zero)
-        spaced = ops.reshape(spaced, (*before, taps * each.dilation, *after))
-        count = ceil_div(each.reach, each.stride)
-        spaced = ops.pad(spaced, axis, 0, count * each.stride - taps * each.dilation, zero)
-        phases = ops.reshape(spaced, (*before, count, each.stride, *after))
-        weight = ops.move_axis(ops.slice_axis(phases, axis, count - 1, count, -1), axis + 1, -2)
-    return ops.reshape(weight, (*weight.shape[: rank + 2], product(weight.shape[rank + 2 :])))
+        kept, first = each.windows.taps, each.first_tap
+        periods = ops.pad(weight, axis, -first, kept * each.period + first - taps, zero)
+        periods = ops.reshape(periods, (*before, kept, each.period, *after))
+        own = ops.slice_axis(periods, axis + 1, 0, each.count)
+        weight = ops.move_axis(ops.slice_axis(own, axis, kept - 1, kept, -1), axis + 1, -2)
+    last = len(chosen) + 2
+    return ops.reshape(weight, (*weight.shape[:last], product(weight.shape[last:])))
 
 
-def _interleaved(phased: Value, axes: Sequence[Sliding], weight: Value) -> Value:
-    (batch, *places, _), (groups, outputs) = phased.shape, weight.shape[-2:]
-    rank, strides = len(axes), [each.stride for each in axes]
-    phased = ops.reshape(phased, (batch, *places, groups, *strides, outputs))
+def _interleaved(phased: Value, rank: int) -> Value:
+    (batch, *places), (groups, *strides, outputs) = (
+        phased.shape[: rank + 1],
+        phased.shape[rank + 1 :],
+    )
     pairs = (axis for at in range(1, rank + 1) for axis in (at, at + rank + 1))
     result = ops.transpose(phased, [0, *pairs, rank + 1, phased.rank - 1])
     return ops.reshape(result, (batch, *map(product, zip(places, strides)), groups * outputs))

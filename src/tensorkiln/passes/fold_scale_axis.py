@@ -1,7 +1,7 @@
 """Move a constant factor for each channel into the weights of the product before or after it.
 
 On its way it crosses shifts, which it scales too, and Relu and max pools if it is positive.
-Nothing moves through a value that has another user.
+Nothing moves through a value that has another user, or into weights whose sums are exact.
 """
 
 from typing import TypeAlias
@@ -12,6 +12,8 @@ from tensorkiln import ops
 from tensorkiln.dtypes import is_float
 from tensorkiln.graph import Graph, Rule, RuleLog, SharingRewriter, Value, apply
 from tensorkiln.ops import Conv, ConvTranspose, Dense, Map
+from tensorkiln.ops.movement import concrete
+from tensorkiln.passes.filters import sums_exactly
 from tensorkiln.passes.halves import half_type
 from tensorkiln.passes.tails import along_channels, keeps_channels
 
@@ -100,7 +102,11 @@ class _Folder(SharingRewriter):
 
 
 def _takes_scales(product: Value) -> bool:
-    return ops.is_known(product.operands[1]) and half_type(product) is None
+    weight = product.operands[1]
+    if not ops.is_known(weight) or half_type(product) is not None:
+        return False
+    columns = concrete(product.shape[-1:])[0]
+    return not (columns and sums_exactly(ops.contents(weight).reshape(-1, columns)))
 
 
 def _scaling(value: Value) -> Split | None:

@@ -173,10 +173,8 @@ def _operand_roles(value: Value, nest: Nest) -> Sequence[Role]:
     if isinstance(value.op, ops.DirectConv | ops.DirectPool):
         return Role.STORED_OPERAND, Role.STORED_OPERAND
     if isinstance(value.op, ops.Windowed):
-        return (
-            Role.STAGED_OPERAND if nest.role is Role.RESULT else Role.STORED_OPERAND,
-            Role.STORED_OPERAND,
-        )
+        data = Role.STAGED_OPERAND if nest.role is Role.RESULT else Role.STORED_OPERAND
+        return data, *(Role.STORED_OPERAND for _ in value.operands[1:])
     has_loops = isinstance(value.op, _SERIAL) or ops.reduces_columns(value)
     return _OPERAND_ROLES.get(
         type(value.op), [Role.ELEMENT_OPERAND] * len(value.operands) * has_loops

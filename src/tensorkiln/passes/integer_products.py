@@ -30,7 +30,7 @@ def integer_products(graph: Graph, log: RuleLog | None = None) -> Graph:
 @rule(ops.BatchMatmul, ops.Conv, ops.ConvTranspose, exact=False)
 def multiply_before_dequantising(value: Value) -> Value | None:
     """The data needs one scale, and the weights one for each column."""
-    (data, above), (weight, views) = map(_behind_views, value.operands)
+    (data, above), (weight, views) = map(ops.behind_views, value.operands)
     if not all(x.op == ops.Dequantise() and x.operands[0].dtype in _BYTES for x in (data, weight)):
         return None
     zero, scale = map(_one_number, data.operands[1:])
@@ -46,9 +46,7 @@ def multiply_before_dequantising(value: Value) -> Value | None:
     by_column = scales.reshape(-1, np.prod(scales.shape[-column_axes:]) or 1)
     if not 0 < len(by_column) <= _DEEPEST or (by_column != by_column[0]).any():
         return None
-    left = data.operands[0]
-    for view in above:
-        left = apply(view, left)
+    left = ops.through_views(data.operands[0], above)
     right = ops.constant(numbers.astype(INT32) - zeros)
     left = ops.centred(left, ops.broadcast(zero, left.shape))
     sums = apply(value.op, left, apply(spread, right) if spread else right)
@@ -96,33 +94,23 @@ def _convolved(x: Value, zero: Value, weight: Array, axes: tuple[ops.Sliding, ..
 
 def _centred_bytes(value: Value) -> tuple[Value, Value] | None:
     """The bytes, and the scalar of their type that is taken from them."""
-    value, views = _behind_views(value)
+    value, views = ops.behind_views(value)
     value, shift = value.operands if value.op == ops.Map("sub") else (value, ops.constant(0))
-    value, inner = _behind_views(value)
+    value, inner = ops.behind_views(value)
     if not (isinstance(value.op, ops.Cast) and (data := value.operands[0]).dtype in _BYTES):
         return None
-    for view in inner + views:
-        data = apply(view, data)
+    data = ops.through_views(data, inner + views)
     (low, high), known = limits(data.dtype), ops.literal(shift)
     if known is not None:
         return (data, ops.constant(known, data.dtype)) if low <= known <= high else None
-    wide, _ = _behind_views(shift)
+    wide, _ = ops.behind_views(shift)
     zero = _one_number(wide.operands[0]) if isinstance(wide.op, ops.Cast) else None
     return (data, zero) if zero and zero.dtype == data.dtype else None
 
 
 def _one_number(value: Value) -> Value | None:
-    source, _ = _behind_views(value)
+    source, _ = ops.behind_views(value)
     return ops.reshape(source, ()) if source.type.size == 1 else None
-
-
-def _behind_views(value: Value) -> tuple[Value, list[ops.View]]:
-    """The views come in the order in which they apply."""
-    views: list[ops.View] = []
-    while isinstance(value.op, ops.View) and not isinstance(value.op, ops.Reinterpret):
-        views.insert(0, value.op)
-        (value,) = value.operands
-    return value, views
 
 
 def _seen_through(views: list[ops.View], array: Array) -> Array:

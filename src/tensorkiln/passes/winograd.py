@@ -2,6 +2,9 @@
 
 It saves multiplications, but adds transforms and makes the weights larger. Where an image is small,
 those are read once for few uses, and memory sets the pace.
+
+It is for trained filters only, since it does not keep exact sums exact. What depends on the data is
+left to the kernel, which checks each patch.
 """
 
 import itertools
@@ -10,9 +13,10 @@ from dataclasses import replace
 
 from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT32
-from tensorkiln.graph import Graph, Input, RuleLog, Value, apply, rewrite, rule, unvisited
+from tensorkiln.graph import Graph, RuleLog, Value, apply, rewrite, rule
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.winograd import on_all_axes, patch_lengths
+from tensorkiln.passes.filters import has_holes, sums_exactly
 from tensorkiln.symbolic import typical
 from tensorkiln.targets import Target
 
@@ -29,7 +33,7 @@ def winograd(graph: Graph, target: Target, log: RuleLog | None = None) -> Graph:
     @rule(ops.Conv, exact=False)
     def multiply_at_points(value: Value) -> Value | None:
         patch = _best_patch(value, target.lanes(FLOAT32)) if _is_eligible(value) else None
-        return _transformed(value, patch, target) if patch else None
+        return _transformed(value, patch, target) if patch and _is_trained(value) else None
 
     return rewrite(graph, [multiply_at_points], log)
 
@@ -39,8 +43,14 @@ def _is_eligible(value: Value) -> bool:
     weight = value.operands[1]
     is_plain = weight.type.is_static and weight.dtype == FLOAT32 and weight.shape[-2] == 1
     is_compact = all(each.dilation == 1 for each in value.op.axes)
-    is_fixed = not any(isinstance(node.op, Input) for node in unvisited([weight]))
-    return is_plain and is_compact and is_fixed
+    has_channels = weight.shape[-1] != 1  # One alone is too often small by chance for the check.
+    return is_plain and is_compact and has_channels and ops.is_known(ops.deferred(weight))
+
+
+def _is_trained(value: Value) -> bool:
+    weight = ops.contents(ops.deferred(value.operands[1]))
+    filters = weight.reshape(-1, weight.shape[-1])
+    return not (sums_exactly(filters) or has_holes(filters, math.prod(weight.shape[:-3])))
 
 
 def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
@@ -74,5 +84,8 @@ def _transformed(value: Value, patch: tuple[int, ...], target: Target) -> Value:
         x = ops.pad(x, axis, each.before, after, ops.constant(0, x.dtype))
     matrix = ops.constant(on_all_axes([each.filter for each in op.transforms]), FLOAT32)
     at_points = ops.dense(matrix, ops.reshape(weight, (math.prod(taps), inputs * outputs)))
-    columns = ops.reshape(at_points, (matrix.shape[0] * inputs, outputs))
-    return apply(op, x, ops.deferred(ops.pack(columns, target.panel_width(FLOAT32, outputs))))
+    width = target.panel_width(FLOAT32, outputs)
+    forms = (
+        ops.reshape(each, (each.type.size // outputs, outputs)) for each in (at_points, weight)
+    )
+    return apply(op, x, *(ops.deferred(ops.pack(each, width)) for each in forms))

@@ -32,7 +32,7 @@ def _depth(value: Value) -> Dim:
             return left.shape[-1]
         case Value(ops.DirectConv(), [_, weight]):
             return product(weight.shape[2:])
-        case Value(ops.Windowed(axes) as op, [x, _]):
+        case Value(ops.Windowed(axes) as op, [x, _, *_]):
             groups = op.groups if isinstance(op, ops.PackedConv) else 1
             inputs = 1 if isinstance(op, ops.DepthwiseConv) else x.shape[-1] // groups
             return product(each.taps for each in axes) * inputs
@@ -42,6 +42,8 @@ def _depth(value: Value) -> Dim:
 def _bytes_read(body: Graph, value: Value) -> Dim:
     total: Dim = 0
     for user in body.users[value]:
+        if user and isinstance(user.op, ops.WinogradConv) and value is user.operands[2]:
+            continue
         if not (
             user
             and user.operands[0] is value

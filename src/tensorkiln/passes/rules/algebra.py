@@ -53,11 +53,36 @@ def multiply_by_exact_reciprocal(value: Value) -> Value | None:
 
 @rule(Map, exact=False)
 def scale_scores_by_multiplying(value: Value) -> Value | None:
-    """A sum of products has been rounded many times already."""
+    """Only for an irrational root, as attention divides by. No quotient by one is exact anyway."""
     match value:
         case Value(Map("div"), [Value(ops.BatchMatmul()) as x, y]) if is_float(x.dtype):
-            if (divisor := ops.literal(y)) and 1e-30 < abs(divisor) < 1e30:
+            if (divisor := ops.literal(y)) and _is_irrational_root(divisor):
                 return ops.compute("mul", x, 1 / divisor)
+    return None
+
+
+def _is_irrational_root(number: float) -> bool:
+    square = number * number
+    return (
+        1 < number < 256 and number % 1 != 0 and math.isclose(square, round(square), rel_tol=1e-6)
+    )
+
+
+@rule(Map, exact=False)
+def log_of_softmax(value: Value) -> Value | None:
+    """Stays finite where the probability is too small for a float."""
+    match value.op, *ops.behind_views(value.operands[0]):
+        case Map("log"), Value(Map("mul"), [weights, Value(ops.Broadcast(), [scale])]), views:
+            if total := _softmax_total(weights, scale):
+                logs = ops.broadcast(ops.compute("log", total), weights.shape)
+                return ops.through_views(ops.compute("sub", *weights.operands, logs), views)
+    return None
+
+
+def _softmax_total(weights: Value, scale: Value) -> Value | None:
+    match weights.op, scale:
+        case Map("exp"), Value(Map("div"), [one, Value(ops.Reduce("add"), [summed]) as total]):
+            return total if summed is weights and ops.literal(one) == 1 else None
     return None
 
 
@@ -131,5 +156,6 @@ RULES = (
     multiply_by_exact_reciprocal,
     scale_scores_by_multiplying,
     multiply_before_saturating,
+    log_of_softmax,
     skip_lossless_cast,
 )
