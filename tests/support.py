@@ -167,7 +167,9 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 def under_every_executor(proto, executors=("aot", "vm"), **options):
     """A function from inputs to results, which checks that the executors give the same bytes."""
-    models = [tensorkiln.compile(proto, executor=each, threads=2, **options) for each in executors]
+    models = [
+        tensorkiln.compile(proto, executor=each, threads=2, seed=1, **options) for each in executors
+    ]
     assert len({tuple(kernel.key for kernel in model.report.kernels) for model in models}) == 1
 
     def call(*inputs):

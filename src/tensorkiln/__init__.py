@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         ExecutionMode,
         GraphOptimizationLevel,
         InferenceSession,
+        RunOptions,
         SessionOptions,
         get_available_providers,
     )
@@ -31,6 +32,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "Model",
+    "RunOptions",
     "SessionOptions",
     "compile",
     "from_onnx",
@@ -58,6 +60,7 @@ _COMPILER = {
     "ExecutionMode": "session",
     "GraphOptimizationLevel": "session",
     "InferenceSession": "session",
+    "RunOptions": "session",
     "SessionOptions": "session",
     "get_available_providers": "session",
 }

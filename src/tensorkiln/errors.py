@@ -1,5 +1,6 @@
 """Every failure that a user can cause."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -8,6 +9,9 @@ from typing import Any
 
 class Error(Exception):
     """The message names the cause and the way out."""
+
+    def __str__(self) -> str:
+        return without_inner_names(super().__str__())
 
 
 class ModelError(Error):
@@ -26,6 +30,10 @@ class InputError(Error):
     """The data given to a compiled model does not fit it."""
 
 
+class Stopped(Error):
+    """A run was told to end before it had its results."""
+
+
 class ToolchainError(Error):
     """There is no working C compiler for the target."""
 
@@ -39,6 +47,11 @@ class MissingPackage(Error):
 
 
 NO_MEMORY = "there is not enough memory for these sizes"
+
+
+def without_inner_names(message: str) -> str:
+    """A size that only the compiler has a name for, such as `size#1`, reads as `?`."""
+    return re.sub(r"(?<![\w'])(size|trip)#\d+", "?", message)
 
 
 def require(condition: object, message: str) -> None:

@@ -1,13 +1,17 @@
 """What the machine that runs this process offers."""
 
+import ctypes
 import os
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+_ENVIRONMENT_BYTES = 256
+"""Room for any system's `fenv_t`."""
 
 
 def architecture() -> str:
@@ -27,9 +31,50 @@ def features() -> frozenset[str]:
 
 
 def usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that this process may run on, or as many as its container's quota keeps busy."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(min([allowed or 1, *cpu_quotas(Path("/"))]), 1)
+
+
+def cpu_quotas(root: Path) -> Iterator[int]:
+    """In whole CPUs, for this process's control group and those above it, in either version."""
+    for group in _control_groups(root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                words = (word for name in names for word in (group / name).read_text().split())
+                quota, period = map(int, words)
+                if quota > 0:
+                    yield quota // period
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """A container often has its own group mounted as the top, whatever path the process is told."""
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                top = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+                own = Path(path.lstrip("/"))
+                yield from (top / each for each in (own, *own.parents))
+
+
+@contextmanager
+def default_arithmetic() -> Iterator[None]:
+    """Puts this thread in the standard floating-point mode, so that constants fold alike.
+
+    The C library's functions are found through NumPy, which links to them on every system.
+    """
+    if system() not in ("linux", "macos"):
+        yield
+        return
+    libm = ctypes.CDLL(import_module("numpy._core._multiarray_umath").__file__)
+    theirs = ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
+    libm.fegetenv(theirs)
+    libm.fesetenv(ctypes.c_void_p(-1) if system() == "linux" else libm["_FE_DFL_ENV"])
+    try:
+        yield
+    finally:
+        libm.fesetenv(theirs)
 
 
 def cpu_name() -> str:

@@ -8,7 +8,7 @@ from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from tensorkiln.errors import InputError, OptionError
-from tensorkiln.frontends.conventions import NeedsConstants
+from tensorkiln.frontends.causes import Undecided
 from tensorkiln.frontends.onnx.interface import NeedsRank
 from tensorkiln.pipeline import compile
 from tensorkiln.runtime import Model
@@ -19,7 +19,8 @@ class Prepared(BackendRep):
 
     def __init__(self, proto: ModelProto, options: Mapping[str, Any]) -> None:
         stored = {tensor.name for tensor in proto.graph.initializer}
-        self._names = [info.name for info in proto.graph.input if info.name not in stored]
+        known = stored | set(options.get("constants") or ())
+        self._names = [info.name for info in proto.graph.input if info.name not in known]
         self._proto, self._options = proto, options
         self._models: dict[object, Model] = {}
         self.fixed: list[str] = []
@@ -47,15 +48,17 @@ class Prepared(BackendRep):
             key = repr(shapes), *((name, x.shape, x.tobytes()) for name, x in constants.items())
             try:
                 if key not in self._models:
-                    options = {**self._options, "shapes": shapes, "constants": constants}
-                    self._models[key] = compile(self._proto, **options)
+                    found: dict[str, dict[str, Any]] = {"shapes": shapes, "constants": constants}
+                    merged = {a: {**b, **(self._options.get(a) or {})} for a, b in found.items()}
+                    self._models[key] = compile(self._proto, **{**self._options, **merged})
                 return self._models[key]
             except NeedsRank as needs:
                 self.ranked.append(needs.name)
-            except NeedsConstants as needs:
-                if not set(needs.labels) <= set(self._names):
+            except Undecided as error:
+                needed = error.roots.inputs
+                if error.roots.varies or not needed or not needed <= set(self._names):
                     raise
-                self.fixed += needs.labels
+                self.fixed += sorted(needed)
         return None
 
 

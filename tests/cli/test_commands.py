@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorkiln
 from bench.litert import LiteRt
 from tensorkiln.tools.demo_model import demo_inputs, demo_model
 from tests.support import Net, assert_close, onnx_runtime
@@ -62,6 +63,29 @@ def test_dump_writes_every_stage_and_the_c(cli):
     files = {path.name.split("-")[-1]: path.read_text() for path in Path("ir").iterdir()}
     assert "batch_matmul(" in files["import.txt"] and "fused(" in files["fuse.txt"]
     assert "kernel attention" in files["plan_memory.txt"] and "int tiny_run(" in files["tiny.c"]
+
+
+def test_a_dump_replaces_only_an_earlier_dump(cli):
+    Path("CMakeLists.txt").write_text("mine")
+    for _ in range(2):
+        cli("compile net.onnx --library source --dump .")
+    Path("net.c").write_text("mine")
+    assert "would replace net.c" in cli("compile net.onnx --library source --dump .", 1)
+    assert Path("CMakeLists.txt").read_text() == Path("net.c").read_text() == "mine"
+
+
+def test_a_dump_has_a_folder_for_each_further_level(cli):
+    cli("compile net.onnx --target aarch64,aarch64-dotprod --library source --dump ir -o out")
+    for level in (".", "aarch64-dotprod"):
+        assert Path("ir", level, "net.c").read_text() == Path("out", level, "net.c").read_text()
+    assert Path("ir/aarch64-dotprod/02-integer_products.txt").exists()
+
+
+def test_flags_for_running_are_saved_with_the_model(cli):
+    cli("compile net.onnx --dim batch=1 --threads 3 --flush-denormals --seed 4 -o .")
+    model = tensorkiln.load(".")
+    assert model.threads == 3 and model.flushes_denormals
+    assert tensorkiln.load(".", threads=1).threads == 1
 
 
 def test_a_failed_compile_leaves_the_earlier_output_intact(cli, monkeypatch):

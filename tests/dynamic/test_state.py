@@ -1,5 +1,7 @@
 """Random operators, and parameters that can be replaced."""
 
+import copy
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -52,6 +54,60 @@ def test_a_seed_gives_a_sequence_that_reset_starts_again(executor):
     model.reset()
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(rows, [model] * 16)) == sorted(first)
+
+
+def noise(**options):
+    """One result has no seed, and one has the file's own."""
+    net = Net()
+    proto = net.model(net.RandomUniform(shape=[4]), net.RandomUniform(shape=[4], seed=5.0))
+    return tensorkiln.compile(proto, **options)
+
+
+def drawn(model):
+    return tuple(x.tobytes() for x in model().values())
+
+
+@pytest.mark.parametrize("options", [{}, {"executor": "vm"}, {"target": "generic"}], ids=str)
+def test_each_loaded_model_and_each_forked_child_draws_other_numbers(tmp_path, options):
+    (model := noise(**options)).save(tmp_path)
+    draws = [drawn(x) for x in (model, tensorkiln.load(tmp_path), copy.deepcopy(model))]
+    model.reset()
+    assert drawn(model) == draws[0]
+    model.reset()
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        os.write(writer, b"".join(drawn(model)))
+        os._exit(0)
+    os.waitpid(child, 0)
+    draws.append((os.read(reader, 16), os.read(reader, 16)))
+    assert [len(set(each)) for each in zip(*draws)] == [4, 1]
+
+
+def test_a_seed_repeats_the_numbers_wherever_it_is_given(tmp_path):
+    noise().save(tmp_path / "free")
+    noise(seed=7).save(tmp_path / "seeded")
+    models = [noise(seed=7, executor="vm"), noise(seed=7, target="generic")]
+    models += [tensorkiln.load(tmp_path / "seeded"), tensorkiln.load(tmp_path / "free", seed=7)]
+    (sequence,) = {(drawn(x), drawn(x)) for x in (*models, copy.deepcopy(models[-1]))}
+    other = tensorkiln.load(tmp_path / "seeded", seed=8)
+    assert len({free for free, _ in (*sequence, drawn(other), drawn(other))}) == 4
+
+
+@pytest.mark.parametrize("executor", ["aot", "vm"])
+def test_a_refused_run_leaves_the_state_and_the_buffers_alone(executor):
+    net = Net()
+    numbers = net.RandomUniform(shape=[4], seed=1.0)
+    picked = net.Gather(numbers, net.input(0))
+    places = net.NonZero(numbers)
+    model = tensorkiln.compile(net.model(numbers, picked, places), executor=executor)
+    first, untouched = model(0)[numbers], np.zeros(4, "f")
+    model.reset()
+    for at, out in [(9, None), (0, {picked: np.zeros(2, "f")}), (0, {places: np.zeros(1, int)})]:
+        with pytest.raises(tensorkiln.Error):
+            model.run(
+                {"x0": at}, out and out | {numbers: untouched if picked in out else first * 0}
+            )
+    assert not untouched.any() and np.array_equal(model(0)[numbers], first)
 
 
 @pytest.fixture(scope="module")

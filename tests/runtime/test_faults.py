@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,12 +20,17 @@ model, left = tensorkiln.load(sys.argv[1]), int(sys.argv[3])
 
 def count(event, _):
     global left
-    if event in ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "ctypes.dlsym"):
+    if event in ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod"):
         if (left := left - 1) == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(count)
 model.save(sys.argv[2])
+"""
+SAVING_IN_TURNS = """
+import sys, tensorkiln
+for model in [tensorkiln.load(name) for name in sys.argv[1]] * 40:
+    model.save("saved")
 """
 
 
@@ -57,19 +63,33 @@ def compiling(source, **settings):
 
 
 @pytest.mark.thorough
-def test_a_kill_at_any_step_of_a_save_leaves_one_whole_model(folder):
+@pytest.mark.parametrize("name", ["m", "other"])
+def test_a_kill_at_any_step_of_a_save_leaves_one_whole_model(folder, name):
+    """The next save then finds nothing in its way, and leaves nothing behind."""
     old = tensorkiln.compile("1.onnx", name="m")
-    tensorkiln.compile("2.onnx", name="m").save("new")
+    tensorkiln.compile("2.onnx", name=name).save("new")
     seen, status = [], -signal.SIGKILL
     while status:
         assert status == -signal.SIGKILL
         old.save("saved")
         (folder / "saved/notes").write_text("mine")
+        assert version_in("saved") == 1 and len(list((folder / "saved").iterdir())) == 8
         step = str(len(seen) + 1)
         status = subprocess.call([sys.executable, "-c", KILLED_AT_A_STEP, "new", "saved", step])
         seen.append(version_in("saved"))
         assert (folder / "saved/notes").read_text() == "mine"
     assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 5
+
+
+def test_loads_that_race_two_savers_give_whole_models(folder):
+    for number in "12":
+        tensorkiln.compile(f"{number}.onnx", name="m").save(number)
+    shutil.copytree("1", "saved")
+    savers = [subprocess.Popen([sys.executable, "-c", SAVING_IN_TURNS, x]) for x in ("12", "21")]
+    seen = set()
+    while any(each.poll() is None for each in savers):
+        seen.add(version_in("saved"))
+    assert seen == {1, 2} and [each.returncode for each in savers] == [0, 0]
 
 
 def test_a_kill_while_the_c_compiler_writes_leaves_nothing_to_load(folder):
@@ -93,7 +113,18 @@ def test_a_full_disk_is_explained_and_loses_nothing(folder, room):
     process = compiling("2.onnx", preexec_fn=limit)
     said = process.communicate()[1]
     assert process.returncode == 1 and said.startswith("error: cannot") and "space" in said
-    assert version_in("saved é") == 1 and not list(folder.glob(".saved*"))
+    assert version_in("saved é") == 1 and not list(folder.glob("saved é/.*"))
+
+
+def test_a_mounted_volume_takes_a_model_and_a_full_cache_costs_only_time(folder):
+    mounting = 'mount -t tmpfs none "saved é" && mount -t tmpfs -o size=4k none "$TENSORKILN_CACHE"'
+    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    (folder / "saved é").mkdir()
+    if not shutil.which("unshare") or subprocess.call([*mounted, mounting]):
+        pytest.skip("this system gives no private mounts")
+    work = '"$0" -m tensorkiln compile 2.onnx -o "saved é" && cp -r "saved é" copy'
+    subprocess.run([*mounted, f"{mounting} && {work}", sys.executable], check=True)
+    assert version_in("copy") == 2
 
 
 def test_processes_that_compile_the_same_model_to_one_place_all_succeed(folder):

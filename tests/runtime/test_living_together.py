@@ -4,6 +4,7 @@ import ctypes
 import ctypes.util
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,54 @@ def test_denormals_are_kept_and_the_mode_is_untouched(target, monkeypatch):
     (ours,) = net.run(result, target=target)
     assert control_word() == before
     assert (ours.view(np.int32) == 32 << 9).all() and np.float32(tiny) * np.float32(2) != 0
+
+
+@contextmanager
+def rounding_up_and_flushing():
+    """Threads that start meanwhile inherit the mode."""
+    libm, before = ctypes.CDLL(ctypes.util.find_library("m")), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(before)
+    changed = (ctypes.c_uint32 * 8)(*before)
+    word, bits = (7, 0xC040) if os.uname().machine == "x86_64" else (0, 0x1400000)
+    changed[word] |= bits
+    libm.fesetenv(changed)
+    try:
+        yield
+    finally:
+        libm.fesetenv(before)
+
+
+def scaling(**options):
+    """With enough work for all threads, and a product that is folded when compiling."""
+    net = Net()
+    x = net.input(np.ones((512, 512), "f"))
+    proto = net.model(net.Mul(x, 0.3), net.Mul(x, net.Mul(np.int32(9 << 10).view("f"), 0.7)))
+    model = tensorkiln.compile(proto, threads=3, **options)
+    return lambda x: np.stack(list(model(x).values())).view(np.int32)
+
+
+TINY_AND_USUAL = np.float32(normal(512, 512) * np.tile([2.0**-135, 1], 256))
+
+
+@pytest.mark.parametrize("options", [{}, {"executor": "vm"}, {"target": "generic"}], ids=str)
+def test_the_callers_mode_changes_no_result_and_is_kept(options):
+    factors = np.float32([0.3, np.int32(9 << 10).view("f") * np.float32(0.7)])
+    expected, usual = np.multiply.outer(factors, TINY_AND_USUAL).view(np.int32), scaling(**options)
+    with rounding_up_and_flushing():
+        before = control_word()
+        results = [each(TINY_AND_USUAL) for each in (usual, scaling(**options)) for _ in range(3)]
+        assert control_word() == before
+    assert all(np.array_equal(each, expected) for each in results)
+
+
+@pytest.mark.parametrize("executor", ["aot", "vm"])
+def test_denormals_are_flushed_on_every_thread_if_that_is_asked_for(executor):
+    before, flushing = control_word(), scaling(flush_denormals=True, executor=executor)
+    for _ in range(5):
+        scaled, tiny = flushing(TINY_AND_USUAL).view("f")
+        assert not scaled[:, ::2].any() and not tiny.any()
+        assert np.array_equal(scaled[:, 1::2], TINY_AND_USUAL[:, 1::2] * np.float32(0.3))
+    assert control_word() == before
 
 
 def resident_bytes():

@@ -1,5 +1,6 @@
 """The pool in someone's process. Each case has a process of its own, and a time limit."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,8 @@ import textwrap
 import pytest
 
 import tensorkiln
+from tensorkiln import host
+from tensorkiln.runtime.model import thread_count
 from tests.support import Net, normal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
@@ -54,7 +57,7 @@ def test_unloading_ends_the_threads_and_frees_the_library(script):
             model = load(3)
             result(model)
             assert thread_count() >= before + 2
-            state = weakref.ref(model._instance.idle[0].context._state)
+            state = weakref.ref(model._instance.library.workers)
             del model
             assert state() is None
         time.sleep(0.1)
@@ -68,7 +71,7 @@ def test_the_pool_is_not_freed_under_its_workers_at_exit(script):
         model = load()
         result(model)
         fail = eval("lambda _: leave(1)", {"leave": os._exit})
-        watch = weakref.ref(model._instance.idle[0].context._state, fail)
+        watch = weakref.ref(model._instance.library.workers, fail)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))
     """)
 
@@ -104,12 +107,52 @@ def test_a_child_does_not_wait_for_a_lock_that_was_held_at_the_fork(script):
     """)
 
 
-def test_eight_callers_at_once_each_with_workers(script):
+def test_callers_at_once_share_one_set_of_workers(script):
     script("""
+        import pickle
         from concurrent.futures import ThreadPoolExecutor
-        model = load()
-        call = lambda n: model(x * n)["t0_0"].tobytes()
-        expected = list(map(call, range(8)))
-        with ThreadPoolExecutor(8) as pool:
-            assert list(pool.map(call, [*range(8)] * 40)) == expected * 40
+        call = lambda model, n: model(x * n)["t0_0"].tobytes()
+        alone = load(1)
+        expected, before = [call(alone, n) for n in range(12)], thread_count()
+        model = pickle.loads(pickle.dumps(load(4)))
+        with ThreadPoolExecutor(12) as pool:
+            assert list(pool.map(call, [model] * 480, [*range(12)] * 40)) == expected * 40
+        time.sleep(0.1)
+        assert thread_count() == before + 3
     """)
+
+
+def test_a_loaded_model_holds_no_descriptor_and_a_mapped_one_holds_one(script):
+    script("""
+        descriptors = lambda: len(os.listdir("/proc/self/fd"))
+        before, models = descriptors(), [load() for _ in range(20)]
+        assert descriptors() == before
+        mapped = tensorkiln.load(sys.argv[1], map_weights=True)
+        assert result(mapped) == result(models[0]) and descriptors() == before + 1
+        assert "model.weights" in open("/proc/self/maps").read()
+    """)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, [2]),
+        ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/pod/app", {"pod/app/cpu.max": "max 100000", "pod/cpu.max": "3000 1000"}, [3]),
+        (
+            "4:memory:/x\n3:cpu,cpuacct:/docker/name",
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"},
+            [0],
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_the_default_count_follows_a_containers_quota(tmp_path, monkeypatch, groups, files, quotas):
+    texts = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{a}": b for a, b in files.items()}
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert list(host.cpu_quotas(tmp_path)) == quotas
+    monkeypatch.setattr(host, "cpu_quotas", lambda root: quotas)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(48))
+    assert thread_count(None) == (max(quotas[0], 1) if quotas else 48)

@@ -5,6 +5,7 @@ import struct
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
 import tensorkiln
@@ -83,6 +84,26 @@ def test_cmake_finds_the_package_and_the_weights_are_inside(tmp_path, library):
     (folder / "model.weights").unlink()
     if library != "shared":
         shutil.rmtree(folder)
+    assert subprocess.check_output([tmp_path / "build/program"]) == normal(64, 64).tobytes()
+
+
+@pytest.mark.toolchains
+@pytest.mark.parametrize("stem", ["test", "m", "all", "features"])
+def test_cmake_builds_a_model_whatever_its_file_is_called(tmp_path, stem):
+    onnx.save(product(), tmp_path / f"{stem}.onnx")
+    model = tensorkiln.compile(tmp_path / f"{stem}.onnx", library="source", embed_weights=True)
+    model.save(tmp_path / "saved")
+    for file, text in {
+        "main.c": PROGRAM,
+        "CMakeLists.txt": PROJECT.replace("find_", "enable_testing()\nfind_"),
+    }.items():
+        text = text.replace("model", model.name).replace("MODEL", model.name.upper())
+        (tmp_path / file).write_text(text)
+    for arguments in (
+        ["-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path}/saved"],
+        ["--build", "build"],
+    ):
+        subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "build/program"]) == normal(64, 64).tobytes()
 
 

@@ -17,7 +17,7 @@ from tests.kernels.test_products import attention_sweep, dense_sweep
 from tests.kernels.test_windows import SWEEPS, checked
 from tests.random_cnns import RandomCnn
 from tests.random_graphs import RandomGraph
-from tests.support import RUNNABLE, Net, assert_close, compile_for
+from tests.support import RUNNABLE, Net, assert_close, compile_for, normal
 from tests.tflite.test_quantised import layers, lstm, pointwise
 
 pytestmark = pytest.mark.toolchains
@@ -85,6 +85,21 @@ def through_harness(folder, model, feeds, expected, compile_command, run_prefix=
     subprocess.run([*run_prefix, "./harness"], cwd=folder, check=True)
     with (folder / "outputs").open("rb") as file:
         return [np.fromfile(file, x.dtype, x.size).reshape(x.shape) for x in outputs]
+
+
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+@pytest.mark.parametrize("target", ["generic", "native"])
+def test_a_projects_own_flags_change_no_result(tmp_path, cc, target):
+    net = Net()
+    flags = [net.input(normal(size) > 0) for size in (64, 66, 1024)]
+    outputs = [net.ReduceSum(net.Cast(x, to=to), keepdims=0) for x in flags for to in (6, 7)]
+    a, b = normal(100), normal(100, seed=1)
+    outputs.append(net.Sub(net.Mul(net.input(a), net.input(b)), net.input(a * b)))
+    model = tensorkiln.compile(net.model(*outputs), target=target, library="source")
+    expected = [net.feeds[x].sum() for x in flags for _ in range(2)] + [0 * a]
+    command = [cc, "-O3", "-march=native", "-pthread"]
+    results = through_harness(tmp_path, model, net.feeds, expected, command)
+    assert all(map(np.array_equal, results, expected))
 
 
 def quantised_cases(target):

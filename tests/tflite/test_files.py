@@ -135,3 +135,16 @@ def test_what_a_newer_schema_added_is_not_passed_over(change, problem):
     change(flat.graph.tensors[weight], flat.graph.operators[0].builtinOptions)
     with pytest.raises(tensorkiln.Error, match=problem):
         tensorkiln.from_tflite(flat.finish(*outputs))
+
+
+def test_the_description_and_the_entries_that_are_text_are_kept(tmp_path):
+    flat, outputs = small_model()
+    flat.model.description, flat.model.metadata = "a keyword spotter", []
+    for name, data in {"labels": "yes\nnö\0\0".encode(), "binary": b"\x1c\0\xff"}.items():
+        flat.model.buffers.append(buffer := schema.BufferT())
+        flat.model.metadata.append(entry := schema.MetadataT())
+        buffer.data, entry.name, entry.buffer = list(data), name, len(flat.model.buffers) - 1
+    tensorkiln.compile(flat.finish(*outputs)).save(tmp_path)
+    metadata = tensorkiln.load(tmp_path).metadata
+    assert metadata.description == "a keyword spotter"
+    assert metadata.custom_metadata_map == {"labels": "yes\nnö"}

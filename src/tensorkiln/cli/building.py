@@ -16,8 +16,8 @@ from tensorkiln.errors import Error, storage
 from tensorkiln.frontends.onnx import from_onnx
 from tensorkiln.graph import interpret
 from tensorkiln.pipeline.options import Options
-from tensorkiln.runtime.bundle import check_replaceable
-from tensorkiln.runtime.folders import replacing_file
+from tensorkiln.runtime.files import replacing_file
+from tensorkiln.runtime.saving import check_destination
 from tensorkiln.toolchain import cache
 from tensorkiln.tools import demo_model
 from tensorkiln.tools.array_files import write_outputs
@@ -100,11 +100,11 @@ def compile_command(
         options, name=name, system=system, library=library, embed_weights=embed_weights
     )
     output = output or Path(f"{Path(source).stem}.kiln")
-    check_replaceable(output)
+    check_destination(output)
     model = compiled(source, options, dump)
     with stage_progress() as show:
         show("save")
-        model.save(output)
+        model.save(output, threads=options.threads)
     if json:
         return print_json({"saved": str(output), **asdict(model.report)})
     describe(model)

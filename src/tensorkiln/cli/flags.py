@@ -42,7 +42,10 @@ Dump = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write the IR after each stage, and the C, here.")
 ]
 Rounding = Annotated[
-    str, typer.Option(help="Whose int8 arithmetic to follow: litert or tflite-micro.")
+    str | None,
+    typer.Option(
+        help="Whose int8 arithmetic to follow: litert or tflite-micro.", show_default="litert"
+    ),
 ]
 Pools = Annotated[
     list[str] | None,
@@ -95,7 +98,7 @@ def _options(
     io_in_workspace: Annotated[
         bool, typer.Option("--io-in-workspace", help="Keep inputs and outputs in the workspace.")
     ] = False,
-    rounding: Rounding = "litert",
+    rounding: Rounding = None,
     disable: Annotated[
         list[str] | None, _repeatable("--disable", "NAME", "Turn a pass or a rule off.")
     ] = None,
@@ -106,6 +109,13 @@ def _options(
     tuning: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use the schedules that `tune` found.")
     ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="For random operators that have none.", show_default="a fresh one"),
+    ] = None,
+    flush_denormals: Annotated[
+        bool, typer.Option("--flush-denormals", help="Take floats below the normal range for 0.")
+    ] = False,
 ) -> Options:
     return Options(
         dims=_assignments("--dim", dim, "seq=128", _dimension) or None,
@@ -115,7 +125,7 @@ def _options(
         target=target,
         executor=executor,
         threads=threads,
-        freeze_params=freeze_params,
+        freeze_params=None if freeze_params else False,
         goal=goal,
         pools=_pools(pool),
         planner=planner,
@@ -124,6 +134,8 @@ def _options(
         disable=disable or (),
         offload=offload or (),
         tuning=tuning,
+        seed=seed,
+        flush_denormals=flush_denormals,
     )
 
 

@@ -12,7 +12,7 @@ from tensorkiln.pipeline.api import compile_with
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime import Model, load
-from tensorkiln.runtime.bundle import is_saved_model
+from tensorkiln.runtime.loading import is_saved_model
 
 
 def compiled(source: Any, options: Options, dump: Path | None) -> Model:
@@ -23,8 +23,8 @@ def compiled(source: Any, options: Options, dump: Path | None) -> Model:
 def opened(source: str, options: Options, dump: Path | None) -> Model:
     if not is_saved_model(source):
         return compiled(source, options, dump)
-    require_no_flags(source, options, dump)
-    return load(source, threads=options.threads)
+    require_no_flags(source, replace(options, seed=None), dump)
+    return load(source, threads=options.threads, seed=options.seed)
 
 
 def require_no_flags(source: str, options: Options, *others: object) -> None:

@@ -13,7 +13,7 @@ from tensorkiln.errors import OptionError
 from tensorkiln.graph.signature import Dims, require_known
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime import Model
-from tensorkiln.runtime.bundle import is_saved_model
+from tensorkiln.runtime.loading import is_saved_model
 from tensorkiln.runtime.model import flat_inputs, run_flat
 from tensorkiln.tools import array_files
 from tensorkiln.tools.contest import Contest, contest

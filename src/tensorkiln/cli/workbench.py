@@ -15,8 +15,8 @@ from tensorkiln.errors import InputError
 from tensorkiln.frontends.exported import Exported
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime.bundle import Bundle, is_saved_model
-from tensorkiln.runtime.folders import replacing_file
+from tensorkiln.runtime.files import replacing_file
+from tensorkiln.runtime.loading import is_saved_model, read_bundle
 from tensorkiln.targets import runs_here
 from tensorkiln.tools import inspection, profiling, verification
 from tensorkiln.tools.page import page
@@ -107,7 +107,7 @@ def inspect(
     """Show a model's tensors and operators, what is unsupported or dynamic, and its memory."""
     if is_saved_model(source) and not html:
         require_no_flags(source, options)
-        found = inspection.inspect_saved(Bundle.read(Path(source)))
+        found = inspection.inspect_saved(read_bundle(Path(source), map_weights=True))
     else:
         file = model_file(source)
         with stage_progress() as show:

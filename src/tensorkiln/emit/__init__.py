@@ -1,7 +1,7 @@
 """The only writer of C."""
 
 from tensorkiln.emit.interface import Interface
-from tensorkiln.emit.source import Sources
+from tensorkiln.emit.source import Settings, Sources
 from tensorkiln.emit.weights import weight_chunks
 
-__all__ = ["Interface", "Sources", "weight_chunks"]
+__all__ = ["Interface", "Settings", "Sources", "weight_chunks"]

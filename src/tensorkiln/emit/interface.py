@@ -5,10 +5,10 @@ from functools import cached_property
 
 from tensorkiln.dtypes import FLOAT32
 from tensorkiln.emit import pools
+from tensorkiln.emit.names import model_name
 from tensorkiln.emit.text import (
     comment,
     distinct_identifiers,
-    identifier,
     indent,
     number,
     scalar_type,
@@ -27,9 +27,12 @@ _POOL_WORDS = 128
 class Interface:
     def __init__(self, program: Program, target: Target) -> None:
         self.program, self.target = program, target
-        self.name = identifier(program.name, "model").rstrip("_")
+        self.name = model_name(program.name)
         self.footprint = footprint(program)
         self.workspace_varies = bool(symbols_in(program.shared_bytes, program.scratch_bytes))
+        self._variable_words = max(self.footprint.state_bytes // 8, 1)
+        self.state_bytes = 8 * (1 + self._variable_words)
+        """The count of draws and the variables, with which a context ends."""
 
     @cached_property
     def fields(self) -> dict[Buffer, str]:
@@ -63,7 +66,7 @@ class Interface:
             weight_bytes=self.footprint.weight_bytes,
             max_threads=_MOST_THREADS if self.target.has_threads else 1,
             pool_words=_POOL_WORDS if self.target.has_threads else 1,
-            state_words=max(self.footprint.state_bytes // 8, 1),
+            state_words=self._variable_words,
             macros="\n".join(self._macros()),
             dims=_members([f"int64_t {name};" for name in dims]),
             inputs=_members(list(map(self._member, self.program.inputs))),

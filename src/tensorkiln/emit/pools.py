@@ -41,9 +41,9 @@ def pointers(program: Program, place: Place, is_built_in: bool) -> list[str]:
     return lines
 
 
-def built_in_weights(program: Program, total: int) -> str:
+def built_in_weights(program: Program, header: bytes, total: int) -> str:
     """As 64-bit words, which aligns them in plain C. All our microcontrollers are little-endian."""
-    data = b"".join(weight_chunks(program, total))
+    data = b"".join(weight_chunks(program, header, total))
     given = program.pools_of(Place.WEIGHTS)
     lines = []
     for number, each in enumerate(given or [FilledPool(Pool("all"), 0, total)]):

@@ -1,11 +1,13 @@
 """A planned Program as a header and one C file."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from tensorkiln.emit import pools, tensors
 from tensorkiln.emit.helpers import Helpers
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.kernels import KernelWriter
+from tensorkiln.emit.names import cmake_target
 from tensorkiln.emit.steps import StepWriter
 from tensorkiln.emit.table import StepTable
 from tensorkiln.emit.text import comment, indent, string, template
@@ -16,19 +18,30 @@ from tensorkiln.loop import Place
 _STEPS_IN_A_FUNCTION = 100
 
 
+@dataclass(frozen=True)
+class Settings:
+    """What the user asked of the code around the kernels."""
+
+    embeds_weights: bool = False
+    flushes_denormals: bool = False
+    seed: int | None = None
+
+
 class Sources:
     """`files` by name. For an executor that steps from Python, `table` is what it follows."""
 
-    def __init__(self, interface: Interface, is_stepped: bool, embeds_weights: bool) -> None:
+    def __init__(self, interface: Interface, is_stepped: bool, settings: Settings) -> None:
         self._interface, self._helpers = interface, Helpers(interface.target)
+        self._settings = settings
         self._is_firmware = bool(interface.target.firmware_flags)
         self._writer, name = StepWriter(interface, self._helpers), interface.name
         parts = self._kernels() | self._steps() | self._bodies()
+        self.weights_header = weights_header(interface.program, repr(parts))
         table = StepTable(self._writer) if is_stepped else None
         self.table: dict[str, Any] | None = table.data if table else None
         parts["stepping"] = table.functions() if table else ""
         parts["kernels"] = self._helpers.around(str(parts["kernels"]))
-        parts["built_in"] = self._built_in_weights(embeds_weights)
+        parts["built_in"] = self._built_in_weights()
         self.files = {
             f"{name}.h": interface.header(),
             f"{name}.c": interface.fill("model.c.in", **parts, **self._surroundings()),
@@ -41,17 +54,19 @@ class Sources:
 
     def _for_cmake(self) -> dict[str, object]:
         target = self._interface.target
-        libraries = [*self._interface.program.libraries, "m", *["pthread"] * target.has_threads]
+        libraries = [*self._interface.program.libraries, "-lm", *["-pthread"] * target.has_threads]
         return {
+            "library": cmake_target(self._interface.name),
             "standard": 11 if target.vector_bytes else 99,
             "flags": " ".join([*target.flags, "-ffunction-sections"]),
             "libraries": " ".join(f'"{each}"' for each in libraries),
         }
 
-    def _built_in_weights(self, embeds: bool) -> str:
-        interface = self._interface
+    def _built_in_weights(self) -> str:
+        interface, embeds = self._interface, self._settings.embeds_weights
         if self._is_firmware:
-            return pools.built_in_weights(interface.program, interface.footprint.weight_bytes)
+            total = interface.footprint.weight_bytes
+            return pools.built_in_weights(interface.program, self.weights_header, total)
         return interface.fill("embedded_weights.c.in") if embeds else "#define TK_BUILT_IN NULL"
 
     def _kernels(self) -> dict[str, object]:
@@ -104,7 +119,6 @@ class Sources:
     def _surroundings(self) -> dict[str, object]:
         """These come last, since they depend on what the rest turned out to use."""
         interface, writer, target = self._interface, self._writer, self._interface.target
-        header = weights_header(interface.program)
         uses_heap = writer.blocks or interface.workspace_varies
         if self._is_firmware and uses_heap:
             raise OptionError(
@@ -118,11 +132,25 @@ class Sources:
             ),
             "threads": template("runtime", "threads.c" if target.has_threads else "serial.c"),
             "heap": template("runtime", "heap.c" if uses_heap else "no_heap.c"),
+            "clock": template("runtime", "clock.c" if target.has_threads else "no_clock.c"),
+            "float_mode": template("runtime", "float_mode.c"),
+            "flushes": int(self._settings.flushes_denormals),
+            **self._seeding(),
             "cpu_test": "\n".join(indent(target.cpu_test.splitlines())),
             "legend": comment(f"The sizes in `s` begin with: {list(interface.program.dims)}"),
             "size_count": len(writer.slots) + 1,
             "block_count": len(writer.blocks) + 1,
             "workspace_varies": int(interface.workspace_varies),
-            "weights_header": string(header.decode()),
-            "weights_header_bytes": len(header),
+            "weights_header": string(self.weights_header.decode()),
+            "weights_header_bytes": len(self.weights_header),
+        }
+
+    def _seeding(self) -> dict[str, str]:
+        name, seed = self._interface.name, self._settings.seed
+        is_random = not all(each.is_seeded for each in self._interface.program.draws)
+        needs_entropy = is_random and seed is None and not self._is_firmware
+        is_given = is_random and seed is not None
+        return {
+            "entropy": template("runtime", "entropy.c" if needs_entropy else "no_entropy.c"),
+            "seeding": f"    {name}_seed(context, UINT64_C({seed}));" if is_given else "",
         }

@@ -79,8 +79,9 @@ class StepWriter:
                     ),
                     "}",
                 ]
-            case s.Draw(target):
-                return [f"{self.size(target)} = context->draws++;"]
+            case s.Draw(target, is_seeded):
+                first = "" if is_seeded else "TK_FIRST_DRAW(context) + "
+                return [f"{self.size(target)} = {first}context->draws++;"]
             case s.Check(condition):
                 wrong = " && ".join(f"{index(a)} != {index(b)}" for a, b in condition.equations)
                 return fail_if(wrong, status, condition.reason)
@@ -105,7 +106,8 @@ class StepWriter:
                 tests = [] if trips is None else [f"{self.size(counter)} < {index(trips)}"]
                 going = " && ".join(tests + [self._flag(each) for each in step.reads])
                 head = f"for ({self.size(counter)} = 0; {going}; {self.size(counter)}++) {{"
-                return [head, *indent(self.lines(body)), "}"]
+                asking = "TK_STOP_IF(tk_is_told_to_stop(context));"
+                return [head, *indent([asking, *self.lines(body)]), "}"]
         raise TypeError(step)
 
     def _call(self, call: s.Call) -> list[str]:
@@ -114,14 +116,10 @@ class StepWriter:
         scratch = self._address(call.scratch) if call.scratch else "NULL"
         is_planned = call.scratch and not is_allocated(self.program, call.scratch)
         spare = f"workspace + {self.index(self.program.shared_bytes)}" if is_planned else "NULL"
-        text = f"run_{call.name}(context, (void *[]){{{buffers}}}, {sizes}, {scratch}, {spare});"
+        text = f"run_{call.name}(context, (void *[]){{{buffers}}}, {sizes}, {scratch}, {spare})"
         if not isinstance(nbytes := call.outputs[0].nbytes, int):
-            text = (
-                f"{self.index(nbytes)} <= 0 ? 0 : {text}"
-                if call.faults
-                else f"if ({self.index(nbytes)} > 0) {text}"
-            )
-        lines = [f"{{ {'fault = ' * bool(call.faults)}{text} }}"]
+            text = f"{self.index(nbytes)} <= 0 ? 0 : {text}"
+        lines = [f"TK_CALL({text});"]
         for number, problem in enumerate(call.faults, 1):
             lines += fail_if(f"fault == {number}", "BAD_DATA", problem)
         return lines

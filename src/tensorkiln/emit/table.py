@@ -41,7 +41,7 @@ class StepTable:
 
     def functions(self) -> str:
         launches = (
-            f"case {at}: return run_{name}(context, buffers, sizes, scratch, spare);"
+            f"case {at}: fault = run_{name}(context, buffers, sizes, scratch, spare); break;"
             for at, name in enumerate(self._kernels)
         )
         cases = {"expressions": self._cases, "launches": launches}
@@ -97,8 +97,8 @@ class StepTable:
                 ]
             case s.Define(targets, values):
                 return ["define", list(map(slot, targets)), list(map(size, values))]
-            case s.Draw(target):
-                return ["draw", slot(target)]
+            case s.Draw(target, is_seeded):
+                return ["draw", slot(target), is_seeded]
             case s.Check(condition):
                 return [
                     "check",

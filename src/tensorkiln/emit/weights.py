@@ -1,4 +1,4 @@
-"""The weights file: a header that ties it to a layout, then each weight at its offset."""
+"""The weights file: a header that ties it to its code, then each weight at its offset."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,16 +12,16 @@ from tensorkiln.symbolic import interval
 _MAGIC = b"tensorkiln weights 1\n"
 
 
-def weights_header(program: Program) -> bytes:
-    """Builds of one architecture with other trained values share it, and so share a library."""
+def weights_header(program: Program, code: str) -> bytes:
+    """Builds that differ only in their trained values share it, and so share a library."""
     layout = [(x.dtype.name, x.shape, program.offsets[x]) for x in program.buffers(Place.WEIGHTS)]
-    digest = hashlib.sha256(repr((layout, [call.key for call in program.calls])).encode())
+    digest = hashlib.sha256(repr((layout, code)).encode())
     return (_MAGIC + digest.hexdigest().encode())[: WEIGHTS_HEADER_BYTES - 1] + b"\n"
 
 
-def weight_chunks(program: Program, total: int) -> Iterator[bytes | memoryview]:
+def weight_chunks(program: Program, header: bytes, total: int) -> Iterator[bytes | memoryview]:
     """The file's bytes, with one weight in memory at a time."""
-    yield weights_header(program)
+    yield header
     written = WEIGHTS_HEADER_BYTES
     for buffer in sorted(
         program.buffers(Place.WEIGHTS),

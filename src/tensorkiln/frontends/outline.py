@@ -58,7 +58,7 @@ def _of_onnx(source: Source) -> Outline:
 
 
 def _of_tflite(source: Source) -> Outline:
-    main, *_ = subgraphs = read(source)
+    main, *_ = subgraphs = read(source)[0]
 
     def names(numbers: tuple[int, ...]) -> tuple[str, ...]:
         return tuple(main.tensors[at].name for at in numbers if at >= 0)

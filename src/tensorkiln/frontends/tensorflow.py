@@ -67,6 +67,8 @@ def export(
             )
     with _explained("it has no ONNX form") as tf:
         if isinstance(source, tf.compat.v1.GraphDef):
+            if specs is not None or signature is not None:
+                raise OptionError("a GraphDef has no signature. Choose tensors with `outputs`.")
             proto = _from_graph_def(source, outputs)
         elif outputs is not None:
             raise OptionError("`outputs` is for a GraphDef. Return what you need instead.")
@@ -84,6 +86,8 @@ def _callable(source: Any, specs: Any, signature: str | None, tf: Any) -> tuple[
         name = signature or (next(iter(signatures)) if len(signatures) == 1 else "serving_default")
         require_known("signature", [name], signatures)
         source = signatures[name]
+    elif signature is not None:
+        raise OptionError("`signature` is for a SavedModel that has signatures. Leave it out.")
     if isinstance(source, tf.keras.Model):
         declared = getattr(source, "_inputs_struct", None) or getattr(source, "inputs", None)
         if specs is None and declared is not None:
@@ -92,6 +96,8 @@ def _callable(source: Any, specs: Any, signature: str | None, tf: Any) -> tuple[
             ]
         function = lambda *inputs: source(*inputs, training=False)  # noqa: E731
     elif hasattr(source, "structured_input_signature"):
+        if specs is not None:
+            raise OptionError("this function has an input_signature. Narrow it with `shapes`.")
         positional, named = source.structured_input_signature
         count, specs = len(positional), [*positional, *named.values()]
         function = lambda *x: source(*x[:count], **dict(zip(named, x[count:])))  # noqa: E731

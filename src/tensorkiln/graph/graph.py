@@ -13,6 +13,7 @@ from tensorkiln.graph.node import Node, Op, Value, unvisited
 from tensorkiln.graph.printer import format_graph
 from tensorkiln.graph.signature import Dims, Shapes, constant_for, symbol_values
 from tensorkiln.graph.sources import Constant, Input, Parameter
+from tensorkiln.metadata import Metadata
 from tensorkiln.symbolic import Condition, Dim, Symbol
 
 
@@ -28,6 +29,9 @@ class Graph:
     """A result of each node that binds symbols. None uses a symbol that a later one binds."""
     quantisation: Mapping[str, tuple[float, int]] = field(default_factory=dict)
     """The scale and the zero point of the inputs and outputs that stand for real numbers."""
+    metadata: Metadata = field(default_factory=Metadata)
+    rounding: str | None = None
+    """For a TFLite model, whose integer arithmetic the nodes spell."""
 
     @property
     def roots(self) -> tuple[Value, ...]:

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from tensorkiln.loop.pools import FilledPool
 from tensorkiln.loop.statements import Kernel, Verbatim
-from tensorkiln.loop.steps import Buffer, Call, Place, Steps, walk
+from tensorkiln.loop.steps import Buffer, Call, Draw, Place, Steps, walk
+from tensorkiln.metadata import Metadata
 from tensorkiln.symbolic import Dim, Symbol, as_symbol, symbols_in
 
 
@@ -26,6 +27,7 @@ class Program:
     reset: Steps = ()
     """Gives the state its first values."""
     quantisation: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=Metadata)
     pools: tuple[FilledPool, ...] = ()
     """Those that the user asked for."""
     offsets: Mapping[Buffer, Dim] = field(default_factory=dict)
@@ -48,6 +50,10 @@ class Program:
     @cached_property
     def calls(self) -> list[Call]:
         return [step for step in walk(self.steps) if isinstance(step, Call)]
+
+    @cached_property
+    def draws(self) -> list[Draw]:
+        return [step for step in walk(self.steps) if isinstance(step, Draw)]
 
     def buffers(self, place: Place) -> list[Buffer]:
         """In the order of their first use."""

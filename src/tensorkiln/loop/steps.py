@@ -167,6 +167,7 @@ class Define(Step):
 @dataclass(frozen=True, eq=False)
 class Draw(Step):
     target: Symbol
+    is_seeded: bool
 
 
 @dataclass(frozen=True, eq=False)

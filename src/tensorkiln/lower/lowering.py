@@ -40,6 +40,7 @@ def lower(graph: Graph, target: Target, schedules: Mapping[str, Schedule] | None
         tuple(model.prepare),
         tuple(s.Copy(model.weight(op.initial), x, 0, x.nbytes) for op, x in model.states.items()),
         graph.quantisation,
+        graph.metadata,
     )
 
 
@@ -148,8 +149,8 @@ class _Block:
                     )
                 )
                 self.model.limits |= {} if at_most is None else dict.fromkeys(targets, at_most)
-            case ops.Draw(target):
-                self.steps.append(s.Draw(target))
+            case ops.Draw(target, is_seeded):
+                self.steps.append(s.Draw(target, is_seeded))
             case ops.Cond() as op:
                 self._branch(op, operands, self._results(node))
             case ops.Loop() as op:

@@ -99,6 +99,8 @@ class Draw(Op):
     """Binds the number of earlier draws, which is all the state that random operators have."""
 
     target: Symbol
+    is_seeded: bool
+    """If the operator has no seed of its own, the count starts where the running model's says."""
 
     @property
     def binds(self) -> tuple[Symbol, ...]:

@@ -1,7 +1,6 @@
 """The options of `tensorkiln.compile`, checked."""
 
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from tensorkiln import passes
+from tensorkiln.emit import Settings
+from tensorkiln.emit.names import model_name
 from tensorkiln.errors import OptionError
 from tensorkiln.frontends.tflite.quantisation import ROUNDINGS
 from tensorkiln.graph import Rule
@@ -17,12 +18,13 @@ from tensorkiln.memory import OwnPlanner, Policy, Pool
 from tensorkiln.offload import Backend, find_backends
 from tensorkiln.pipeline.order import Recipe
 from tensorkiln.records import Database
+from tensorkiln.runtime.model import checked_seed, thread_count
 from tensorkiln.targets import Target, find_targets
 
 _CHOICES: dict[str, Sequence[str | None]] = {
     "executor": ("aot", "graph", "vm"),
     "goal": (None, "speed", "memory"),
-    "rounding": tuple(ROUNDINGS),
+    "rounding": (None, *ROUNDINGS),
     "library": ("shared", "static", "source"),
 }
 
@@ -32,7 +34,7 @@ class Options:
     shapes: Shapes | None = None
     dims: Dims | None = None
     constants: Mapping[str, ArrayLike] | None = None
-    freeze_params: bool = True
+    freeze_params: bool | None = None
     target: str | Sequence[str] = "native"
     executor: str = "aot"
     threads: int | None = None
@@ -43,13 +45,15 @@ class Options:
     pools: Sequence[Pool | Mapping[str, Any]] = ()
     planner: str | OwnPlanner = "hill_climb"
     io_in_workspace: bool = False
-    rounding: str = "litert"
+    rounding: str | None = None
     outputs: Sequence[str] | None = None
     system: str | None = None
     library: str = "shared"
     embed_weights: bool = False
     offload: str | Backend | Sequence[str | Backend] = ()
     tuning: str | os.PathLike[str] | None = None
+    seed: int | None = None
+    flush_denormals: bool = False
 
     def __post_init__(self) -> None:
         for option in ("shapes", "dims", "constants"):
@@ -61,13 +65,18 @@ class Options:
                 raise OptionError(
                     f"there is no {option} {given!r}. Use {', '.join(first)} or {last}."
                 )
-        if self.name is not None and not re.fullmatch(
-            r"[a-z][a-z0-9]*(_[a-z0-9]+)*", str(self.name)
-        ):
+        if self.name is not None and (usable := model_name(str(self.name))) != self.name:
             raise OptionError(
-                f"name {self.name!r} must be a C name in lower case, such as 'my_model'."
+                f"name {self.name!r} must be a short C name in lower case that the system's "
+                f"headers and functions do not use, such as {usable!r}."
             )
+        thread_count(self.threads)
+        checked_seed(self.seed)
         self._check_rewrites()
+
+    @property
+    def keeps_parameters(self) -> bool:
+        return self.freeze_params is not None and not self.freeze_params
 
     def recipes(self) -> list[Recipe]:
         """One for each target, the most portable first."""
@@ -76,6 +85,8 @@ class Options:
     def _recipe(self, target: Target) -> Recipe:
         if self.goal:
             target = replace(target, saves_memory=self.goal == "memory")
+        if self.flush_denormals and not target.can_flush_denormals:
+            raise OptionError(f"target {target.name} cannot flush denormals. Leave that out.")
         schedules = None
         if self.tuning is not None:
             with Database.open(self.tuning) as database:
@@ -89,7 +100,7 @@ class Options:
             schedules,
             Policy.of(self.pools, self.planner, self.io_in_workspace, alignment),
             self.library,
-            self.embed_weights,
+            Settings(bool(self.embed_weights), bool(self.flush_denormals), checked_seed(self.seed)),
         )
 
     def _check_rewrites(self) -> None:

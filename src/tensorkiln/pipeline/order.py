@@ -26,7 +26,7 @@ class Recipe:
     """By the keys of kernels."""
     policy: memory.Policy = field(default_factory=memory.Policy)
     library: str = "shared"
-    embed_weights: bool = False
+    settings: emit.Settings = field(default_factory=emit.Settings)
 
 
 def build(graph: Graph, recipe: Recipe, stage: Stages) -> Bundle:
@@ -70,13 +70,13 @@ def plan(fused: Graph, recipe: Recipe, stage: Stages) -> Program:
 def assemble(program: Program, recipe: Recipe, stage: Stages) -> Bundle:
     callbacks = packaging.callbacks(program, recipe.executor)
     interface = emit.Interface(program, recipe.target)
-    sources = stage("emit", emit.Sources, interface, recipe.executor != "aot", recipe.embed_weights)
-    weights = stage("write_weights", packaging.map_weights, interface)
-    embedded = weights if recipe.embed_weights else None
+    sources = stage("emit", emit.Sources, interface, recipe.executor != "aot", recipe.settings)
+    weights = stage("write_weights", packaging.packed_weights, interface, sources)
+    embedded = weights if recipe.settings.embeds_weights else None
     library, files = stage(
         "c_compiler", packaging.compiled, interface, sources, embedded, recipe.library
     )
     manifest = packaging.describe(
-        interface, sources, recipe.executor, recipe.embed_weights, recipe.schedules, stage
+        interface, sources, recipe.executor, recipe.settings, recipe.schedules, stage
     )
     return Bundle(manifest, library, files, weights, callbacks=callbacks)

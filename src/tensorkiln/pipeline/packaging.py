@@ -1,52 +1,38 @@
 """From a planned Program to the parts of a bundle."""
 
-import mmap
-import tempfile
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import IO
 
 import numpy as np
 
 from tensorkiln import emit
-from tensorkiln.errors import OptionError, storage
+from tensorkiln.dtypes import Array
+from tensorkiln.errors import OptionError
 from tensorkiln.loop import Buffer, Call, Program
-from tensorkiln.loop.steps import Draw, walk
 from tensorkiln.ops.movement import concrete
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime.bundle import map_file
 from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
-from tensorkiln.runtime.raw import array_at
+from tensorkiln.runtime.raw import allocate, array_at
 from tensorkiln.toolchain import find_compiler, firmware
-from tensorkiln.toolchain.cache import Files, cache_folder
+from tensorkiln.toolchain.cache import Files
 
 
-def map_weights(interface: emit.Interface) -> mmap.mmap:
-    """They go to a file without a name, which disappears with the model."""
-    advice = "Free some space, or point TENSORKILN_CACHE at a larger disk."
-    with storage("write the packed weights", advice), _unnamed_file() as file:
-        file.writelines(emit.weight_chunks(interface.program, interface.footprint.weight_bytes))
-        file.flush()
-        return map_file(file)
-
-
-def _unnamed_file() -> IO[bytes]:
-    """The cache comes first, since the temporary folder is often small or held in memory."""
-    try:
-        return tempfile.TemporaryFile(dir=cache_folder())
-    except OSError:
-        return tempfile.TemporaryFile()
+def packed_weights(interface: emit.Interface, sources: emit.Sources) -> Array:
+    weights, done = allocate(interface.footprint.weight_bytes), 0
+    for chunk in emit.weight_chunks(interface.program, sources.weights_header, weights.size):
+        weights.data[done : (done := done + len(chunk))] = chunk
+    return weights
 
 
 def compiled(
-    interface: emit.Interface, sources: emit.Sources, embedded: mmap.mmap | None, kind: str
+    interface: emit.Interface, sources: emit.Sources, embedded: Array | None, kind: str
 ) -> tuple[bytes, dict[str, bytes]]:
     """The shared library, and the other files for C programs."""
     name, files = interface.name, {name: text.encode() for name, text in sources.files.items()}
     if kind == "source":
         return b"", files
     compiler = find_compiler(interface.target)
-    inputs: Files = {**files, f"{name}.weights": embedded} if embedded else files
+    inputs: Files = files if embedded is None else {**files, f"{name}.weights": embedded.data}
     library = compiler.shared_library(name, inputs, interface.program.libraries)
     archive = {f"lib{name}.a": compiler.static_library(name, inputs)} if kind == "static" else {}
     return library, files | archive
@@ -79,7 +65,7 @@ def describe(
     interface: emit.Interface,
     sources: emit.Sources,
     executor: str,
-    embeds_weights: bool,
+    settings: emit.Settings,
     schedules: Collection[str] | None,
     stages: Stages,
 ) -> Manifest:
@@ -105,10 +91,13 @@ def describe(
         tuple(_info(x, program.quantisation.get(x.name)) for x in program.outputs),
         report,
         tuple((_info(x), concrete([program.offsets[x]])[0]) for x in program.parameters),
-        bool(program.reset) or any(isinstance(step, Draw) for step in walk(program.steps)),
-        bool(target.firmware_flags) or embeds_weights,
+        bool(program.reset or program.draws),
+        bool(target.firmware_flags) or settings.embeds_weights,
         executor,
         sources.table,
+        program.metadata,
+        settings.flushes_denormals,
+        interface.state_bytes,
     )
 
 

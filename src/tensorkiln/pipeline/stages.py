@@ -1,17 +1,21 @@
 """Times each stage, and shows its work to whoever asked."""
 
+import os
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from tensorkiln.emit import Sources
-from tensorkiln.errors import storage
+from tensorkiln.errors import StorageError, storage
 from tensorkiln.graph import Graph, RuleLog
 from tensorkiln.loop import Program, format_program
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_DUMPED = re.compile(rb'graph |program |/\* The model "\w+", compiled by tensorkiln')
 
 
 class Stages:
@@ -23,6 +27,12 @@ class Stages:
         self.log = RuleLog()
         self.graphs: dict[str, Graph] | None = None
         """If set, it collects the graph after each stage."""
+
+    def for_level(self, name: str) -> "Stages":
+        """For a further target, which starts from the graph that has been imported here."""
+        level = Stages(self._dump and self._dump / name, self._on_start)
+        level.seconds = dict(self.seconds)
+        return level
 
     def optional(
         self,
@@ -53,8 +63,15 @@ class Stages:
             with storage(f"write to {self._dump}"):
                 self._dump.mkdir(parents=True, exist_ok=True)
                 for file, text in _as_files(f"{len(self.seconds):02}-{name}.txt", result).items():
-                    (self._dump / file).write_text(text, "utf-8", errors="replace")
+                    _write(self._dump / file, text.encode(errors="replace"))
         return result
+
+
+def _write(path: Path, text: bytes) -> None:
+    """Only over an earlier dump, which starts as this one does."""
+    if os.path.lexists(path) and not (path.is_file() and _DUMPED.match(path.read_bytes())):
+        raise StorageError(f"the dump would replace {path}. Choose another folder for it.")
+    path.write_bytes(text)
 
 
 def _as_files(file: str, result: object) -> dict[str, str]:
@@ -62,4 +79,5 @@ def _as_files(file: str, result: object) -> dict[str, str]:
         return {file: f"{result}\n"}
     if isinstance(result, Program):
         return {file: f"{format_program(result)}\n"}
-    return result.files if isinstance(result, Sources) else {}
+    files = result.files if isinstance(result, Sources) else {}
+    return {name: text for name, text in files.items() if name.endswith((".c", ".h"))}

@@ -2,13 +2,15 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import NO_MEMORY, InputError
 from tensorkiln.runtime.bundle import Bundle
+from tensorkiln.runtime.destinations import Destinations
 from tensorkiln.runtime.feeds import check_shapes
 from tensorkiln.runtime.library import Context
 from tensorkiln.runtime.manifest import TensorInfo
@@ -37,10 +39,10 @@ class Caller:
     def run(
         self,
         inputs: Sequence[Array],
-        buffers: Mapping[str, Array] | None = None,
+        out: Destinations | None = None,
         observer: Observer | None = None,
     ) -> Sequence[Array]:
-        """An output is written to its entry in `buffers` if that has the right shape."""
+        """A run that raises leaves the model's state as it was."""
         words: list[int] = []
         shapes = []
         for array in inputs:
@@ -49,23 +51,43 @@ class Caller:
             words += shape
         described, key = self._pack(*words), tuple(shapes)
         plan = self._shapes.get(key) or self._predict(key, described)
-        context, outputs = self.context, self._outputs
+        buffers = out and out.direct(inputs, {info.name: shape for info, _, shape in plan})
         results: list[Array | None] = []
         try:
             for info, start, expected in plan:
                 result = buffers.get(info.name) if buffers else None
-                if result is None or result.shape != expected:
-                    result = None if expected is None else np.empty(expected, info.dtype)
+                if result is None and expected is not None:
+                    result = np.empty(expected, info.dtype)
                 results.append(result)
-                outputs[start] = 0 if result is None else _address(result)
+                self._outputs[start] = 0 if result is None else _address(result)
         except (MemoryError, ValueError) as error:
             raise InputError(f"output {info.name!r}: {NO_MEMORY}") from error
-        if self._manifest.table:
-            stepper = Stepper(self._bundle, context, inputs, described, observer)
-            return stepper.run(self._manifest.outputs, results)
-        if status := context.library.run(context.address, described, outputs):
+        if not (self._manifest.table or self._allocates):
+            self._run_natively(described)
+            return out.filled(results) if out else results  # type: ignore[arg-type, return-value]
+        with self._undone_on_failure():
+            if self._manifest.table:
+                stepper = Stepper(self._bundle, self.context, inputs, described, observer)
+                arrays = stepper.run(self._manifest.outputs, results)
+            else:
+                self._run_natively(described)
+                arrays = self._with_allocated(results)
+            return out.filled(arrays) if out else arrays
+
+    def _run_natively(self, described: bytes) -> None:
+        context = self.context
+        if status := context.library.run(context.address, described, self._outputs):
             context.check(status)
-        return self._with_allocated(results) if self._allocates else results  # type: ignore[return-value]
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """The library sees to that itself, but only for a whole run, and for its own refusals."""
+        before = self.context.state.copy()
+        try:
+            yield
+        except BaseException:
+            self.context.state[:] = before
+            raise
 
     def _predict(
         self, shapes: tuple[Shape, ...], described: bytes

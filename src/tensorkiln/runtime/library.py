@@ -4,14 +4,16 @@ import _ctypes
 import ctypes
 import tempfile
 import weakref
-
-import numpy as np
+from collections.abc import Callable
+from functools import partial
 
 from tensorkiln.dtypes import Array
-from tensorkiln.errors import NO_MEMORY, InputError, StorageError, storage
+from tensorkiln.errors import InputError, StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
+from tensorkiln.runtime.raw import allocate
+from tensorkiln.runtime.stopping import ShouldStop, Watch
 
-_ALIGNMENT = 64
+STATUS_STOPPED = 6
 
 
 class _Config(ctypes.Structure):
@@ -48,8 +50,7 @@ class Library:
             file.write(bundle.library)
             file.flush()
             library = ctypes.CDLL(file.name)
-        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
-        self.weights = np.frombuffer(bundle.weights, np.uint8)
+        self.weights, self.manifest = bundle.weights, bundle.manifest
 
         def function(
             suffix: str, result: type | None, *parameters: type
@@ -74,15 +75,27 @@ class Library:
             self.draw = function("draw", ctypes.c_int64, pointer)
             self.evaluate = function("evaluate", ctypes.c_int64, ctypes.c_int, pointer)
             self.launch = function("launch", status, pointer, ctypes.c_int, *[pointer] * 4)
+        self.workers = allocate(self.context_bytes() - bundle.manifest.state_bytes)
+        self.workers[:] = 0
+        end_workers = None
+        if bundle.manifest.interface > 1:
+            self.share_workers = function("share_workers", None, pointer, pointer)
+            self.stop_when = function("stop_when", None, pointer, pointer, pointer)
+            self.seed = function("seed", None, pointer, ctypes.c_uint64)
+            end_workers = function("end_workers", None, pointer)
+            if bundle.manifest.table:
+                self.first_draw = function("first_draw", ctypes.c_int64, pointer)
+        _when_unused(self, self.workers, partial(_unload, library._handle, end_workers))
 
 
 class Context:
-    """What one call at a time needs: a C context with its workspace and threads."""
+    """What one call at a time needs: a C context with its workspace."""
 
-    def __init__(self, library: Library, threads: int) -> None:
-        self.library, self.threads = library, threads
-        self._state = allocate(library.context_bytes())
-        self.address: int = self._state.ctypes.data
+    def __init__(self, library: Library, threads: int, seed: int | None = None) -> None:
+        self.library, self.threads, self.watch = library, threads, Watch()
+        memory = allocate(library.context_bytes())
+        self.address: int = memory.ctypes.data
+        self.state = memory[memory.size - library.manifest.state_bytes :]
         size, weights = library.workspace_bytes(None, threads), library.weights
         varies = size == ctypes.c_size_t(-1).value
         self.workspace = allocate(0 if varies else size)
@@ -90,12 +103,21 @@ class Context:
         config = _Config(start, self.workspace.size, weights.ctypes.data, weights.size, threads)
         if library.init(self.address, ctypes.byref(config)):
             raise StorageError(f"{self.error()}. Compile the model again.")
-        # At exit a daemon thread may be in a call, so the workers are not stopped. Python would
-        # still free the state that they wait on.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._state))
-        weakref.finalize(self, _release, library, self._state).atexit = False
+        _when_unused(self, memory, partial(_release, library))
+        if library.manifest.interface > 1:
+            library.share_workers(self.address, library.workers.ctypes.data)
+        if seed is not None:
+            library.seed(self.address, seed)
+
+    def stop_when(self, should_stop: ShouldStop | None) -> None:
+        """With `None`, a run never comes back to Python before its end, not even for a signal."""
+        self.watch.should_stop = should_stop
+        if self.library.manifest.interface > 1:
+            self.library.stop_when(self.address, should_stop and self.watch.question, None)
 
     def check(self, status: int) -> None:
+        if status == STATUS_STOPPED:
+            raise self.watch.reason()
         if status:
             raise InputError(self.error())
 
@@ -103,16 +125,27 @@ class Context:
         return (ctypes.c_char_p.from_address(self.address).value or b"").decode(errors="replace")
 
 
-def allocate(nbytes: int) -> Array:
-    try:
-        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError) as error:
-        raise InputError(NO_MEMORY) from error
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + nbytes]
+def _when_unused(owner: object, memory: Array, end: Callable[[int], None]) -> None:
+    """Calls `end` with the memory's address once the owner is gone, and only then frees that.
+
+    At exit a daemon thread may be in a call, so nothing is ended. Without a reference of its own,
+    Python would still free the memory that the workers wait on.
+    """
+
+    def finish() -> None:
+        end(memory.ctypes.data)
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(memory))
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+    weakref.finalize(owner, finish).atexit = False
 
 
-def _release(library: Library, state: Array) -> None:
-    """Holding the library here keeps its code loaded until the threads have ended."""
-    library.release(state.ctypes.data)
-    ctypes.pythonapi.Py_DecRef(ctypes.py_object(state))
+def _release(library: Library, context: int) -> None:
+    """Holding the library here keeps its code loaded for as long as any context lives."""
+    library.release(context)
+
+
+def _unload(handle: int, end_workers: Callable[[int], None] | None, workers: int) -> None:
+    if end_workers:
+        end_workers(workers)
+    _ctypes.dlclose(handle)

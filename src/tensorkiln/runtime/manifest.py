@@ -12,6 +12,9 @@ import numpy as np
 from tensorkiln import host
 from tensorkiln.dtypes import DType
 from tensorkiln.errors import StorageError
+from tensorkiln.metadata import Metadata
+
+INTERFACE = 2
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,14 @@ class Manifest:
     executor: str
     table: dict[str, Any] | None
     """The steps, for an executor that takes them from Python."""
+    metadata: Metadata
+    flushes_denormals: bool
+    state_bytes: int
+    """How much of the end of a C context is what one run leaves for the next."""
+    threads: int | None = None
+    """The default for `load`, if `save` was given one."""
+    interface: int = INTERFACE
+    """The libraries of version 1 cannot share workers, be stopped or take a seed."""
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
@@ -129,6 +140,11 @@ class Manifest:
             data["has_built_in_weights"],
             data["executor"],
             data["table"],
+            Metadata(**data.get("metadata", {})),
+            data.get("flushes_denormals", False),
+            data.get("state_bytes", 0),
+            data.get("threads"),
+            data.get("interface", 1),
         )
 
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -16,13 +15,16 @@ from numpy.typing import ArrayLike
 from tensorkiln import host
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, located
-from tensorkiln.runtime import containers, feeds
-from tensorkiln.runtime.bundle import Bundle, writable_copy
+from tensorkiln.runtime import containers, feeds, saving, stopping
+from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.calling import Caller
 from tensorkiln.runtime.destinations import Destinations
 from tensorkiln.runtime.library import Context, Library
+from tensorkiln.runtime.loading import read_bundle
 from tensorkiln.runtime.manifest import TensorInfo
+from tensorkiln.runtime.raw import aligned_copy
 from tensorkiln.runtime.stepper import Observer
+from tensorkiln.runtime.stopping import ShouldStop
 
 _MOST_THREADS = 64
 
@@ -30,61 +32,87 @@ _MOST_THREADS = 64
 class _Instance:
     """A bundle in use, with the contexts that no call has at the moment."""
 
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        self.bundle, self.chosen, self.threads = bundle, bundle.best_here(), threads
+    def __init__(self, bundle: Bundle, threads: int, seed: int | None) -> None:
+        self.bundle, self.chosen = bundle, bundle.best_here()
+        self._threads, self._seed = threads, seed
+        self._libraries: list[Library] = []
         self.idle: list[Caller] = []
 
-    @cached_property
+    @property
     def library(self) -> Library:
-        """Not loaded until needed, so that a model for another machine can still be saved."""
-        return Library(self.chosen)
+        """Not loaded until needed, so that a model for another machine can still be saved.
+
+        Of callers that load it at once, all go on with the first one's, and share its workers.
+        """
+        if not self._libraries:
+            self._libraries.append(Library(self.chosen))
+            del self._libraries[1:]
+        return self._libraries[0]
 
     def take(self) -> Caller:
         try:
             return self.idle.pop()
         except IndexError:
             pass
-        return Caller(self.chosen, Context(self.library, self.threads))
+        return Caller(self.chosen, Context(self.library, self._threads, self._seed))
 
 
 class Model:
     """Made by `tensorkiln.compile` and `tensorkiln.load`. Several threads may call it at once."""
 
-    def __init__(self, bundle: Bundle, threads: int) -> None:
+    def __init__(self, bundle: Bundle, threads: int | None, seed: int | None = None) -> None:
         manifest = bundle.best_here().manifest
-        self.target = manifest.platform.target
-        self.name, self.threads, self.executor = manifest.name, threads, manifest.executor
+        if seed is not None and manifest.interface == 1:
+            raise OptionError("this model was compiled before there were seeds. Compile it again.")
+        self._given = threads, seed = threads, checked_seed(seed)
+        self.target, self.metadata = manifest.platform.target, manifest.metadata
+        self.name, self.executor = manifest.name, manifest.executor
+        self.flushes_denormals = manifest.flushes_denormals
+        self.threads = thread_count(bundle.manifest.threads if threads is None else threads)
         self.inputs, self.outputs = map(containers.gathered, (manifest.inputs, manifest.outputs))
         self.report, self._tensors = manifest.report, manifest.inputs
         self._is_plain = (self.inputs, self.outputs) == (manifest.inputs, manifest.outputs)
         self.parameters = tuple(info for info, _ in manifest.parameters)
-        self._instance, self._has_state = _Instance(bundle, threads), manifest.has_state
+        self._instance, self._has_state = _Instance(bundle, self.threads, seed), manifest.has_state
         self._output_names = [info.name for info in manifest.outputs]
         self._lock = threading.Lock()
         _MODELS.add(self)
 
     def run(
-        self, inputs: Mapping[str, ArrayLike], out: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, ArrayLike],
+        out: Mapping[str, Any] | None = None,
+        *,
+        should_stop: ShouldStop | None = None,
     ) -> dict[str, Array]:
-        """Arrays by name, in the model's order. They are new, except those that `out` provides."""
-        if self._is_plain and not self._has_state and out is None:
+        """Arrays by name, in the model's order. They are new, except those that `out` provides.
+
+        `should_stop` is asked at the start and then now and then. A true answer raises an error.
+        """
+        if self._is_plain and not self._has_state and out is None and should_stop is None:
             return self._run(feeds.as_arrays(self._tensors, inputs))
         arrays = feeds.as_arrays(self._tensors, containers.packed(self.inputs, inputs))
-        destinations = Destinations(self.outputs, {} if out is None else out)
+        destinations = None if out is None else Destinations(self.outputs, self._output_names, out)
         with self._lock if self._has_state else nullcontext():
-            results = self._run(arrays, destinations.direct(arrays))
-        return destinations.filled(containers.unpacked(self.outputs, results))
+            stopping.check(should_stop)
+            results = self._run(arrays, destinations, should_stop=should_stop)
+        return containers.unpacked(self.outputs, results)
 
     def _run(
         self,
         arrays: list[Array],
-        buffers: Mapping[str, Array] | None = None,
+        out: Destinations | None = None,
         observer: Observer | None = None,
+        should_stop: ShouldStop | None = None,
     ) -> dict[str, Array]:
+        if should_stop is None and threading.get_ident() == threading.main_thread().ident:
+            should_stop = stopping.never
         instance = self._instance
         caller = instance.take()
         try:
-            return dict(zip(self._output_names, caller.run(arrays, buffers, observer)))
+            if caller.context.watch.should_stop is not should_stop:
+                caller.context.stop_when(should_stop)
+            return dict(zip(self._output_names, caller.run(arrays, out, observer)))
         finally:
             instance.idle.append(caller)
 
@@ -104,7 +132,7 @@ class Model:
         """
         with self._lock:
             bundle = _with_parameters(self._instance.bundle, parameters)
-            instance = _Instance(bundle, self.threads)
+            instance = _Instance(bundle, self.threads, self._given[1])
             context = (caller := instance.take()).context
             context.check(
                 context.library.prepare(context.address, context.library.weights.ctypes.data)
@@ -112,13 +140,20 @@ class Model:
             instance.idle.append(caller)
             self._instance = instance
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a folder that `load` opens and C programs can use. A failure changes nothing."""
-        self._instance.bundle.write(Path(path))
+    def save(self, path: str | os.PathLike[str], *, threads: int | None = None) -> None:
+        """Write a folder that `load` opens and C programs can use. A failure changes nothing.
+
+        `threads` becomes the default for `load`.
+        """
+        bundle = self._instance.bundle
+        if threads is not None:
+            manifest = replace(bundle.manifest, threads=thread_count(threads))
+            bundle = replace(bundle, manifest=manifest)
+        saving.save(bundle, Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The copy starts with a fresh state."""
-        return Model, (self._instance.bundle, self.threads)
+        """The copy starts with a fresh state, and by default with its own machine's threads."""
+        return Model, (self._instance.bundle, *self._given)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
@@ -147,9 +182,23 @@ def flat_inputs(model: Model) -> tuple[TensorInfo, ...]:
     return model._tensors
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Open a saved model. It is native code: load only what you would also run as a program."""
-    model = Model(Bundle.read(Path(path)), thread_count(threads))
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    seed: int | None = None,
+    map_weights: bool = False,
+) -> Model:
+    """Open a saved model. It is native code: load only what you would also run as a program.
+
+    Args:
+        threads: how many work on a run. By default what `save` was given, or else the CPUs that
+            this process may use.
+        seed: for the random operators that have none, in place of that given to `compile`.
+        map_weights: whether to map the weights file, so that processes share one copy. The file
+            must then not be written over while the model lives; a `save` does not do that.
+    """
+    model = Model(read_bundle(Path(path), map_weights), threads, seed)
     with located(str(path)):
         model._instance.idle.append(model._instance.take())
     return model
@@ -161,6 +210,13 @@ def thread_count(threads: int | None) -> int:
     if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
         raise OptionError(f"threads must be a whole number, 1 or more, not {threads!r}.")
     return min(int(threads), _MOST_THREADS)
+
+
+def checked_seed(seed: int | None) -> int | None:
+    is_whole = isinstance(seed, int | np.integer) and not isinstance(seed, bool)
+    if seed is not None and not (is_whole and 0 <= int(seed) < 2**64):
+        raise OptionError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
+    return None if seed is None else int(seed)
 
 
 def _with_parameters(bundle: Bundle, values: Mapping[str, ArrayLike]) -> Bundle:
@@ -177,7 +233,7 @@ def _with_parameters(bundle: Bundle, values: Mapping[str, ArrayLike]) -> Bundle:
             "parameters cannot be replaced where the weights are built in, or are there for "
             "several targets. Compile the model again with the new values."
         )
-    weights = writable_copy(bundle.weights)
+    weights = aligned_copy(bundle.weights)
     for name, data in values.items():
         info, offset = places[name]
         array = feeds.as_array(info, data)

@@ -1,4 +1,4 @@
-"""Arrays over memory that a run owns."""
+"""Arrays of memory that compiled code works on."""
 
 import ctypes
 import math
@@ -7,6 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln.dtypes import Array, DType
+from tensorkiln.errors import NO_MEMORY, InputError
+
+_ALIGNMENT = 64
+
+
+def allocate(nbytes: int) -> Array:
+    try:
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise InputError(NO_MEMORY) from error
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + nbytes]
+
+
+def aligned_copy(data: Array) -> Array:
+    copy = allocate(data.nbytes)
+    copy[:] = data
+    return copy
 
 
 def array_at(address: int, dtype: DType, shape: Sequence[int]) -> Array:

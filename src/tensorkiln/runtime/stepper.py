@@ -12,9 +12,11 @@ import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError
+from tensorkiln.runtime import stopping
 from tensorkiln.runtime.bundle import Bundle
-from tensorkiln.runtime.library import Context, allocate
+from tensorkiln.runtime.library import Context
 from tensorkiln.runtime.manifest import TensorInfo
+from tensorkiln.runtime.raw import allocate
 
 Steps = Sequence[Sequence[Any]]
 Observer = Callable[[int, Callable[[], None], list[int], list[int]], None]
@@ -102,8 +104,9 @@ class Stepper:
             if number in self._callbacks:
                 self._callbacks[number](addresses)
             elif fault := self._library.launch(self._context.address, kernel, *arguments):
-                raise InputError(faults[fault - 1])
+                raise InputError(faults[fault - 1]) if fault > 0 else self._context.watch.reason()
 
+        stopping.check(self._context.watch.should_stop)
         if self._observer:
             self._observer(number, call, addresses, values)
         else:
@@ -134,8 +137,9 @@ class Stepper:
         for slot, value in zip(slots, list(map(self._size, values))):
             self._sizes[slot] = value
 
-    def _do_draw(self, slot: int) -> None:
-        self._sizes[slot] = self._library.draw(self._context.address)
+    def _do_draw(self, slot: int, is_seeded: bool = True) -> None:
+        first = 0 if is_seeded else self._library.first_draw(self._context.address)
+        self._sizes[slot] = first + self._library.draw(self._context.address)
 
     def _do_check(self, equations: list[list[int]], problem: str) -> None:
         if not any(self._size(a) == self._size(b) for a, b in equations):
@@ -162,5 +166,6 @@ class Stepper:
     def _do_repeat(self, counter: int, trips: int | None, flags: list[int], body: Steps) -> None:
         limit, self._sizes[counter] = math.inf if trips is None else self._size(trips), 0
         while self._sizes[counter] < limit and all(map(self._is_set, flags)):
+            stopping.check(self._context.watch.should_stop)
             self._do_block(body)
             self._sizes[counter] += 1

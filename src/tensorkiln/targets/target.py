@@ -55,6 +55,10 @@ class Target:
         usual = host.system() if architecture == host.architecture() else "linux"
         return self.system or usual, architecture
 
+    @property
+    def can_flush_denormals(self) -> bool:
+        return self.platform[1] in ("x86_64", "aarch64") and not self.firmware_flags
+
     def lanes(self, dtype: DType) -> int:
         return max(self.vector_bytes // 4, 1) if dtype in IN_VECTORS else 1
 

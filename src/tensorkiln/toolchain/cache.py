@@ -1,7 +1,6 @@
 """Built libraries by key. A cache that is damaged or cannot be written only costs time."""
 
 import hashlib
-import mmap
 import os
 import tempfile
 import time
@@ -14,7 +13,7 @@ import platformdirs
 
 from tensorkiln.errors import OptionError, storage
 
-Files: TypeAlias = Mapping[str, bytes | mmap.mmap]
+Files: TypeAlias = Mapping[str, bytes | memoryview]
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _USUAL_MEGABYTES = 500

@@ -28,6 +28,7 @@ _FLAGS = (
     "-fno-math-errno",
     "-fno-strict-aliasing",
     "-fno-trapping-math",
+    "-DTK_HAS_FLAGS",
 )
 _GCC_FLAGS = ("-fno-tree-loop-vectorize",)
 """GCC 12 vectorises several sums of truth values in one loop wrongly. Our vectors are our own."""
@@ -44,7 +45,8 @@ _SEARCH_PATHS = (
 )
 _ZIG_SYSTEMS = {"linux": "linux-gnu", "windows": "windows-gnu"}
 _EXPORTED = (
-    "init run release output_shapes free_outputs reset prepare workspace_bytes context_bytes"
+    "init run release output_shapes free_outputs reset prepare workspace_bytes context_bytes "
+    "stop_when seed"
 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, storage
-from tensorkiln.runtime.folders import replacing_file
+from tensorkiln.runtime.files import replacing_file
 
 _DAMAGE = (
     ValueError,

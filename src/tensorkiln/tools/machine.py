@@ -16,7 +16,7 @@ from tensorkiln.emit.kernels import KernelWriter
 from tensorkiln.errors import storage
 from tensorkiln.loop import Builder, Pointer
 from tensorkiln.loop.expressions import add_product
-from tensorkiln.runtime.library import allocate
+from tensorkiln.runtime.raw import allocate
 from tensorkiln.targets import find_target
 from tensorkiln.toolchain import find_compiler
 

@@ -54,7 +54,8 @@ def verify(
     tolerance: float,
     stage: Stages,
 ) -> Verdict:
-    options = replace(options, library="shared")
+    """The interpreter draws the random numbers of seed 0."""
+    options = replace(options, library="shared", seed=options.seed or 0)
     model = compile_with(file := exported(source), options, stage)
     feeds = samples.for_model(model)
     against = against or _available_oracle(file.source)

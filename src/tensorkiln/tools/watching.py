@@ -13,7 +13,7 @@ from tensorkiln.pipeline.api import imported, planned
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.order import Recipe, assemble
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime.model import Model, run_flat, thread_count
+from tensorkiln.runtime.model import Model, run_flat
 from tensorkiln.runtime.raw import array_at
 from tensorkiln.targets import runs_here
 
@@ -54,7 +54,8 @@ def recipe_here(options: Options) -> Recipe:
     """For the level that this machine would choose, with a library that Python can call."""
     first, *better = options.recipes()
     recipe = [first, *(each for each in better if runs_here(each.target))][-1]
-    return replace(recipe, library="shared", embed_weights=False)
+    settings = replace(recipe.settings, embeds_weights=False)
+    return replace(recipe, library="shared", settings=settings)
 
 
 class WatchedBuild:
@@ -65,7 +66,7 @@ class WatchedBuild:
         self.graph = imported(source, options, recipe, stage)
         self.program = planned(self.graph, options, recipe, stage)
         stepped = replace(recipe, executor="vm" if recipe.executor == "vm" else "graph")
-        self.model = Model(assemble(self.program, stepped, stage), thread_count(options.threads))
+        self.model = Model(assemble(self.program, stepped, stage), options.threads)
 
     def run(self, feeds: Mapping[str, Array], visit: Callable[[Pending], None]) -> dict[str, Array]:
         """`visit` has to run the call."""

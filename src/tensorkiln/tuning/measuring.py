@@ -13,7 +13,9 @@ from tensorkiln.dtypes import Array
 from tensorkiln.errors import Error
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.calling import Caller
-from tensorkiln.runtime.library import Context, Library, allocate
+from tensorkiln.runtime.destinations import Destinations
+from tensorkiln.runtime.library import Context, Library
+from tensorkiln.runtime.raw import aligned_copy, allocate
 from tensorkiln.targets import Target
 from tensorkiln.toolchain import find_compiler
 
@@ -76,10 +78,10 @@ class _Side:
         (output,) = bundle.manifest.outputs
         self.result = allocate(int(output.shape[0]))
         self.result[:] = 0
-        self._buffers = {output.name: self.result}
+        self._out = Destinations([output], [output.name], {output.name: self.result})
 
     def run(self, inputs: Sequence[Array]) -> None:
-        self._caller.run(inputs, self._buffers)
+        self._caller.run(inputs, self._out)
 
     def seconds(self, inputs: Iterator[Sequence[Array]]) -> float:
         time.sleep(_SETTLING_TIME)
@@ -107,12 +109,9 @@ def _rotating_copies(job: Job) -> list[list[Array]]:
     """Weights are as cold as in the model, and other operands stay warm."""
     own = sum(x.nbytes for x, is_weight in zip(job.operands, job.are_weights) if is_weight)
     count = min(max(min(job.model_bytes, _LARGEST_CACHE) // max(own, 1), 1), _MOST_COPIES)
-    first = list(map(_aligned, job.operands))
+    first = list(map(aligned_copy, job.operands))
     pairs = list(zip(first, job.are_weights))
-    return [first, *([_aligned(x) if cold else x for x, cold in pairs] for _ in range(count - 1))]
-
-
-def _aligned(data: Array) -> Array:
-    copy = allocate(data.nbytes)
-    copy[:] = data
-    return copy
+    return [
+        first,
+        *([aligned_copy(x) if cold else x for x, cold in pairs] for _ in range(count - 1)),
+    ]

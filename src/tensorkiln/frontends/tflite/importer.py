@@ -51,13 +51,14 @@ def from_tflite(
         raise OptionError(f"there is no rounding {rounding!r}. Use {' or '.join(ROUNDINGS)}.")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with located(str(path) if path else None):
-        main, *others = read(source)
+        (main, *others), metadata = read(source)
         main = main if outputs is None else cut(main, outputs)
         require_supported([main, *others])
         importer = _Importer([main, *others], rounding)
         with importer.scope.lineage.advising():
             graph = importer.run(shapes or {}, dims or {}, constants or {})
-    return replace(graph, name=path.stem if path else "model", rounding=rounding)
+    name = path.stem if path else "model"
+    return replace(graph, name=name, metadata=metadata, rounding=rounding)
 
 
 class _Importer:

@@ -18,6 +18,7 @@ import tflite
 from tensorkiln.dtypes import Array, DType
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.tflite.quantisation import Quantisation
+from tensorkiln.metadata import Metadata
 
 Item = TypeVar("Item")
 
@@ -91,11 +92,12 @@ def is_tflite(source: object) -> bool:
     return isinstance(source, bytes | bytearray | memoryview) and bytes(source[4:8]) == b"TFL3"
 
 
-def read(source: object) -> list[Subgraph]:
+def read(source: object) -> tuple[list[Subgraph], Metadata]:
     data = _contents(source)
     require(data[4:8] == b"TFL3", "this is not a TFLite model. Check the file.")
     try:
-        subgraphs = _Reader(data).subgraphs()
+        reader = _Reader(data)
+        subgraphs, metadata = reader.subgraphs(), reader.metadata()
     except (
         struct.error,
         IndexError,
@@ -106,7 +108,11 @@ def read(source: object) -> list[Subgraph]:
     ) as error:
         raise ModelError(_DAMAGED) from error
     require(subgraphs and subgraphs[0].outputs, "the model has no outputs.")
-    return subgraphs
+    return subgraphs, metadata
+
+
+def _is_text(text: str) -> bool:
+    return "\0" not in text and "\ufffd" not in text
 
 
 def _contents(source: object) -> bytes:
@@ -128,6 +134,22 @@ class _Reader:
 
     def subgraphs(self) -> list[Subgraph]:
         return self._each(self._model, "Subgraphs", self._subgraph)
+
+    def metadata(self) -> Metadata:
+        """Of the named entries, those that are text."""
+        entries = self._each(self._model, "Metadata", self._entry)
+        return Metadata(
+            description=(self._model.Description() or b"").decode(errors="replace"),
+            custom_metadata_map={name: text for name, text in entries if _is_text(text)},
+        )
+
+    def _entry(self, table: Any) -> tuple[str, str]:
+        require(table.Buffer() < self._model.BuffersLength(), _DAMAGED)
+        buffer = self._model.Buffers(table.Buffer())
+        self._budget -= buffer.DataLength() // 8
+        require(self._budget >= 0, _DAMAGED)
+        data = buffer.DataAsNumpy().tobytes().rstrip(b"\0") if buffer.DataLength() else b""
+        return (table.Name() or b"").decode(errors="replace"), data.decode(errors="replace")
 
     def _each(self, table: Any, field: str, convert: Callable[[Any], Item]) -> list[Item]:
         """Tables can be shared, so a small file could otherwise describe a huge model."""

@@ -1,4 +1,4 @@
-"""Random operators. One without a seed gets one from its place in the model."""
+"""Random operators. One without a seed takes its place in the model, and the run-time seed."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ def _sample(
     require(is_float(wide(dtype)), f"it cannot make {dtype}")
     require(not any(isinstance(size, int) and size < 0 for size in shape), "the shape is negative")
     number = next(scope.numbers) if seed is None else int.from_bytes(struct.pack(">d", seed))
-    return distribution(tuple(shape), wide(dtype), number, scope.draw())
+    return distribution(tuple(shape), wide(dtype), number, scope.draw(seed is not None))
 
 
 @converts("RandomNormal")

@@ -1,0 +1,15 @@
+# Builds the model "stored" for generic: add_subdirectory() this folder, and link to stored::stored.
+cmake_minimum_required(VERSION 3.13)
+project(stored C)
+
+add_library(stored STATIC stored.c)
+add_library(stored::stored ALIAS stored)
+target_include_directories(stored PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+set_target_properties(stored PROPERTIES OUTPUT_NAME stored C_STANDARD 99)
+if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
+    target_compile_options(stored PRIVATE -O2 -ffp-contract=off -fno-strict-aliasing -ffunction-sections)
+    target_link_libraries(stored PUBLIC "-lm")
+endif()
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(stored PRIVATE -fno-tree-loop-vectorize)
+endif()
