@@ -15,7 +15,6 @@ from tensorkiln.pipeline import compile
 from tensorkiln.runtime import Model
 
 _KEPT_BUILDS = 16
-_SAMPLED_WEIGHTS = 7
 
 
 class Backend:
@@ -59,7 +58,7 @@ class Backend:
         self._fixed = [at for at in numbers if at not in self._sizes]
         (results,) = module.graph.output_node().args
         self._is_tensor = [isinstance(x.meta["example_value"], torch.Tensor) for x in results]
-        self._builds: list[tuple[object, list[Any], Model]] = []
+        self._builds: list[tuple[object, list[bytearray], Model]] = []
 
     def __call__(self, *arguments: Any) -> list[Any]:
         torch = self._torch
@@ -81,24 +80,21 @@ class Backend:
     def _model(self, arguments: Sequence[Any], fed: list[Any]) -> Model:
         weights = [arguments[at] for at in self._weights]
         key = [arguments[at] for at in self._fixed], list(map(_identity, weights))
-        for built_for, samples, model in self._builds:
-            if (
-                built_for == key
-                and _takes(model, fed)
-                and all(x.tobytes() == old for x, old in samples)
-            ):
+        contents = list(map(self._bytes, weights))
+        for built_for, copies, model in self._builds:
+            if built_for == key and _takes(model, fed) and copies == contents:
                 return model
         exported = export_module(self._closed(arguments), fed, [tuple(self._open)] if fed else None)
         model = compile(exported, **{"threads": self._torch.get_num_threads(), **self._options})
-        samples = [(x, x.tobytes()) for x in map(self._sample, weights)]
-        self._builds = [(key, samples, model), *self._builds[: _KEPT_BUILDS - 1]]
+        current = [each for each in self._builds if each[0] != key or each[1] == contents]
+        self._builds = [(key, list(map(bytearray, contents)), model), *current[: _KEPT_BUILDS - 1]]
         return model
 
-    def _sample(self, weight: Any) -> Any:
-        """A view that shows changes made through `.data`, which PyTorch does not count."""
-        flat = weight.detach().reshape(-1)
-        raw = flat.view(self._torch.uint8).numpy().reshape(len(flat), flat.element_size())
-        return raw[:: max(len(raw) // _SAMPLED_WEIGHTS, 1)]
+    def _bytes(self, weight: Any) -> memoryview:
+        """All the memory that it spans. PyTorch's count of changes misses some, as to `.data`."""
+        last = sum((size - 1) * step for size, step in zip(weight.shape, weight.stride()))
+        span = weight.detach().as_strided([last + 1 if weight.numel() else 0], [1])
+        return memoryview(span.view(self._torch.uint8).numpy())
 
     def _closed(self, arguments: Sequence[Any]) -> Any:
         """A module of the fed tensors alone."""
@@ -128,7 +124,7 @@ def _is_python_float(node: Any) -> bool:
 
 
 def _identity(weight: Any) -> tuple[Any, ...]:
-    return weight.data_ptr(), weight.shape, 0 if weight.is_inference() else weight._version
+    return weight.data_ptr(), weight.shape, weight.stride()
 
 
 def _takes(model: Model, tensors: list[Any]) -> bool:

@@ -98,6 +98,8 @@ def test_torch_compile_follows_sizes_and_changed_weights(torch, monkeypatch):
     check(2, 2)
     cnn.head[3].weight.data.mul_(2)
     check(2, 3)
+    cnn.head[3].weight.data[1, 1] += 50
+    check(2, 4), check(2, 4)
 
 
 def test_what_cannot_be_compiled_gets_the_reason(torch):
