@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper
 
 import tensorkiln
 from tensorkiln import ops, passes
@@ -105,6 +106,45 @@ def test_a_loop_scans_its_old_state_and_its_counter():
     check(
         net, outputs, [((n, 0), [max(n, 0), np.arange(n), np.arange(n)]) for n in (3, 0, -2, 1000)]
     )
+
+
+@pytest.mark.parametrize("limit", [None, 100, 2**31 - 1])
+def test_a_loop_without_a_first_condition_stops_when_its_body_says_so(limit):
+    net = Net()
+    body = net.subgraph(3, lambda _, going, s: [net.Less(s := net.Add(s, 1), 5), s, s])
+    outputs = net.Loop(limit, None, net.input(0), body=body, results=2)
+    check(net, outputs, [((0,), [5, np.arange(1, 6)]), ((9,), [10, [10]])])
+
+
+def test_a_counted_loop_stays_static():
+    net = Net()
+    body = net.subgraph(3, lambda _, going, s: [going, net.Add(s, 1)])
+    assert tensorkiln.from_onnx(net.model(net.Loop(3, None, net.input(0), body=body))).is_static
+
+
+def test_what_a_loop_hands_on_unchanged_stays_known():
+    net, x = Net(), normal(2, 3)
+    body = net.subgraph(
+        4, lambda _, going, axes, s: [going, axes, net.Sub(s, net.ReduceMax(s, axes)), s]
+    )
+    outputs = net.Loop(net.input(2), YES, [1], net.input(x), body=body, results=3)
+    lowered = x - x.max(1, keepdims=True)
+    check(net, outputs, [((2, x), [[1], lowered, np.stack([x, lowered])])])
+
+
+def test_a_body_that_declares_its_counter_a_vector_gets_one():
+    net = Net()
+    body = net.subgraph(2, lambda trip, going: [going, trip])
+    body.input[0].CopyFrom(helper.make_tensor_value_info(body.input[0].name, 7, [1]))
+    check(net, [net.Loop(net.input(3), YES, body=body)], [((3,), [[[0], [1], [2]]])])
+
+
+def test_a_loop_is_swept_once_its_trip_count_is_frozen():
+    net = Net()
+    body = net.subgraph(3, lambda _, going, s: [going, net.Add(s, s)])
+    graph = tensorkiln.from_onnx(net.model(net.Loop(net.input(3), None, net.input(1), body=body)))
+    frozen = passes.dynamic_to_static(graph.freeze({"x0": 3}))
+    assert frozen.is_static and interpret(frozen, [np.array(1)]) == [8]
 
 
 def test_a_loop_swaps_its_state():

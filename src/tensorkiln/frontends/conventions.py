@@ -8,10 +8,17 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.dtypes import Array, is_integer
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.graph import Input, Parameter, Value, unvisited
+from tensorkiln.frontends.causes import Undecided
+from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, Shape, broadcast_size
 
 _LONGEST_LIST = 4096
+
+
+def refuse(**features: object) -> None:
+    """Those that are given or true."""
+    if chosen := [name for name, is_used in features.items() if is_used]:
+        raise UnsupportedError(f"{chosen[0]} is not supported. Export the model without it.")
 
 
 def wrap_axis(axis: int, rank: int) -> int:
@@ -57,26 +64,6 @@ def conform(x: Value, axis: int, size: Dim, problem: str) -> Value:
     return ops.reshape(x, x.type.with_axis(axis % x.rank, size).shape)
 
 
-class NeedsParameters(UnsupportedError):
-    """A rank or an axis depends on these, so they cannot stay replaceable."""
-
-    def __init__(self, role: str, labels: set[str]) -> None:
-        super().__init__(f"{role} depends on the parameters {sorted(labels)}.")
-        self.labels = labels
-
-
-class NeedsConstants(UnsupportedError):
-    """A rank or an axis depends on these inputs."""
-
-    def __init__(self, role: str, labels: list[str]) -> None:
-        super().__init__(
-            f"{role} must be known when compiling, but depends on input "
-            f"{', '.join(map(repr, labels))}. "
-            "Give that a value with `constants` (--constant NAME=FILE.npy)."
-        )
-        self.labels = labels
-
-
 def known_ints(value: Value, role: str) -> list[int]:
     """For what decides a rank or an axis, which cannot wait until the model runs."""
     require(is_integer(value.dtype), f"{role} must be integers, not {value.dtype}")
@@ -85,16 +72,14 @@ def known_ints(value: Value, role: str) -> list[int]:
 
 
 def known_number(value: Value, role: str) -> Any:
-    require(value.type.size == 1, f"{role} must be one number, not {value.type}")
-    return _contents(value, role).item()
+    numbers = _contents(value, role)
+    require(numbers.size == 1, f"{role} must be one number, not {value.type}")
+    return numbers.item()
 
 
 def known_length(value: Value, role: str) -> int:
     if not isinstance(length := value.type.size, int):
-        raise UnsupportedError(
-            f"the length of {role} decides a rank, but is {length}. "
-            "Fix it with `dims`, or give the inputs that it depends on as `constants`."
-        )
+        raise Undecided(f"the length of {role}, which decides a rank,", length)
     require(length <= _LONGEST_LIST, f"{role} has {length} entries")
     return length
 
@@ -104,15 +89,7 @@ def _contents(value: Value, role: str) -> Array:
         return np.empty(0, value.dtype)
     if ops.is_known(value) and (array := ops.contents(value)).dtype != object:
         return array
-    sources = [node.op for node in unvisited([value])]
-    if inputs := [op.label for op in sources if isinstance(op, Input)]:
-        raise NeedsConstants(role, inputs)
-    if parameters := {op.label for op in sources if isinstance(op, Parameter)}:
-        raise NeedsParameters(role, parameters)
-    raise UnsupportedError(
-        f"{role} must be known when compiling, but is computed from sizes. "
-        "Fix those with `dims` or `constants`."
-    )
+    raise Undecided(role, value)
 
 
 def with_shape(x: Value, shape: Sequence[Dim | None], role: str) -> Value:
@@ -125,6 +102,12 @@ def with_shape(x: Value, shape: Sequence[Dim | None], role: str) -> Value:
     return x
 
 
+def with_length(x: Value, length: Dim, role: str) -> Value:
+    """As a vector, which has to be this long."""
+    amount = "one number" if length == 1 else f"{length} numbers"
+    fits = Condition.equal(x.type.size, length)
+    return ops.reshape(ops.assume(x, fits, f"{role} must be {amount}, not {x.type}"), [length])
+
+
 def one_number(x: Value, role: str) -> Value:
-    require(x.type.size == 1, f"{role} must be one number, not {x.type}")
-    return ops.reshape(x, ())
+    return ops.reshape(x if x.type.size == 1 else with_length(x, 1, role), ())

@@ -9,8 +9,9 @@ from itertools import count
 
 from tensorkiln import ops
 from tensorkiln.dtypes import INT64, is_integer
-from tensorkiln.errors import ModelError, UnsupportedError, require
-from tensorkiln.frontends.conventions import known_length
+from tensorkiln.errors import ModelError, require
+from tensorkiln.frontends.causes import Cause, Lineage, Undecided
+from tensorkiln.frontends.conventions import known_length, one_number
 from tensorkiln.graph import Graph, Input, Node, TensorType, Value, apply, unvisited
 from tensorkiln.ops.control import failing_like
 from tensorkiln.passes.dynamic_to_static import StaticSweep
@@ -28,12 +29,18 @@ Branch = Callable[["Scope"], Sequence[Value]]
 Body = Callable[["Scope", Dim, Sequence[Value]], Sequence[Value]]
 """From the trip's number and the carried values, their successors and then the values to stack."""
 
+RANK_CHANGES = (
+    "with this data a result would lose an axis, but its rank is fixed when compiling. "
+    "Export the model with squeezes of named axes that are always 1"
+)
+
 
 class Scope:
     def __init__(self, outer: Scope | None = None) -> None:
         self.sweep: StaticSweep = StaticSweep(outer.sweep if outer else None)
         self.origin: str | None = outer.origin if outer else None
         self.numbers: Iterator[int] = outer.numbers if outer else count(1)
+        self.lineage: Lineage = outer.lineage if outer else Lineage()
         self._bound: ChainMap[tuple[Value, int], list[Dim]] = ChainMap(
             {}, *(outer._bound.maps if outer else ())
         )
@@ -45,12 +52,11 @@ class Scope:
         """The elements of an integer tensor, with `None` for those that depend on data."""
         require(is_integer(value.dtype), f"{role} must be integers, not {value.dtype}")
         (value,) = self.settle(value)
-        while isinstance(value.op, ops.Reshape):
-            (value,) = value.operands
-        if ops.is_known(value):
-            return list(ops.contents(value).reshape(-1).tolist())
-        if isinstance(value.op, ops.Concat) and value.rank == 1:
-            return [size for part in value.operands for size in self.known_part(part, role)]
+        source = _unreshaped(value)
+        if ops.is_known(source):
+            return list(ops.contents(source).reshape(-1).tolist())
+        if isinstance(source.op, ops.Concat) and source.rank == 1 and source.type.is_static:
+            return [size for part in source.operands for size in self.known_part(part, role)]
         return [None] * known_length(value, role)
 
     def sizes(self, value: Value, role: str, low: int = 0, at_most: Dim | None = None) -> list[Dim]:
@@ -65,7 +71,7 @@ class Scope:
                     if len(unknown) == len(known)
                     else ops.gather(flat, [ops.constant(unknown)])
                 )
-                targets = tuple(self._symbol("size", low) for _ in unknown)
+                targets = tuple(self._size(picked, low=low) for _ in unknown)
                 self.settle(apply(ops.Bind(targets, at_most), picked))
                 self._bound[flat, low] = list(map(from_atom, targets))
             for at, size in zip(unknown, self._bound[flat, low]):
@@ -97,30 +103,37 @@ class Scope:
 
     def fresh_size(self) -> Dim:
         """For building something on trial."""
-        return from_atom(self._symbol("size"))
+        return from_atom(self._varying("size"))
 
-    def draw(self) -> Dim:
-        target = self._symbol("draw")
-        self.settle(apply(ops.Draw(target)))
+    def draw(self, is_seeded: bool) -> Dim:
+        target = self._varying("draw")
+        self.settle(apply(ops.Draw(target, is_seeded)))
         return from_atom(target)
 
     def remember(self, state: ops.Recall, value: Value) -> None:
         self.settle(apply(ops.Remember(state, self._symbol("mark")), value))
 
     def branch(self, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Value]:
-        require(condition.type.size == 1, f"the condition is {condition.type}")
-        (condition,) = self.settle(condition)
+        (condition,) = self.settle(one_number(condition, "the condition"))
         if ops.is_known(condition):
             return (then if ops.contents(condition).item() else otherwise)(self)
         captured, regions = self._with_captures_as_inputs(self._branches(then, otherwise))
         pairs = list(zip(*(region.outputs for region in regions)))
+        if (growth := sum(a.rank - b.rank for a, b in pairs)) and self._tests_a_count(condition):
+            self.require(condition if growth > 0 else ops.compute("not", condition), RANK_CHANGES)
+            return (then if growth > 0 else otherwise)(self)
         sizes: list[Symbol] = []
-        types = tuple(
-            self._covering(a.type, b.type, sizes, _local_symbols(*regions)) for a, b in pairs
-        )
+        local = _local_symbols(*regions)
+        types = tuple(self._covering(a.type, b.type, sizes, local, condition) for a, b in pairs)
         return self._add(
             ops.Cond(regions[0], regions[1], types, tuple(sizes)), [condition, *captured]
         )
+
+    def _tests_a_count(self, condition: Value) -> bool:
+        """Whether it is computed from sizes alone, of which data decides some."""
+        sources = (node.op for node in unvisited([condition]))
+        reads_data = any(isinstance(op, Input) for op in sources)
+        return not reads_data and bool(self.lineage.roots(condition).inputs)
 
     def _branches(self, *branches: Branch) -> list[Graph]:
         """A branch that does not fit the sizes is an error only when it is taken."""
@@ -142,18 +155,17 @@ class Scope:
         self, trips: Dim | None, state: Sequence[Value], body: Body, exits_early: bool = False
     ) -> Sequence[Value]:
         """With `exits_early`, the first of `state` says whether to go on."""
-        state, counter = self.settle(*state), self._symbol("trip")
+        state, counter = self.settle(*state), self._varying("trip")
         sizes: list[Symbol] = []
         region = self._loop_body([value.type for value in state], body, counter, sizes)
         if exits_early and ops.literal(state[0]):
-            exits_early = not (
-                region.outputs[0] is region.inputs[0] or ops.literal(region.outputs[0])
-            )
+            going = _unreshaped(region.outputs[0])
+            exits_early = not (going is region.inputs[0] or ops.literal(going))
         require(exits_early or trips is not None, "the loop would never end")
         local = _local_symbols(region) | {counter, *sizes}
         length = from_atom(counter) if exits_early or trips is None else trips
         stacked = [
-            self._covering(x.type, x.type, sizes, local, False)
+            self._covering(x.type, x.type, sizes, local, length, reuse=False)
             for x in region.outputs[len(state) :]
         ]
         types = [x.type for x in region.inputs] + [
@@ -169,11 +181,11 @@ class Scope:
         """A size that a trip changes becomes a symbol, and the body is built again."""
         while True:
             inner, carried = Scope(self), [self._input(type_) for type_ in types]
-            inner.settle(*carried)
+            self.lineage.note_varying(*(x.node for x in inner.settle(*carried)))
             region = inner._region(carried, body(inner, from_atom(counter), carried))
             require(len(region.outputs) >= len(types), "the body has too few outputs")
             wider = [
-                self._covering(old, new.type, sizes, set())
+                self._covering(old, new.type, sizes, set(), from_atom(counter))
                 for old, new in zip(types, region.outputs)
             ]
             if wider == types:
@@ -186,20 +198,18 @@ class Scope:
         b: TensorType,
         sizes: list[Symbol],
         local: set[Symbol],
+        path: Cause,
         reuse: bool = True,
     ) -> TensorType:
         """A type that holds either, and that names no `local` symbol. New symbols join `sizes`."""
         if (a.dtype, a.rank) != (b.dtype, b.rank):
-            raise UnsupportedError(
-                f"a result is {a} or {b}, depending on the path taken. Its type and rank must be "
-                "known when compiling: decide the path with `dims` or `constants`."
-            )
+            raise Undecided(f"a result is {a} or {b}, by the path taken. Its type and rank", path)
         shape = list(a.shape)
         for axis, (size, other) in enumerate(zip(a.shape, b.shape)):
             if (size != other or symbols_in(size) & local) and not (
                 reuse and as_symbol(size) in sizes
             ):
-                sizes.append(self._symbol("size"))
+                sizes.append(self._size(path, size, other))
                 shape[axis] = from_atom(sizes[-1])
         return a.with_shape(shape)
 
@@ -225,6 +235,14 @@ class Scope:
         self.sweep.entered.add(op)
         return self.settle(*Node(op, operands).results)
 
+    def _size(self, *causes: Cause, low: int = 0) -> Symbol:
+        self.lineage.note(size := self._symbol("size", low), *causes)
+        return size
+
+    def _varying(self, stem: str) -> Symbol:
+        self.lineage.note_varying(number := self._symbol(stem))
+        return number
+
     def _symbol(self, stem: str, low: int = 0) -> Symbol:
         return Symbol(f"{stem}#{next(self.numbers)}", low)
 
@@ -244,6 +262,12 @@ class _Outside:
         return isinstance(node.op, Input) or bool(
             node.operands and not ops.is_known(node.results[0])
         )
+
+
+def _unreshaped(value: Value) -> Value:
+    while isinstance(value.op, ops.Reshape):
+        (value,) = value.operands
+    return value
 
 
 def _local_symbols(*regions: Graph) -> set[Symbol]:

@@ -12,9 +12,12 @@ def with_io_in_workspace(program: Program) -> Program:
     for buffer in (*program.inputs, *program.outputs):
         role = f"{buffer.place.value} {buffer.name!r}"
         if not isinstance(buffer.nbytes, int):
+            remedy = "Fix them with `dims`"
+            if not program.is_known_on_entry(*buffer.shape):
+                remedy = "Data decides it, so leave the option out"
             raise OptionError(
                 f"io_in_workspace needs fixed sizes, but {role} has shape {list(buffer.shape)}. "
-                "Fix them with `dims`."
+                f"{remedy}."
             )
         inner[buffer] = replace(buffer, place=Place.WORKSPACE, origin=role)
     steps = (step.with_buffers(lambda buffer: inner.get(buffer, buffer)) for step in program.steps)

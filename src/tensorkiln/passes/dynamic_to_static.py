@@ -60,6 +60,8 @@ class StaticSweep(Rewriter):
         self.entered: set[Op] = set()
         """Ops whose regions are as static as they can be."""
         self._sizes: dict[Symbol, Dim] = {}
+        self._just_entered: Op | None = None
+        """It has the sizes already. Putting them in again would make new regions without end."""
 
     def has_settled(self, node: Node) -> bool:
         return node in self._settled
@@ -70,7 +72,7 @@ class StaticSweep(Rewriter):
         return graph.with_conditions(each.substitute(self._sizes) for each in conditions)
 
     def update(self, op: Op) -> Op:
-        return op.substitute(self._sizes) if self._sizes else op
+        return op.substitute(self._sizes) if self._sizes and op is not self._just_entered else op
 
     def _note_binding(self, value: Value) -> None:
         if value.op.binds:
@@ -115,6 +117,7 @@ class StaticSweep(Rewriter):
         if isinstance(op, ops.Cond):
             op = self._with_agreed_sizes(op)
         self.entered.add(op)
+        self._just_entered = op
         return Node(op, [*own, *(x for x in captured if not ops.is_known(x))]).results
 
     def _with_agreed_sizes(self, op: ops.Cond) -> ops.Cond:

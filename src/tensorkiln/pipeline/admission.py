@@ -1,5 +1,7 @@
 """Graphs that cannot be built, or not for the executor that was asked for."""
 
+import shlex
+
 from tensorkiln.errors import OptionError, UnsupportedError
 from tensorkiln.graph import Graph, Input, Node
 from tensorkiln.symbolic import LARGEST_SIZE, Symbol, provably_le, symbols_in
@@ -24,8 +26,14 @@ def require_static(graph: Graph, wish: str, alternative: str) -> None:
         lines = [f"{_place(node)} has shape {shapes}."]
     else:
         lines = [f"data decides {'a path' if node.op.regions else 'a size'} in {_place(node)}."]
-    lines += [f"{size.name!r} {_source(graph, size)}." for size in sorted(sizes, key=str)]
-    flags = " ".join(f"--dim {name}=1" for name in sorted(size.name for size in graph.symbols))
+    lines += dict.fromkeys(
+        f"{repr(size.name) if size in graph.symbols else 'A size'} {_source(graph, size)}."
+        for size in sorted(sizes, key=str)
+    )
+    flags = " ".join(
+        f"--dim {shlex.quote(f'{size.name}={size.nearest(1)}')}"
+        for size in sorted(graph.symbols, key=str)
+    )
     remedy = (
         f"Fix the sizes ({flags})" if sizes & graph.symbols else "Fix that data with `constants`"
     )

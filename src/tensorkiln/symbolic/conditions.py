@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from tensorkiln.errors import without_inner_names
 from tensorkiln.symbolic.arithmetic import minimum, substitute
 from tensorkiln.symbolic.bounds import provably_equal, provably_le
 from tensorkiln.symbolic.polynomial import Dim, Symbol, symbols_in
@@ -30,7 +31,7 @@ class Condition:
         return Condition(self.equations + other.equations)
 
     def otherwise(self, reason: str) -> Condition:
-        return replace(self, reason=reason)
+        return replace(self, reason=without_inner_names(reason))
 
     def substitute(self, values: Mapping[Symbol, Dim]) -> Condition:
         equations = tuple((substitute(a, values), substitute(b, values)) for a, b in self.equations)

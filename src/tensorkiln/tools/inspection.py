@@ -6,7 +6,6 @@ from typing import Any
 
 from tensorkiln import memory
 from tensorkiln.errors import ModelError, UnsupportedError
-from tensorkiln.frontends.conventions import NeedsConstants
 from tensorkiln.frontends.exported import Exported
 from tensorkiln.frontends.onnx.interface import NeedsRank
 from tensorkiln.frontends.outline import outline
@@ -53,7 +52,7 @@ def inspect(
     try:
         graph = imported(file, options, recipe, stage)
         program = planned(graph, options, recipe, stage)
-    except (UnsupportedError, ModelError, NeedsConstants, NeedsRank) as error:
+    except (UnsupportedError, ModelError, NeedsRank) as error:
         return replace(found, obstacles=[str(error)]), None
     sizes = memory.footprint(program)
     return replace(

@@ -20,11 +20,12 @@ from onnx import (
 
 import tensorkiln.frontends.onnx.microsoft
 import tensorkiln.frontends.onnx.operators  # noqa: F401 (registers the converters)
-from tensorkiln import narrow
+from tensorkiln import host, narrow
 from tensorkiln.errors import UnsupportedError, located, require
-from tensorkiln.frontends.conventions import NeedsParameters
+from tensorkiln.frontends.causes import Undecided
 from tensorkiln.frontends.onnx import foreign, functions, interface, precision, structure
 from tensorkiln.frontends.onnx.containers import Item, tensor, with_parts
+from tensorkiln.frontends.onnx.operators.control import Subgraph
 from tensorkiln.frontends.onnx.reader import ModelFile, Source, path_of
 from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of, problems_of
 from tensorkiln.frontends.scope import Scope
@@ -54,6 +55,7 @@ def from_onnx(
     return import_onnx(source, shapes or {}, dims or {}, constants or {}, freeze_params, outputs)
 
 
+@host.default_arithmetic()
 def import_onnx(
     source: Source,
     shapes: Shapes,
@@ -69,7 +71,7 @@ def import_onnx(
         if outputs is not None:
             file.proto = interface.with_outputs(file.proto, outputs)
         graph = Importer(file, freeze_params, adopt).run(shapes, dims, constants)
-    return replace(graph, name=path.stem if path else "model")
+    return replace(graph, name=path.stem if path else "model", metadata=file.metadata)
 
 
 class Importer:
@@ -83,10 +85,24 @@ class Importer:
         self._depth = 0
 
     def run(self, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]) -> Graph:
-        scope, stored = Scope(), _initializers(self.graph)
+        """It starts again if a parameter decides a rank through sizes that are already bound."""
         given = structure.declared_names(self.graph)
         check = self.survey.problems if self.adopt else self.survey.require_supported
         check(structure.live_nodes(self.graph, given))
+        while True:
+            scope, frozen = Scope(), set(self.frozen)
+            try:
+                with scope.lineage.advising():
+                    return self._graph(scope, shapes, dims, constants)
+            except Undecided as error:
+                if error.roots.worth_freezing <= frozen:
+                    raise
+                self.frozen |= error.roots.worth_freezing
+
+    def _graph(
+        self, scope: Scope, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]
+    ) -> Graph:
+        stored = _initializers(self.graph)
         fed = [x for x in self.graph.input if x.name not in stored or x.name in constants]
         tensors, items = interface.inputs(fed, shapes, dims, constants)
         inputs = scope.settle(*(value for value in tensors if isinstance(value.op, Input)))
@@ -110,7 +126,7 @@ class Importer:
         """Messages do not name the nodes of a hidden graph, which the user has never seen."""
         replaceable = graph is self.graph and not self.freeze_params
         own: Names = {
-            name: cache(partial(self._weight, name, stored, replaceable))
+            name: self._weight(name, stored, replaceable)
             for name, stored in _initializers(graph).items()
         }
         own.update(inputs)
@@ -172,9 +188,11 @@ class Importer:
         while True:
             try:
                 return convert(operands)
-            except NeedsParameters as needs:
-                self.frozen |= needs.labels
-                frozen = partial(_with_defaults, scope, needs.labels)
+            except Undecided as error:
+                if (labels := scope.lineage.roots(*error.causes).worth_freezing) <= self.frozen:
+                    raise
+                self.frozen |= labels
+                frozen = partial(_with_defaults, scope, labels)
                 operands = [x and with_parts(x, frozen) for x in operands]
 
     def _inline(
@@ -195,9 +213,13 @@ class Importer:
 
     def _weight(
         self, name: str, stored: TensorProto | SparseTensorProto, replaceable: bool
-    ) -> Value:
-        weight = Constant.of(self.file.array(stored))
-        return apply(Parameter(name, weight) if replaceable else weight)
+    ) -> Callable[[], Value]:
+        @cache
+        def read(is_parameter: bool) -> Value:
+            weight = Constant.of(self.file.array(stored))
+            return apply(Parameter(name, weight) if is_parameter else weight)
+
+        return lambda: read(replaceable and name not in self.frozen)
 
     def _attribute(self, attribute: AttributeProto, opsets: Opsets, names: Names) -> Any:
         require(not attribute.ref_attr_name, f"attribute {attribute.name!r} is outside a function")
@@ -211,7 +233,8 @@ class Importer:
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
             case AttributeProto.GRAPH:
-                return partial(self._convert_subgraph, attribute.g, opsets, names)
+                convert = partial(self._convert_subgraph, attribute.g, opsets, names)
+                return Subgraph(convert, attribute.g)
         return onnx.helper.get_attribute_value(attribute)
 
     def _convert_subgraph(

@@ -17,6 +17,7 @@ from tensorkiln.dtypes import Array, DType
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.onnx.structure import subgraphs, with_inner_nodes
 from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
+from tensorkiln.metadata import Metadata
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
@@ -68,6 +69,19 @@ class ModelFile:
             raise ModelError("this is not an ONNX model: it has no graph with outputs.")
         if not all(isinstance(name, str) for name in _public_names(self.proto.graph)):
             raise ModelError("a name in it is not valid UTF-8. Download or export it again.")
+
+    @property
+    def metadata(self) -> Metadata:
+        model, graph = self.proto, self.proto.graph
+        return Metadata(
+            producer_name=_text(model.producer_name),
+            graph_name=_text(graph.name),
+            domain=_text(model.domain),
+            description=_text(model.doc_string),
+            graph_description=_text(graph.doc_string),
+            version=model.model_version,
+            custom_metadata_map={_text(x.key): _text(x.value) for x in model.metadata_props},
+        )
 
     def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
@@ -131,6 +145,11 @@ class ModelFile:
                 f"the weights file {location!r} is outside the model's folder. Copy it there."
             )
         return found
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="replace")
 
 
 def _public_names(graph: GraphProto) -> Iterator[str | bytes]:

@@ -1,21 +1,50 @@
 """If, Loop and Scan."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+
+from onnx import GraphProto, NodeProto
 
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import conform, reversed_along, wrap_axis
+from tensorkiln.frontends.conventions import conform, one_number, reversed_along, wrap_axis
 from tensorkiln.frontends.onnx.containers import Item, Paths, tensor
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import LARGEST_SIZE, Dim, maximum, minimum
 
-Subgraph = Callable[..., list[Item]]
-"""Converts the graph into a scope, which is the first argument; the others are its inputs."""
 Trip = Callable[[Scope, Dim, Sequence[Item]], Sequence[Item]]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    convert: Callable[..., list[Item]]
+    proto: GraphProto
+
+    def __call__(self, scope: Scope, *inputs: Item) -> list[Item]:
+        return self.convert(scope, *inputs)
+
+    def takes_a_vector(self, position: int) -> bool:
+        declared = self.proto.input[position : position + 1]
+        return any(len(info.type.tensor_type.shape.dim) == 1 for info in declared)
+
+    def hands_on(self, source: int, result: int) -> bool:
+        """Whether that output is nothing but that input."""
+        graph = self.proto
+        if source >= len(graph.input) or result >= len(graph.output):
+            return False
+        copies = {x.output[0]: x.input[0] for x in graph.node if _is_identity(x)}
+        name = graph.output[result].name
+        while name in copies:
+            name = copies.pop(name)
+        return bool(name == graph.input[source].name)
+
+
+def _is_identity(node: NodeProto) -> bool:
+    return (node.op_type, node.domain, len(node.input), len(node.output)) == ("Identity", "", 1, 1)
 
 
 @converts("If", sees="anything")
@@ -39,23 +68,42 @@ def loop(
     body: Subgraph,
     scope: Scope,
 ) -> Sequence[Item]:
-    """Without an initial condition, the one that the body computes is ignored."""
-    is_single = (x is None or tensor(x).type.size == 1 for x in (limit, condition))
-    require(all(is_single), "it takes single numbers")
-    trips = None if limit is None else maximum(scope.offsets(tensor(limit), "the trip count")[0], 0)
-    if isinstance(trips, int) and trips >= LARGEST_SIZE:
-        trips = None
-    going = ops.constant(True) if condition is None else tensor(condition)
+    """The body's condition counts even if there is none to start with.
+
+    What the body hands on unchanged is not carried, so that a constant stays known inside.
+    """
+    trips = None if limit is None else _trip_count(tensor(limit), scope)
+    going = ops.constant(True) if condition is None else _truth(condition)
+    changing = [at for at in range(len(state)) if not body.hands_on(at + 2, at + 1)]
+
+    def whole_state(carried: Sequence[Item]) -> list[Item]:
+        new = dict(zip(changing, carried))
+        return [new.get(at, x) for at, x in enumerate(state)]
 
     def trip(inner: Scope, number: Dim, carried: Sequence[Item]) -> list[Item]:
-        results = body(inner, ops.size(number), *carried)
-        require(results, "the body has too few outputs")
-        go_on = tensor(results[0], "the condition")
-        require((go_on.dtype, go_on.type.size) == (BOOL, 1), f"the condition is {go_on.type}")
-        return [ops.reshape(go_on, going.shape), *results[1:]]
+        leading = (
+            ops.reshape(x, [1] * body.takes_a_vector(at))
+            for at, x in enumerate((ops.size(number), tensor(carried[0])))
+        )
+        results = body(inner, *leading, *whole_state(carried[1:]))
+        require(len(results) > len(state), "the body has too few outputs")
+        go_on, *rest = results
+        return [_truth(go_on), *(rest[at] for at in changing), *rest[len(state) :]]
 
-    require(going.dtype == BOOL, f"the condition is {going.type}")
-    return repeat(scope, trips, [going, *state], trip, exits_early=condition is not None)[1:]
+    first = [going, *(state[at] for at in changing)]
+    _, *last = repeat(scope, trips, first, trip, exits_early=True)
+    return [*whole_state(last), *last[len(changing) :]]
+
+
+def _trip_count(limit: Value, scope: Scope) -> Dim | None:
+    (trips,) = scope.offsets(one_number(limit, "the trip count"), "the trip count")
+    return None if isinstance(trips, int) and trips >= LARGEST_SIZE else maximum(trips, 0)
+
+
+def _truth(condition: Item) -> Value:
+    x = tensor(condition, "the condition")
+    require(x.dtype == BOOL, f"the condition is {x.type}")
+    return one_number(x, "the condition")
 
 
 def repeat(

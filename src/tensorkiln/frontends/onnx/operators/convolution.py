@@ -9,7 +9,7 @@ from tensorkiln.frontends.conventions import broadcast_to, conform
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.windows import Windows, per_axis
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Condition, Dim, Shape, maximum
+from tensorkiln.symbolic import Condition, Dim, maximum
 
 
 @converts("Conv")
@@ -25,7 +25,8 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    taps = _taps(x, weight, group, kernel_shape)
+    weight = _with_taps(weight, x, group, kernel_shape)
+    taps = weight.shape[2:]
     x = _with_channels(x, weight.shape[1] * group, weight)
     x, windows = Windows.given(taps, auto_pad, strides, dilations, pads).over(x)
     filters = ops.transpose(_by_group(weight, group), [*range(3, weight.rank + 1), 2, 0, 1])
@@ -47,7 +48,8 @@ def conv_transpose(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    taps = _taps(x, weight, group, kernel_shape)
+    weight = _with_taps(weight, x, group, kernel_shape)
+    taps = weight.shape[2:]
     x = _with_channels(x, weight.shape[0] // group * group, weight)
     windows, axes = Windows.given(taps, auto_pad, strides, dilations, pads), []
     extras = per_axis("output_padding", output_padding, len(taps), 0)
@@ -64,16 +66,16 @@ def conv_transpose(
     return _finished(ops.conv_transpose(ops.move_axis(x, 1, -1), filters, axes), bias)
 
 
-def _taps(x: Value, weight: Value, group: int, kernel_shape: Sequence[int]) -> Shape:
-    taps = weight.shape[2:]
+def _with_taps(weight: Value, x: Value, group: int, kernel_shape: Sequence[int]) -> Value:
     require(x.rank > 2 and weight.rank == x.rank, f"cannot convolve {x.type} with {weight.type}")
     divides = group > 0 and Condition.equal(weight.shape[0] % group, 0).decide() is not False
     require(divides, f"{group} groups do not divide {weight.type}")
-    require(0 not in taps, f"the filter {weight.type} is empty")
-    agree = (Condition.equal(a, b).decide() is not False for a, b in zip(kernel_shape, taps))
-    fits = len(kernel_shape) in (0, len(taps)) and all(agree)
-    require(fits, f"kernel_shape {list(kernel_shape)} is not that of {weight.type}")
-    return taps
+    require(0 not in weight.shape[2:], f"the filter {weight.type} is empty")
+    problem = f"kernel_shape {list(kernel_shape)} is not that of {weight.type}"
+    require(len(kernel_shape) in (0, weight.rank - 2), problem)
+    for axis, taps in enumerate(kernel_shape, 2):
+        weight = conform(weight, axis, taps, problem)
+    return weight
 
 
 def _with_channels(x: Value, channels: Dim, weight: Value) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import broadcast_to, wrap_axis
+from tensorkiln.frontends.conventions import broadcast_to, one_number, with_length, wrap_axis
 from tensorkiln.frontends.onnx.precision import demoted
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
@@ -61,8 +61,8 @@ def range_of(
     start: Value, limit: Value, delta: Value, *, stash_type: int = 1, scope: Scope
 ) -> Value:
     """`stash_type` concerns 16-bit floats only."""
-    require(start.type.size == limit.type.size == delta.type.size == 1, "it takes single numbers")
-    start, limit, delta = scope.settle(*(ops.reshape(x, ()) for x in (start, limit, delta)))
+    given = zip((start, limit, delta), ("the start", "the limit", "the step"))
+    start, limit, delta = scope.settle(*(one_number(*each) for each in given))
     shape = (_range_length(start, limit, delta, scope),)
     first, step = (ops.broadcast(x, shape) for x in (start, delta))
     return compute("add", compute("mul", ops.cast(ops.iota(shape), start.dtype), step), first)
@@ -74,7 +74,9 @@ def _range_length(start: Value, limit: Value, delta: Value, scope: Scope) -> Dim
     if first is not None and end is not None and isinstance(step, int):
         return maximum(ceil_div(end - first if step > 0 else first - end, abs(step)), 0)
     distance = ops.cast(compute("sub", limit, start), FLOAT64)
-    steps = compute("ceil", compute("div", distance, ops.cast(delta, FLOAT64)))
+    quotient = compute("div", distance, ops.cast(delta, FLOAT64))
+    # In float32, 1 / 0.02 is 50. The exact quotient of the two is a little more.
+    steps = compute("ceil", ops.cast(quotient, FLOAT32) if start.dtype == FLOAT32 else quotient)
     return scope.sizes(ops.cast(compute("max", steps, 0), INT64), "the length")[0]
 
 
@@ -91,7 +93,7 @@ def _whole_number(value: Value) -> Dim | None:
 @converts("OneHot", since=11)
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, scope: Scope) -> Value:
     """An index that is out of range gives no hot element."""
-    require(depth.type.size == 1 and values.type.size == 2, "it takes one depth and two values")
+    depth, values = one_number(depth, "the depth"), with_length(values, 2, "the values")
     axis = wrap_axis(axis, indices.rank + 1)
     (count,) = scope.sizes(ops.cast(depth, INT64), "the depth")
     before, after = indices.shape[:axis], indices.shape[axis:]
@@ -99,7 +101,7 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, scop
     given = ops.assume(given, Condition.at_most(0, count), "the depth is negative")
     wrapped = compute("select", compute("less", given, 0), compute("add", given, count), given)
     positions = ops.iota((*before, count, *after), axis)
-    off, on = (ops.slice_axis(ops.reshape(values, [2]), 0, at, 1) for at in (0, 1))
+    off, on = (ops.slice_axis(values, 0, at, 1) for at in (0, 1))
     hot = compute("equal", positions, ops.broadcast(wrapped, positions.shape))
     return compute("select", hot, ops.broadcast(on, hot.shape), ops.broadcast(off, hot.shape))
 
@@ -125,6 +127,6 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     require(x.rank >= 2, "it needs a matrix")
     plane = x.shape[-2:]
     diagonal = compute("sub", ops.iota(plane, 1), ops.iota(plane, 0))
-    edge = 0 if k is None else broadcast_to(ops.reshape(k, ()), plane)
+    edge = 0 if k is None else broadcast_to(one_number(k, "k"), plane)
     kept = compute("less_equal", edge, diagonal) if upper else compute("less_equal", diagonal, edge)
     return compute("select", ops.broadcast(kept, x.shape), x, 0)

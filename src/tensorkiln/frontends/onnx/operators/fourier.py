@@ -71,8 +71,10 @@ def _positive(x: Value, role: str, scope: Scope) -> Dim:
 
 def _rows(x: Value, size: Dim) -> Complex:
     """Cut, or padded with zeros."""
-    require(x.shape[-1] in (1, 2), f"the last axis of {x.type} must be 1 or 2")
+    fits = Condition.equal(x.shape[-1], 1) | Condition.equal(x.shape[-1], 2)
+    x = ops.assume(x, fits, f"the last axis of {x.type} must be 1 or 2")
     shape, zero = (product(x.shape[:-2]), size), ops.constant(0, x.dtype)
+    x = x if x.shape[-1] == 1 else ops.pad(x, x.rank - 1, 0, 2 - x.shape[-1], zero)
     fitted = Term(ops.pad(x, x.rank - 2, 0, size - x.shape[-2], zero))
     imag = (
         fitted.part(-1, 1).reshape(*shape)

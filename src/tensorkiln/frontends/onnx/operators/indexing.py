@@ -10,6 +10,7 @@ from tensorkiln.frontends.conventions import (
     conform,
     known_ints,
     known_length,
+    with_length,
     with_shape,
     wrap_axes,
     wrap_axis,
@@ -19,6 +20,8 @@ from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import LARGEST_SIZE, Condition, Dim, ceil_div, clamp, maximum, minimum
+
+_INT32_END = 2**31 - 1
 
 
 @converts("Slice", since=10)
@@ -32,10 +35,14 @@ def slice_(
     scope: Scope,
 ) -> Value:
     chosen = None if axes is None else known_ints(axes, "the axes")
-    strides = None if steps is None else scope.offsets(steps, "the steps")
-    return slice_along(
-        x, scope.offsets(starts, "the starts"), scope.offsets(ends, "the ends"), chosen, strides
-    )
+    lengths = [each.type.size for each in (axes, starts, ends, steps) if each is not None]
+    count = next((each for each in lengths if isinstance(each, int)), lengths[0])
+
+    def listed(numbers: Value, role: str) -> list[Dim]:
+        return scope.offsets(with_length(numbers, count, role), role)
+
+    strides = None if steps is None else listed(steps, "the steps")
+    return slice_along(x, listed(starts, "the starts"), listed(ends, "the ends"), chosen, strides)
 
 
 @converts("Slice")
@@ -70,8 +77,9 @@ def _within_reach(step: Dim) -> Dim:
 
 
 def _position(given: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
-    """A negative position counts from the end. Exporters write "the end" as a huge number."""
-    if isinstance(given, int) and abs(given) >= LARGEST_SIZE:
+    """A negative position counts from the end. Exporters write an end as their type's limit."""
+    is_int32_limit = given in (_INT32_END, -_INT32_END, -_INT32_END - 1)
+    if isinstance(given, int) and (is_int32_limit or abs(given) >= LARGEST_SIZE):
         return high if given > 0 else minimum(low, high)
     return clamp(given + size * clamp(-given, 0, 1), low, high)
 
@@ -87,7 +95,9 @@ def split(
     scope: Scope,
 ) -> list[Value]:
     require(num_outputs in (None, result_count), "num_outputs is not its number of outputs")
-    given = [] if sizes is None else scope.sizes(sizes, "the sizes")
+    given: list[Dim] = []
+    if sizes is not None and sizes.type.size != 0:
+        given = scope.sizes(with_length(sizes, result_count, "the sizes"), "the sizes")
     return split_by_attribute(x, axis=axis, split=given, result_count=result_count)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL, INT64
 from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import with_shape
+from tensorkiln.frontends.conventions import with_length, with_shape
 from tensorkiln.frontends.formula import number, positions, where
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
@@ -114,7 +114,8 @@ def max_unpool(
         *x.shape[:2],
         *(replace(a, count=n).extent - a.before - after for a, after, n in spans),
     ]
-    shape = shape if output_shape is None else scope.sizes(output_shape, "the output shape")
+    if output_shape is not None:
+        shape = scope.sizes(with_length(output_shape, x.rank, "the shape"), "the shape")
     for size in shape:
         x = ops.assume(x, Condition.at_most(0, size), f"shape {shape} is negative")
     places = with_shape(indices, x.shape, "the indices")
@@ -134,8 +135,8 @@ def col2im(
 ) -> Value:
     """Each element is added where its window took it from. Padding goes to a spare position."""
     image = scope.sizes(image_shape, "the image")
-    taps = scope.sizes(block_shape, "the block", low=1)
-    require(x.rank == 3 and len(image) == len(taps), f"{x.type} and the shapes do not fit")
+    taps = scope.sizes(with_length(block_shape, len(image), "the block"), "the block", low=1)
+    require(x.rank == 3, f"{x.type} and the shapes do not fit")
     batch, channels, rank = x.shape[0], x.shape[1] // product(taps), len(image)
     blank = ops.full((batch, channels, *image), 0, x.dtype)
     blank, windows = Windows.given(taps, "NOTSET", strides, dilations, pads).over(blank)

@@ -74,10 +74,9 @@ def _spread(numbers: Value, x: Value, axis: int, block_size: int) -> Value:
         return ops.broadcast(ops.reshape(numbers, ()), x.shape)
     axis = wrap_axis(axis, x.rank)
     if block_size <= 0:
-        numbers = with_shape(numbers, [x.shape[axis]], "scale and zero point")
-        return ops.broadcast(
-            ops.reshape(numbers, (x.shape[axis], *[1] * (x.rank - axis - 1))), x.shape
-        )
+        numbers = with_shape(numbers, [None], "scale and zero point")
+        along = ops.reshape(numbers, (*numbers.shape, *[1] * (x.rank - axis - 1)))
+        return broadcast_to(along, x.shape)
     blocks = x.type.with_axis(axis, ceil_div(x.shape[axis], block_size)).shape
     repeated = ops.stretch(with_shape(numbers, blocks, "scale and zero point"), axis, block_size)
     return ops.slice_axis(repeated, axis, 0, x.shape[axis])

@@ -3,7 +3,7 @@
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL, INT64
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import wrap_axis
+from tensorkiln.frontends.conventions import one_number, wrap_axis
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value, apply
@@ -38,8 +38,7 @@ def top_k(
     x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1, scope: Scope
 ) -> tuple[Value, Value]:
     """The result is sorted whether or not that is asked for."""
-    require(k.type.size == 1, f"k is {k.type}")
-    return _top(x, scope.sizes(k, "k")[0], axis, bool(largest))
+    return _top(x, scope.sizes(one_number(k, "k"), "k")[0], axis, bool(largest))
 
 
 @converts("TopK")

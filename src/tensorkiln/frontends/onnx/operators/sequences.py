@@ -8,7 +8,7 @@ from onnx import TypeProto
 from tensorkiln import ops
 from tensorkiln.dtypes import INT64
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import conform, wrap_axis
+from tensorkiln.frontends.conventions import conform, one_number, wrap_axis
 from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, where
 from tensorkiln.frontends.onnx.containers import (
     NO_AXIS,
@@ -124,13 +124,14 @@ def split_to_sequence(
     x, lengths = tensor(data), ops.constant(1) if split is None else tensor(split)
     axis = wrap_axis(axis, x.rank)
     size, drops = x.shape[axis], split is None and not keepdims
+    each = _common_length(lengths, size)
     if lengths.rank == 0:
         (step,) = scope.sizes(lengths, "the split", low=1)
         _assume(scope, Condition.at_most(1, step), "the split must be positive")
         rest = number(size) - positions(ceil_div(size, step)) * step
         lengths = call("min", rest, step).value
     if not (isinstance(count := lengths.type.size, int) and 0 < count <= _MOST_LISTED):
-        return _ragged_split(x, axis, Term(lengths).to(INT64), drops, scope)
+        return _ragged_split(x, axis, Term(lengths).to(INT64), each, drops, scope)
     sizes = scope.sizes(lengths, "the split")
     parts = split_by_attribute(x, axis=axis, split=sizes, result_count=count)
     kept = (*x.shape[:axis], *x.shape[axis + 1 :])
@@ -157,7 +158,16 @@ def concat_from_sequence(sequence: Item, *, axis: int, new_axis: int = 0, scope:
     return taken(items.elements, [_places(shape, axis, lengths)]).reshape(*shape).value
 
 
-def _ragged_split(x: Value, axis: int, lengths: Term, drops: bool, scope: Scope) -> Ragged:
+def _common_length(split: Value, size: Dim) -> int | None:
+    """That of all parts, if it is known."""
+    if (length := ops.literal(split)) is None or length < 1:
+        return None
+    return int(length) if split.rank or size % int(length) == 0 else None
+
+
+def _ragged_split(
+    x: Value, axis: int, lengths: Term, each: int | None, drops: bool, scope: Scope
+) -> Ragged:
     fits = lengths.reduce("add", 0).equals(x.shape[axis]) & (lengths >= 0).reduce("min", 0)
     scope.require(fits.value, f"the split does not add up to axis {axis}")
     flat, places = ops.reshape(x, [x.type.size]), _places(x.shape, axis, lengths)
@@ -167,7 +177,7 @@ def _ragged_split(x: Value, axis: int, lengths: Term, drops: bool, scope: Scope)
     is_cut = positions(len(kept)).equals(-1 if drops else axis)
     table = where(is_cut, lengths.reshape(*lengths.shape, 1), sizes)
     common = Form.of(x).common or ()
-    return Ragged(elements, table.value, tuple(None if at == axis else common[at] for at in kept))
+    return Ragged(elements, table.value, tuple(each if at == axis else common[at] for at in kept))
 
 
 def _places(shape: Sequence[Dim], axis: int, lengths: Term) -> Term:
@@ -199,8 +209,7 @@ def _assume(scope: Scope, condition: Condition, problem: str) -> None:
 
 
 def _position(position: Item, length: Dim, beyond: int, scope: Scope) -> Dim:
-    require(tensor(position).type.size == 1, "it takes one position")
-    (given,) = scope.offsets(tensor(position), "the position")
+    (given,) = scope.offsets(one_number(tensor(position), "the position"), "the position")
     for condition in (
         Condition.at_most(-length, given),
         Condition.at_most(given, length + beyond - 1),

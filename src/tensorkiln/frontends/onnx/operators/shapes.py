@@ -4,18 +4,21 @@ from collections.abc import Sequence
 
 from tensorkiln import ops
 from tensorkiln.dtypes import INT64
-from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.errors import require
+from tensorkiln.frontends.causes import Undecided
 from tensorkiln.frontends.conventions import (
     broadcast_to,
     common_shape,
     conform,
     known_ints,
     known_length,
+    one_number,
+    with_length,
     wrap_axes,
     wrap_axis,
 )
 from tensorkiln.frontends.onnx.registry import converts
-from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.scope import RANK_CHANGES, Scope
 from tensorkiln.graph import Value, apply
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Condition, Dim, maximum, minimum, product
@@ -71,20 +74,30 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 
 @converts("Squeeze", since=13)
-def squeeze(x: Value, axes: Value | None = None) -> Value:
-    return squeeze_by_attribute(x, axes=() if axes is None else known_ints(axes, "the axes"))
+def squeeze(x: Value, axes: Value | None = None, *, scope: Scope) -> Value:
+    chosen = () if axes is None else known_ints(axes, "the axes")
+    return squeeze_by_attribute(x, axes=chosen, scope=scope)
 
 
 @converts("Squeeze")
-def squeeze_by_attribute(x: Value, *, axes: Sequence[int] = ()) -> Value:
-    if not axes and any(Condition.equal(size, 1).decide() is None for size in x.shape):
-        raise UnsupportedError(
-            f"its rank depends on the sizes {list(x.shape)}. Fix them with `dims`."
-        )
+def squeeze_by_attribute(x: Value, *, axes: Sequence[int] = (), scope: Scope) -> Value:
+    """Without axes, one whose size is not known stays, and a run in which it is 1 is refused."""
+    for size in () if axes else x.shape:
+        if Condition.equal(size, 1).decide() is None:
+            x = _never_one(x, size, scope)
     dropped = wrap_axes(axes, x.rank) or [axis for axis in range(x.rank) if x.shape[axis] == 1]
     for axis in dropped:
         x = conform(x, axis, 1, f"axis {axis} of {list(x.shape)} is not 1")
     return ops.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+def _never_one(x: Value, size: Dim, scope: Scope) -> Value:
+    roots = scope.lineage.roots(size)
+    if roots.worth_freezing:
+        raise Undecided("its rank", size)
+    by_dims = f"an axis of {list(x.shape)} is 1, which changes the rank. {roots.advice()}"
+    problem = RANK_CHANGES if roots.inputs or roots.varies else by_dims.removesuffix(".")
+    return ops.assume(x, Condition.at_most(2, size) | Condition.equal(size, 0), problem)
 
 
 @converts("Unsqueeze", since=13)
@@ -118,8 +131,7 @@ def expand(x: Value, shape: Value, *, scope: Scope) -> Value:
 
 @converts("Tile")
 def tile(x: Value, repeats: Value, *, scope: Scope) -> Value:
-    counts = scope.sizes(repeats, "the repeats")
-    require(len(counts) == x.rank, f"it has {len(counts)} repeats for {x.rank} axes")
+    counts = scope.sizes(with_length(repeats, x.rank, "the repeats"), "the repeats")
     for count in counts:
         x = ops.assume(x, Condition.at_most(0, count), f"repeats {counts} are negative")
     spaced = ops.reshape(x, (part for size in x.shape for part in (1, size)))
@@ -180,9 +192,9 @@ def pad(
     mode: str = "constant",
     scope: Scope,
 ) -> Value:
-    require(fill is None or fill.type.size == 1, "it takes one constant value")
     chosen = range(x.rank) if axes is None else wrap_axes(known_ints(axes, "the axes"), x.rank)
-    fill = ops.constant(0, x.dtype) if fill is None else fill
+    fill = ops.constant(0, x.dtype) if fill is None else one_number(fill, "the constant value")
+    pads = with_length(pads, 2 * len(chosen), "the pads")
     return _pad(x, scope.offsets(pads, "the pads"), chosen, mode, fill)
 
 
