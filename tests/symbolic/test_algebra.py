@@ -18,6 +18,7 @@ from tensorkiln.symbolic import (
     substitute,
     symbol,
     unflatten,
+    upper_bound,
 )
 
 N = symbol("n", 1, 4)
@@ -67,7 +68,7 @@ def test_normal_form_and_interval_agree_with_integers(tree):
     for point in POINTS:
         expected = build(tree, point)
         assert substitute(dim, {x.atom: value for x, value in zip(VARIABLES, point)}) == expected
-        assert low <= expected <= high
+        assert low <= expected <= upper_bound(dim) <= high
 
 
 @settings(max_examples=600)
@@ -75,6 +76,11 @@ def test_normal_form_and_interval_agree_with_integers(tree):
 def test_what_is_proved_is_true(a, b):
     if provably_le(build(a, VARIABLES), build(b, VARIABLES)):
         assert all(build(a, point) <= build(b, point) for point in POINTS)
+
+
+def test_a_quotient_times_its_divisor_is_at_most_the_dividend():
+    total, parts = symbol("total", 0, 100), symbol("parts", 1, 50)
+    assert upper_bound(total // parts * parts * 4 + 1) == 401
 
 
 def test_offsets_and_indices_cancel_with_symbolic_sizes():

@@ -1,6 +1,7 @@
 """PyTorch, through `torch.export` and its ONNX exporter."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
@@ -17,6 +18,7 @@ from tensorkiln.graph import Graph
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.symbolic import LARGEST_SIZE
 
+_INT32_LIMIT = 2**31 - 2
 _OPSET = 20
 
 
@@ -79,14 +81,15 @@ def export_program(program: Any, dynamic_shapes: Any = None, name: str = "model"
         raise OptionError(f"expected a module or an ExportedProgram, not {type(program).__name__}.")
     with _explained("the program has no ONNX form", "Replace what PyTorch's exporter lacks."):
         program = _functional(program)
-        proto = torch.onnx.export(
-            program,
-            dynamic_shapes=dynamic_shapes,
-            output_names=_output_names(program),
-            opset_version=_OPSET,
-            optimize=False,
-            verbose=False,
-        ).model_proto
+        with _scales_as_rounded(program):
+            proto = torch.onnx.export(
+                program,
+                dynamic_shapes=dynamic_shapes,
+                output_names=_output_names(program),
+                opset_version=_OPSET,
+                optimize=False,
+                verbose=False,
+            ).model_proto
     return Exported(proto, name, dict(_bounds(program, proto)))
 
 
@@ -122,6 +125,26 @@ def _functional(program: Any) -> Any:
     return program
 
 
+@contextmanager
+def _scales_as_rounded(program: Any) -> Iterator[None]:
+    """PyTorch makes 62 of 90 times 0.7. A Resize makes 63, unless its scale is a little less."""
+    nodes = (x for x in program.graph.nodes if re.fullmatch(r".*upsample_\w+\.vec", str(x.target)))
+    given = {node: node.args for node in nodes if node.args[1] is None}
+    for node, (x, *others, scales) in given.items():
+        lowered = map(_as_rounded, scales, x.meta["val"].shape[2:])
+        node.args = (x, *others, list(lowered))
+    try:
+        yield
+    finally:
+        for node, arguments in given.items():
+            node.args = arguments
+
+
+def _as_rounded(scale: Any, length: Any) -> Any:
+    is_known = isinstance(length, int) and isinstance(scale, float)
+    return scale * (1 - 2**-22) if is_known and length * scale % 1 > 1 - 1e-9 else scale
+
+
 def _output_names(program: Any) -> list[str]:
     count, keys = len(program.graph_signature.user_outputs), program.call_spec.out_spec.context
     if isinstance(keys, list) and len(keys) == count and all(isinstance(x, str) for x in keys):
@@ -130,15 +153,16 @@ def _output_names(program: Any) -> list[str]:
 
 
 def _bounds(program: Any, proto: ModelProto) -> Iterator[tuple[str, tuple[int, int]]]:
-    """PyTorch takes a lower bound of 2 to allow 0 and 1."""
+    """PyTorch takes a lower bound of 2 to allow 0 and 1. The limit of int32 is nobody's wish."""
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     for info in proto.graph.input:
         sizes = getattr(examples.get(info.name), "shape", ())
         for dim, size in zip(info.type.tensor_type.shape.dim, sizes):
             known = dim.dim_param and program.range_constraints.get(size.node.expr)
-            if known and (known.lower > 2 or known.upper < LARGEST_SIZE):
+            if known and (known.lower > 2 or known.upper < _INT32_LIMIT):
                 low = int(known.lower) if known.lower > 2 else 0
-                yield dim.dim_param, (low, int(min(known.upper, LARGEST_SIZE)))
+                high = int(known.upper) if known.upper < _INT32_LIMIT else LARGEST_SIZE
+                yield dim.dim_param, (low, high)
 
 
 @contextmanager

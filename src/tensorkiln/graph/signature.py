@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from math import inf
 from typing import TypeAlias
 
 import numpy as np
@@ -95,7 +94,9 @@ def _within_bounds(values: dict[Symbol, Dim]) -> dict[Symbol, Dim]:
 
 
 def _between(name: str, low: float, high: float) -> Dim:
-    return int(low) if low == high else symbol(name, int(low), None if high == inf else int(high))
+    """A size that no machine can hold is no bound."""
+    most = None if high >= LARGEST_SIZE else int(high)
+    return int(low) if low == high else symbol(name, int(low), most)
 
 
 def constant_for(name: str, data: ArrayLike, types: Types) -> Array:

@@ -20,15 +20,17 @@ from tensorkiln.symbolic import (
     Symbol,
     ceil_div,
     from_atom,
-    interval,
     maximum,
     provably_le,
     substitute,
     symbols_in,
+    upper_bound,
 )
 
 WEIGHTS_HEADER_BYTES = 64
 _EXAMPLE_SIZE = 50
+_MOST_RESERVED = 2**30
+"""For a tensor whose size depends on data, unless the model needs a larger one anyway."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,7 @@ def _plan_for_example(
     program: Program, timeline: Timeline, sizes: Mapping[Buffer, Dim], policy: Policy
 ) -> Plan:
     """Working in place lengthens lifetimes, which now and then costs more than it saves."""
-    example = {each: each.nearest(_EXAMPLE_SIZE) for each in program.dims}
-    numbers = {buffer: _largest(substitute(size, example)) for buffer, size in sizes.items()}
+    numbers = {buffer: _for_example(size) for buffer, size in sizes.items()}
     ways = [True] if policy.has_own_planner else [True, False]
     pools = policy.in_use(constant=False)
     return min(
@@ -116,18 +117,37 @@ def _plan_for_example(
     )
 
 
+def _for_example(size: Dim) -> int:
+    example = {each: each.nearest(_EXAMPLE_SIZE) for each in symbols_in(size)}
+    return int(min(max(upper_bound(substitute(size, example)), 0), LARGEST_PRODUCT))
+
+
 def _planned_sizes(program: Program, alignment: int) -> dict[Buffer, Dim]:
-    """The room for each buffer that can be sized on entry. Bounds make it a number."""
-    sizes = {x: _on_entry(program, x.nbytes) for x in program.buffers(Place.WORKSPACE)}
+    """The room for each buffer that can be sized on entry. The user's bounds make it a number.
+
+    The model's own do not: `min(n, 10**9)` is how an exporter says "all of n".
+    """
+    sizes = _sized_on_entry(program)
+    is_bounded = all(each.high is not None for each in symbols_in(*sizes.values()))
+    if is_bounded and all(math.isfinite(upper_bound(size)) for size in sizes.values()):
+        return {x: rounded_up(_largest(size), alignment) for x, size in sizes.items()}
     # A formula may go negative for inputs that its branch would refuse.
-    known = {
-        x: ceil_div(maximum(size, 0), alignment) * alignment
-        for x, size in sizes.items()
-        if size is not None
-    }
-    if any(math.isinf(interval(size)[1]) for size in known.values()):
-        return known
-    return {buffer: _largest(size) for buffer, size in known.items()}
+    return {x: ceil_div(maximum(size, 0), alignment) * alignment for x, size in sizes.items()}
+
+
+def _sized_on_entry(program: Program) -> dict[Buffer, Dim]:
+    """Without those whose limit is out of all proportion to the rest of the model."""
+    buffers = program.buffers(Place.WORKSPACE)
+    certain = {x for x in (*program.inputs, *buffers) if program.is_known_on_entry(x.nbytes)}
+    most = max([_MOST_RESERVED, *(_at_bounds(x.nbytes) for x in certain)])
+    sizes = {x: size for x in buffers if (size := _on_entry(program, x.nbytes)) is not None}
+    return {x: size for x, size in sizes.items() if _at_bounds(size) <= most}
+
+
+def _at_bounds(size: Dim) -> float:
+    """A symbol that has none counts as its example."""
+    example = {x: x.nearest(_EXAMPLE_SIZE) for x in symbols_in(size) if x.high is None}
+    return upper_bound(substitute(size, example))
 
 
 def _on_entry(program: Program, size: Dim) -> Dim | None:
@@ -152,7 +172,7 @@ def _degree(dim: Dim, symbols: frozenset[Symbol]) -> int:
 
 
 def _largest(size: Dim) -> int:
-    if (high := interval(size)[1]) > LARGEST_PRODUCT:
+    if (high := upper_bound(size)) > LARGEST_PRODUCT:
         raise OptionError("the sizes allow a tensor that no machine can hold. Lower their bounds.")
     return max(int(high), 0)
 

@@ -8,6 +8,7 @@ from tensorkiln.symbolic.arithmetic import (
     minimum,
     substitute,
     typical,
+    upper_bound,
 )
 from tensorkiln.symbolic.bounds import interval, provably_equal, provably_le
 from tensorkiln.symbolic.conditions import Condition
@@ -64,4 +65,5 @@ __all__ = [
     "symbols_in",
     "typical",
     "unflatten",
+    "upper_bound",
 ]

@@ -19,6 +19,7 @@ from tensorkiln.symbolic.polynomial import (
     Term,
     from_atom,
     from_terms,
+    split_linear,
     symbols_in,
     terms_of,
 )
@@ -62,6 +63,17 @@ def typical(dim: Dim, example: int = 512) -> int:
     value = substitute(dim, {each: each.nearest(example) for each in symbols_in(dim)})
     assert isinstance(value, int)
     return max(value, 1)
+
+
+def upper_bound(dim: Dim) -> float:
+    """That of `interval`, or less where a quotient is multiplied by its divisor again."""
+    for atom in dim.atoms() if isinstance(dim, Polynomial) else ():
+        if isinstance(atom, Call) and atom.function == "div":
+            (dividend, divisor), (slope, rest) = atom.arguments, split_linear(dim, atom)
+            times, remainder = divide(slope, divisor)
+            if remainder == 0 and all(provably_le(0, x) for x in (times, dividend, divisor)):
+                return min(interval(dim)[1], upper_bound(times * dividend + rest))
+    return interval(dim)[1]
 
 
 @lru_cache(maxsize=16384)
