@@ -10,8 +10,7 @@ REFUSED = {
     "image_decoder_.*": "it decodes images",
     "(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "it is for training",
     "training_dropout(_default)?(_mask)?": "it is in training mode",
-    "ai_onnx_ml_.*": "operator ai.onnx.ml",
-    "affine_grid_(2d|2d_align_corners|3d_align_corners)_expanded": "rank",
+    "ai_onnx_ml_(label_encoder|tree_ensemble).*": "operator ai.onnx.ml",
 }
 """With words that the error must have."""
 
@@ -40,4 +39,4 @@ DISPUTED = {
 RANDOM = "bernoulli(_double|_seed)?(_expanded)?"
 """These hold one draw from NumPy's generator. The specification names no generator."""
 
-COUNT = 74
+COUNT = 69

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tensorkiln
 from tests.support import Net, assert_close, normal, onnx_runtime
 
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8
@@ -24,6 +25,7 @@ KEYS, PAST = normal(2, 7, 24, seed=2), normal(2, 3, 4, 8)
 ANGLES = np.arange(20)[:, None] * f32([1, 0.3, 0.1, 0.03])
 TABLES = f32(np.cos(ANGLES)), f32(np.sin(ANGLES))
 WIDE = np.arange(20)[:, None] * np.linspace(1, 0.1, 8)
+CAUSAL = {"num_heads": 3, "unidirectional": 1}
 Q = integers(u8, 2, 3, 6, 7), f32(0.05), u8(120)
 OTHER, RESULT = (integers(u8, 2, 3, 6, 7, seed=1), f32(0.03), u8(7)), (f32(0.07), u8(90))
 
@@ -35,6 +37,8 @@ def grouped(new, past, last, **attributes):
     extra = attributes.pop("extra", ())
     if attributes.pop("packed", False):
         q, k, v = np.concatenate([q, k, v], -1), None, None
+    if attributes.pop("shared", False):
+        k, v = k[:, :0], v[:, :0]
     operands = (q, k, v, *caches, i32(last), i32(max(last) + 1), *tables, *extra)
     return (
         "GroupQueryAttention",
@@ -95,6 +99,11 @@ EXACT = [
     ),
     ("FusedGemm", (X[0], QKV, BIAS), {"activation": "LeakyRelu", "activation_alpha": 0.2}),
     (
+        "FusedGemm",
+        (X[0], QKV),
+        {"activation": "Selu", "activation_alpha": 1.5, "activation_gamma": 0.7},
+    ),
+    (
         "FusedConv",
         (normal(1, 3, 6, 6), normal(4, 3, 3, 3), normal(4), normal(1, 4, 4, 4)),
         {"activation": "Clip", "activation_params": [-1.0, 2.0]},
@@ -133,6 +142,9 @@ EXACT = [
         (X, Y, -Y, None, None, normal(2, 1, 5, 9), PAST, -PAST),
         {"num_heads": 3, "unidirectional": 1, "results": 3},
     ),
+    ("MultiHeadAttention", (X, KEYS, -KEYS), CAUSAL),
+    ("MultiHeadAttention", (KEYS, X, -X), CAUSAL),
+    ("MultiHeadAttention", (X, KEYS, -KEYS, *[None] * 3, PAST, -PAST), {**CAUSAL, "results": 3}),
     ("RotaryEmbedding", (X, np.int64([3]), *TABLES), {}),
     (
         "RotaryEmbedding",
@@ -146,6 +158,9 @@ EXACT = [
     grouped(3, 4, [6], do_rotary=1, packed=True, scale=0.1),
     grouped(1, 6, [6, 6], extra=(None, normal(2, 1, 1, 7), normal(4))),
     grouped(4, 0, [3], smooth_softmax=1),
+    grouped(3, 0, [2, 2], do_rotary=1, extra=(np.int64([[4, 0, 9], [1, 1, 1]]),)),
+    grouped(2, 3, [4], do_rotary=1, extra=(np.int64([[7, 2]]),)),
+    grouped(2, 5, [4], do_rotary=1, shared=True),
     n_bits(4, None),
     n_bits(4, "packed", depth=96),
     n_bits(4, "real"),
@@ -250,6 +265,32 @@ def test_quantised_results_differ_only_at_ties(case):
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     difference = np.abs(ours.astype(int) - theirs)
     assert difference.max() <= 1 and difference.mean() < 0.05 and len(np.unique(theirs)) > 5
+
+
+def test_queries_and_keys_are_normed_each_with_its_own_epsilon():
+    weights, epsilons = (normal(16), normal(16, seed=1)), (0.5, 2.0)
+    name, (q, k, *rest), attributes = grouped(3, 0, [2])
+
+    def normed(x, weight, epsilon):
+        heads = x.reshape(1, 3, -1, 16)
+        spread = np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon)
+        return (heads / spread * weight).reshape(x.shape)
+
+    _, expected = results_of(
+        (name, (*map(normed, (q, k), weights, epsilons), *rest), attributes), 2
+    )
+    net = Net()
+    operands = (net.input(q), net.input(k), *rest, *[None] * 5)
+    attributes |= {"domain": "com.microsoft", "q_norm_epsilon": 0.5, "k_norm_epsilon": 2.0}
+    assert_close(net.run(*net.node(name, *operands, *weights, **attributes)), expected)
+    with pytest.raises(tensorkiln.Error, match="q_norm_weight and the next input go together"):
+        net.run(*net.node(name, *operands, weights[0], **attributes))
+
+
+def test_a_mask_of_open_length_may_hold_starts_too():
+    net = Net()
+    x, mask = net.input(X, shape=["b", 5, 24]), net.input(i32([5, 4, 1, 2]), shape=["m"])
+    net.check(net.Attention(x, QKV, BIAS, mask, num_heads=3, domain="com.microsoft"))
 
 
 def test_the_sum_before_a_norm_is_an_output():

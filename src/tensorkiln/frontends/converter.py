@@ -1,14 +1,14 @@
 """A converter's signature is its schema.
 
 Positional parameters are the inputs and keyword-only ones the attributes. An input or attribute
-that the signature does not name is an error, never ignored.
+that the signature does not name is an error, never ignored. So is a value that a `Literal` lacks.
 """
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from tensorkiln.errors import ModelError, UnsupportedError
 
@@ -33,6 +33,10 @@ class Converter:
         found = next(each for each in self._parameters if each.name == keyword)
         return None if found.annotation is found.empty else found.annotation
 
+    def takes(self, keyword: str, value: object) -> bool:
+        annotation = self.annotation(keyword) if self.names(keyword) else None
+        return get_origin(annotation) is not Literal or value in get_args(annotation)
+
     def __call__(
         self, inputs: Sequence[object], attributes: Mapping[str, Any], **offered: Any
     ) -> Sequence[Any]:
@@ -40,6 +44,9 @@ class Converter:
         self._check_inputs(inputs)
         if not self.passes_on and (unknown := attributes.keys() - keywords.keys()):
             raise UnsupportedError(f"attribute {min(unknown)!r} is not supported.")
+        for name, value in attributes.items():
+            if not self.takes(name, value):
+                raise UnsupportedError(f"{name}={value!r} is not supported.")
         attributes = {**attributes, **{name: offered[name] for name in offered.keys() & keywords}}
         for name, parameter in keywords.items():
             if parameter.default is parameter.empty and name not in attributes:

@@ -11,8 +11,6 @@ from tensorkiln.frontends.onnx.operators.gguf import FORMATS
 from tensorkiln.frontends.onnx.registry import CONVERTERS
 from tensorkiln.frontends.onnx.survey import OPSETS, REFUSED
 
-_MICROSOFT = "com.microsoft."
-
 
 def page() -> str:
     schemas = [
@@ -23,9 +21,8 @@ def page() -> str:
     sections = {
         f"Opsets {OPSETS[0]} to {OPSETS[-1]}": (x for x in CONVERTERS if "." not in x),
         "Inlined from their definitions in the `onnx` package": inlined,
-        "`com.microsoft`": (
-            x.removeprefix(_MICROSOFT) for x in CONVERTERS if x.startswith(_MICROSOFT)
-        ),
+        "`ai.onnx.ml`": _of_domain("ai.onnx.ml."),
+        "`com.microsoft`": _of_domain("com.microsoft."),
         "Formats of DequantizePacked": FORMATS,
         "Refused": {*REFUSED, *(each.name for each in others)} - inlined,
     }
@@ -34,6 +31,10 @@ def page() -> str:
         "[ONNX models](onnx.md) has the limits of single operators, and shows how to add one."
     )
     return "\n\n".join(["# ONNX operators", head, *map(_section, sections, sections.values())])
+
+
+def _of_domain(prefix: str) -> list[str]:
+    return [name.removeprefix(prefix) for name in CONVERTERS if name.startswith(prefix)]
 
 
 def _section(title: str, names: Iterable[str]) -> str:

@@ -29,7 +29,7 @@ REFUSED = {
         for name in ("Adagrad", "Adam", "Gradient", "Momentum")
     },
 }
-_NEWEST = {"": OPSETS[-1], "com.microsoft": 1, "ai.onnx.preview": 1}
+_NEWEST = {"": OPSETS[-1], "com.microsoft": 1, "ai.onnx.ml": 5, "ai.onnx.preview": 1}
 _MOST_NODES = 2_000_000
 _DEEPEST_CALLS = 32
 _NAMED_NODES = 5
@@ -135,15 +135,15 @@ def problems_of(node: NodeProto, meaning: Meaning) -> Iterator[str]:
     if not (meaning.function or meaning.converter or has_body):
         yield f"operator {name} ({REFUSED[name]})" if name in REFUSED else f"operator {name}"
     elif not (meaning.function or _is_known_opset(node, meaning)):
-        known = (
-            f"{_domain(node.domain)} up to 1"
-            if _domain(node.domain)
-            else f"{OPSETS[0]} to {OPSETS[-1]}"
-        )
+        domain = _domain(node.domain)
+        known = f"{domain} up to {_NEWEST[domain]}" if domain else f"{OPSETS[0]} to {OPSETS[-1]}"
         yield f"opset {opset} (supported: {known})"
     else:
-        for each in (each for each in node.attribute if not _takes(meaning, each)):
-            yield f"attribute {each.name!r} of {name}, of this type and at opset {opset}"
+        for each in node.attribute:
+            if not _takes(meaning, each):
+                yield f"attribute {each.name!r} of {name}, of this type and at opset {opset}"
+            elif not _takes_value(meaning, each):
+                yield f"attribute {each.name!r} of {name}, with the value {_plain_value(each)!r}"
 
 
 def _is_known_opset(node: NodeProto, meaning: Meaning) -> bool:
@@ -171,6 +171,17 @@ def _takes(meaning: Meaning, attribute: AttributeProto) -> bool:
     return attribute.type in _kinds(converter.annotation(name), attribute.type)
 
 
+def _takes_value(meaning: Meaning, attribute: AttributeProto) -> bool:
+    if meaning.function or not meaning.converter or attribute.ref_attr_name:
+        return True
+    return meaning.converter.takes(attribute.name, _plain_value(attribute))
+
+
+def _plain_value(attribute: AttributeProto) -> int | str:
+    is_text = attribute.type == AttributeProto.STRING
+    return attribute.s.decode(errors="replace") if is_text else attribute.i
+
+
 @cache
 def _attribute_types(schema: OpSchema) -> dict[str, int]:
     attributes: dict[str, Any] = schema.attributes
@@ -180,6 +191,8 @@ def _attribute_types(schema: OpSchema) -> dict[str, int]:
 def _kinds(annotation: Any, otherwise: int) -> tuple[int, ...]:
     if isinstance(annotation, types.UnionType) or typing.get_origin(annotation) is typing.Union:
         annotation = typing.get_args(annotation)[0]
+    if typing.get_origin(annotation) is typing.Literal:
+        annotation = type(typing.get_args(annotation)[0])
     return _KINDS.get(annotation, (otherwise,))
 
 

@@ -1,3 +1,3 @@
 """ONNX Runtime's own operators, which its optimisers and quantisers leave in published models."""
 
-from tensorkiln.frontends.onnx.microsoft import attention, blocks, fused, quantised  # noqa: F401
+from tensorkiln.frontends.onnx.microsoft import attention, blocks, fused, grouped, quantised  # noqa: F401

@@ -1,5 +1,7 @@
 """Weights that are quantised in blocks and packed into bytes."""
 
+from typing import Literal
+
 from tensorkiln import ops
 from tensorkiln.dtypes import UINT8, is_float
 from tensorkiln.errors import UnsupportedError, require
@@ -39,6 +41,7 @@ def matmul_n_bits(
     block_size: int,
     accuracy_level: int = 0,
     bits: int = 4,
+    weight_prepacked: Literal[0] = 0,
 ) -> Value:
     """`accuracy_level` allows less precision than float32, and does not ask for it."""
     require(min(K, N, block_size) > 0, "K, N and block_size must be positive")

@@ -1,11 +1,11 @@
 """Layers that ONNX Runtime's optimiser has fused. They are taken apart, and fused our way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tensorkiln import ops
 from tensorkiln.dtypes import INT32
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import with_shape, wrap_axis
+from tensorkiln.frontends.conventions import refuse, with_shape, wrap_axis
 from tensorkiln.frontends.formula import Term, call, total
 from tensorkiln.frontends.onnx.operators import (
     activations,
@@ -15,7 +15,6 @@ from tensorkiln.frontends.onnx.operators import (
     products,
     sampling,
 )
-from tensorkiln.frontends.onnx.operators.recurrent import activations_named
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.graph import Value
 
@@ -62,7 +61,8 @@ def simplified_layer_normalization(
 ) -> tuple[Value, Value]:
     power = ops.mean((Term(x) * x).value, range(wrap_axis(axis, x.rank), x.rank))
     spread = call("div", 1, call("sqrt", Term(power) + epsilon))
-    return norms.rms_normalization(x, scale, axis=axis, epsilon=epsilon), spread.value
+    result = norms.rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    return result, spread.value
 
 
 @converts("com.microsoft.SkipLayerNormalization")
@@ -164,15 +164,15 @@ def fused_gemm(
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
     result = products.gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return _activated(
-        result, activation, [x for x in (activation_alpha, activation_beta) if x is not None]
-    )
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return _activated(result, activation, {key: x for key, x in given.items() if x is not None})
 
 
 @converts("com.microsoft.FusedConv")
@@ -202,11 +202,17 @@ def fused_conv(
         pads=pads,
         strides=strides,
     )
-    return _activated(_sum(result, skip), activation, activation_params)
+    require(len(activation_params) <= 2, "an activation takes two numbers at most")
+    numbers = dict(zip(("alpha", "beta"), activation_params))
+    return _activated(_sum(result, skip), activation, numbers)
 
 
-def _activated(x: Value, name: str, numbers: Sequence[float]) -> Value:
+def _activated(x: Value, name: str, numbers: Mapping[str, float]) -> Value:
     if name == "Clip":
-        require(len(numbers) == 2, "Clip needs two bounds")
-        return Term(x).clamp(numbers[0], numbers[1]).value
-    return activations_named([name], numbers[:1], numbers[1:], None)[0](x) if name else x
+        require(numbers.keys() == {"alpha", "beta"}, "Clip needs two bounds")
+        return Term(x).clamp(numbers["alpha"], numbers["beta"]).value
+    if not name:
+        return x
+    function, parameters = activations.named(name)
+    refuse(**{f"{each} for {name}": True for each in numbers if each not in parameters})
+    return function(x, **numbers)

@@ -5,6 +5,7 @@ from tensorkiln.frontends.onnx.operators import (  # noqa: F401
     arithmetic,
     attention,
     casts,
+    classical,
     control,
     convolution,
     creation,

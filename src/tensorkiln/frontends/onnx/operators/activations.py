@@ -1,14 +1,16 @@
 """Activations, and dropout at inference."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL
-from tensorkiln.errors import require
+from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import broadcast_to, elementwise
-from tensorkiln.frontends.formula import Term
+from tensorkiln.frontends.formula import Term, call
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
@@ -104,6 +106,38 @@ def selu(
     x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
     return compute("mul", elu(x, alpha=alpha), gamma)
+
+
+def _affine(x: Value, *, alpha: float = 1, beta: float = 0) -> Value:
+    return (Term(x) * alpha + beta).value
+
+
+def _scaled_tanh(x: Value, *, alpha: float = 1, beta: float = 1) -> Value:
+    return (call("tanh", Term(x) * beta) * alpha).value
+
+
+_NAMED: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
+    "affine": (_affine, ("alpha", "beta")),
+    "elu": (elu, ("alpha",)),
+    "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "hardswish": (hard_swish, ()),
+    "leakyrelu": (leaky_relu, ("alpha",)),
+    "relu": (relu, ()),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
+    "selu": (selu, ("alpha", "gamma")),
+    "sigmoid": (sigmoid, ()),
+    "softplus": (softplus, ()),
+    "softsign": (softsign, ()),
+    "tanh": (partial(compute, "tanh"), ()),
+    "thresholdedrelu": (thresholded_relu, ("alpha",)),
+}
+
+
+def named(name: str) -> tuple[Callable[..., Value], tuple[str, ...]]:
+    """One that a recurrent or a fused layer asks for, and the keywords that it takes."""
+    if name.lower() not in _NAMED:
+        raise UnsupportedError(f"activation {name!r} is not supported.")
+    return _NAMED[name.lower()]
 
 
 @converts("Dropout", since=12)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
+from onnx import TensorProto
+
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32
+from tensorkiln.dtypes import FLOAT32, FLOAT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import broadcast_to, conform, with_shape, wrap_axes, wrap_axis
 from tensorkiln.frontends.formula import Term, call, where
@@ -26,17 +28,23 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Value, Value, Value]:
-    """Statistics have the precision of `x`, which is never less than `stash_type` asks for."""
-    result, mean, spread = ops.layer_norm(x, range(wrap_axis(axis, x.rank), x.rank), epsilon)
-    result = compute("mul", result, broadcast_to(scale, x.shape))
+    axes = range(wrap_axis(axis, x.rank), x.rank)
+    result, mean, spread = ops.layer_norm(_stashed(x, stash_type), axes, epsilon)
+    result = compute("mul", ops.cast(result, x.dtype), broadcast_to(scale, x.shape))
     result = result if bias is None else compute("add", result, broadcast_to(bias, x.shape))
     return result, ops.cast(mean, FLOAT32), ops.cast(spread, FLOAT32)
+
+
+def _stashed(x: Value, stash_type: int) -> Value:
+    """Statistics never have less precision than the data."""
+    return ops.cast(x, FLOAT64) if stash_type == TensorProto.DOUBLE else x
 
 
 @converts("RMSNormalization")
 def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
+    x = _stashed(x, stash_type)
     power = ops.mean(compute("mul", x, x), range(wrap_axis(axis, x.rank), x.rank))
     spread = compute("div", 1, compute("sqrt", compute("add", power, epsilon)))
     result = ops.cast(compute("mul", x, ops.broadcast(spread, x.shape)), scale.dtype)
@@ -107,6 +115,7 @@ def batch_normalization(
 
 @converts("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    require(x.rank > 1, f"{x.type} has no channels")
     result, *_ = ops.layer_norm(x, range(2, x.rank), epsilon)
     return _affine(result, _per_channel(scale, x), _per_channel(bias, x))
 
@@ -122,11 +131,12 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Value:
     scale, bias = _per_channel(scale, x), _per_channel(bias, x)
-    require(num_groups > 0, f"num_groups is {num_groups}")
+    require(x.rank > 1 and num_groups > 0, f"{num_groups} groups do not divide {x.type}")
     size = x.shape[1] // num_groups
     whole = conform(x, 1, size * num_groups, f"{num_groups} groups do not divide {x.type}")
     grouped = ops.reshape(whole, (x.shape[0], num_groups, size * product(x.shape[2:])))
-    return _affine(ops.reshape(ops.layer_norm(grouped, [2], epsilon)[0], x.shape), scale, bias)
+    result, *_ = ops.layer_norm(_stashed(grouped, stash_type), [2], epsilon)
+    return _affine(ops.reshape(ops.cast(result, x.dtype), x.shape), scale, bias)
 
 
 @converts("GroupNormalization")
@@ -161,10 +171,12 @@ def local_response_normalization(
 
 
 def _per_channel(numbers: Value, x: Value) -> Value:
+    """A vector has one channel."""
     problem = f"{numbers.type} is not one number for each channel of {x.type}"
-    require(numbers.rank == 1 and x.rank > 1, problem)
-    numbers = ops.cast(conform(numbers, 0, x.shape[1], problem), x.dtype)
-    return ops.reshape(numbers, (x.shape[1], *[1] * (x.rank - 2)))
+    require(numbers.rank == 1 and x.rank, problem)
+    channels = x.shape[1] if x.rank > 1 else 1
+    numbers = ops.cast(conform(numbers, 0, channels, problem), x.dtype)
+    return ops.reshape(numbers, (channels, *[1] * (x.rank - 2)))
 
 
 def _affine(x: Value, scale: Value, shift: Value) -> Value:

@@ -9,7 +9,6 @@ from tensorkiln import ops
 from tensorkiln.dtypes import INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise, reversed_along, with_shape
-from tensorkiln.frontends.formula import Term, call
 from tensorkiln.frontends.onnx.operators import activations as unary
 from tensorkiln.frontends.onnx.operators.products import matmul
 from tensorkiln.frontends.onnx.registry import converts
@@ -21,23 +20,6 @@ from tensorkiln.symbolic import Dim
 Activation = Callable[[Value], Value]
 Product = Callable[[int, Value, Value], Value]
 """From a direction's number, the data, and weights that are [inputs, gates * hidden]."""
-
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
-    "sigmoid": (unary.sigmoid, ()),
-    "tanh": (partial(compute, "tanh"), ()),
-    "relu": (unary.relu, ()),
-    "softplus": (unary.softplus, ()),
-    "softsign": (unary.softsign, ()),
-    "affine": (lambda x, alpha=1, beta=0: (Term(x) * alpha + beta).value, ("alpha", "beta")),
-    "scaledtanh": (
-        lambda x, alpha=1, beta=1: (call("tanh", Term(x) * beta) * alpha).value,
-        ("alpha", "beta"),
-    ),
-    "thresholdedrelu": (unary.thresholded_relu, ("alpha",)),
-    "elu": (unary.elu, ("alpha",)),
-    "leakyrelu": (unary.leaky_relu, ("alpha",)),
-    "hardsigmoid": (unary.hard_sigmoid, ("alpha", "beta")),
-}
 
 
 @dataclass(frozen=True)
@@ -51,6 +33,12 @@ class _Direction:
     bias: Value
     activations: Sequence[Activation]
     product: Product
+    clip: float | None
+
+    def activate(self, which: int, gate: Value) -> Value:
+        if self.clip is not None:
+            gate = unary.clip_by_attributes(gate, min=-self.clip, max=self.clip)
+        return self.activations[which](gate)
 
     def gates(self, x: Value, first: int, count: int = 1, axis: int = 1) -> Value:
         return ops.slice_axis(x, axis, first * self.hidden, count * self.hidden)
@@ -82,7 +70,7 @@ def rnn(
     **attributes: Any,
 ) -> list[Value]:
     def cell(way: _Direction, given: Value, state: Sequence[Value]) -> list[Value]:
-        return [way.activations[0](compute("add", given, way.recur(state[0], 0, 1)))]
+        return [way.activate(0, compute("add", given, way.recur(state[0], 0, 1)))]
 
     return _layer(cell, 1, ["Tanh"], x, w, r, bias, lengths, [hidden], scope=scope, **attributes)
 
@@ -101,7 +89,7 @@ def gru(
     **attributes: Any,
 ) -> list[Value]:
     def cell(way: _Direction, given: Value, state: Sequence[Value]) -> list[Value]:
-        (h,), (gate, candidate) = state, way.activations
+        (h,), gate, candidate = state, partial(way.activate, 0), partial(way.activate, 1)
         own = way.recur(h, 0, 3 if linear_before_reset else 2)
         update, reset = (
             gate(compute("add", way.gates(given, at), way.gates(own, at))) for at in (0, 1)
@@ -138,7 +126,8 @@ def lstm(
     **attributes: Any,
 ) -> list[Value]:
     def cell(way: _Direction, given: Value, state: Sequence[Value]) -> list[Value]:
-        (h, c), (squash, candidate, finish) = state, way.activations
+        """`clip` bounds the gates, and not the memory."""
+        (h, c), squash, candidate = state, partial(way.activate, 0), partial(way.activate, 1)
         total = compute("add", given, way.recur(h, 0, 4))
 
         def gate(at: int, seen: Value) -> Value:
@@ -152,7 +141,7 @@ def lstm(
         let_in = gate(0, c)
         kept = compute("mul", compute("sub", 1, let_in) if input_forget else gate(2, c), c)
         c = compute("add", kept, compute("mul", let_in, candidate(way.gates(total, 3))))
-        return [compute("mul", gate(1, c), finish(c)), c]
+        return [compute("mul", gate(1, c), way.activations[2](c)), c]
 
     if peepholes is not None:
         peepholes = _with_shape(peepholes, (*r.shape[:1], 3 * r.shape[-1]))
@@ -211,9 +200,7 @@ def _layer(
         ops.full(state_shape, 0, x.dtype) if s is None else _with_shape(s, state_shape)
         for s in given
     ]
-    functions = activations_named(
-        activations or defaults * len(ways), activation_alpha, activation_beta, clip
-    )
+    functions = _activations(activations or defaults * len(ways), activation_alpha, activation_beta)
     require(len(functions) >= len(defaults) * len(ways), "it has too few activations")
     runs = []
     for number, backwards in enumerate(ways):
@@ -230,6 +217,7 @@ def _layer(
             own_bias,
             functions[number * len(defaults) :][: len(defaults)],
             products[1],
+            clip,
         )
         first = [of_direction(state, number) for state in states]
         runs.append(_run(partial(cell, way), inputs, first, lengths, backwards, scope))
@@ -266,20 +254,16 @@ def _run(
     return [*last, reversed_along(outputs, 0) if backwards else outputs]
 
 
-def activations_named(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
     """Each takes the next alpha and beta, if it has such a parameter."""
     left = {"alpha": list(alphas), "beta": list(betas)}
 
     def make(name: str) -> Activation:
-        if name.lower() not in _ACTIVATIONS:
-            raise UnsupportedError(f"activation {name!r} is not supported.")
-        function, parameters = _ACTIVATIONS[name.lower()]
-        given = {each: left[each].pop(0) for each in parameters if left[each]}
-        return lambda x: function(
-            x if clip is None else unary.clip_by_attributes(x, min=-clip, max=clip), **given
-        )
+        function, parameters = unary.named(name)
+        given = {each: left[each].pop(0) for each in parameters if left.get(each)}
+        return partial(function, **given)
 
     return list(map(make, names))
 

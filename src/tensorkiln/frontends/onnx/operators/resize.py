@@ -4,16 +4,14 @@ Coordinates are float64 and multiply before they divide, so that exact ties stay
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial, reduce
-from typing import Any
 
 from tensorkiln import ops
 from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, limits
-from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_shape, wrap_axes
 from tensorkiln.frontends.formula import Term, call, number, positions, where
+from tensorkiln.frontends.onnx.operators.scales import Target, targets
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
@@ -39,16 +37,6 @@ _REPEATING = {
     *(("nearest", x, y) for x in _COORDINATES[:3] for y in _ROUNDINGS if y.startswith("round")),
 }
 """With these, enlarging by a whole factor repeats each element."""
-
-
-@dataclass(frozen=True)
-class _Target:
-    axis: int
-    size: Dim
-    exact: Value
-    """The size before it was rounded down, as a float64."""
-    times: int | None
-    """The scale, if it is known to be a whole number."""
 
 
 @converts("Resize", since=11)
@@ -78,7 +66,9 @@ def resize(
     x = x if mode == "nearest" or is_float(dtype) else ops.cast(x, FLOAT64)
     repeats = (mode, coordinate_transformation_mode, nearest_mode) in _REPEATING
     outside = number(False, BOOL)
-    for target in _targets(x, chosen, scales, sizes, keep_aspect_ratio_policy, scope):
+    wanted = targets(x, chosen, scales, sizes, keep_aspect_ratio_policy, scope)
+    is_copy = None if mode == "cubic" or antialias else _keeps_its_shape(x, wanted)
+    for target in wanted:
         if not crops and target.times == 1:
             continue
         x, length = _with_a_source(x, target), x.shape[target.axis]
@@ -89,6 +79,7 @@ def resize(
             )
         else:
             at = _coordinates(coordinate_transformation_mode, target, length)
+            at = where(is_copy, positions(target.size, 0, FLOAT64), at).value if is_copy else at
         cubic = cubic_coeff_a if mode == "cubic" else None
         if repeats and target.times:
             x = ops.stretch(x, target.axis, target.times)
@@ -103,14 +94,24 @@ def resize(
     return x if x.dtype == dtype else ops.cast(call("round", x).clamp(*limits(dtype)).value, dtype)
 
 
-def _with_a_source(x: Value, target: _Target) -> Value:
+def _keeps_its_shape(x: Value, wanted: Sequence[Target]) -> Term | None:
+    """Scales too close to 1 to add an element shift nothing either. `None` if that is no matter."""
+    if not any(each.is_rounded for each in wanted):
+        return None
+    sizes = ops.dims(each.size - x.shape[each.axis] for each in wanted)
+    return Term(sizes).equals(0).reduce("min", 0)
+
+
+def _with_a_source(x: Value, target: Target) -> Value:
     has_source = Condition.at_most(1, x.shape[target.axis]) | Condition.equal(target.size, 0)
     x = ops.assume(x, has_source, "an empty axis cannot grow")
     return ops.assume(x, Condition.at_most(0, target.size), "a size is negative")
 
 
+@converts("Resize", since=10)
 @converts("Upsample", since=9)
 def upsample(x: Value, scales: Value, *, mode: str = "nearest", scope: Scope) -> Value:
+    """The text names no rounding. Every framework that wrote these rounds down."""
     return resize(
         x,
         scales=scales,
@@ -121,15 +122,6 @@ def upsample(x: Value, scales: Value, *, mode: str = "nearest", scope: Scope) ->
     )
 
 
-@converts("Resize", since=10)
-def resize_like_upsample(x: Value, scales: Value, *, mode: str = "nearest", scope: Scope) -> Value:
-    if mode == "nearest" and not (ops.is_known(scales) and (ops.contents(scales) >= 1).all()):
-        raise UnsupportedError(
-            "opset 10 does not say how to round where an axis may shrink. Export at 11 or later."
-        )
-    return upsample(x, scales, mode=mode, scope=scope)
-
-
 @converts("Upsample")
 def upsample_by_attribute(
     x: Value, *, scales: Sequence[float], mode: str = "nearest", scope: Scope
@@ -137,68 +129,20 @@ def upsample_by_attribute(
     return upsample(x, ops.constant(scales, FLOAT32), mode=mode, scope=scope)
 
 
-def _targets(
-    x: Value, axes: list[int], scales: Value | None, sizes: Value | None, policy: str, scope: Scope
-) -> list[_Target]:
-    given = [each for each in (scales, sizes) if each is not None and each.type.size != 0]
-    require(
-        len(given) == 1 and given[0].shape == (len(axes),), f"it needs {len(axes)} scales or sizes"
-    )
-    lengths = [x.shape[axis] for axis in axes]
-    if given[0] is sizes and policy == "stretch":
-        pairs = zip(axes, scope.sizes(given[0], "the sizes"))
-        return [
-            _Target(at, n, ops.full((1,), n, FLOAT64), _whole_ratio(n, x.shape[at]))
-            for at, n in pairs
-        ]
-    before, numbers = Term(ops.dims(lengths)).to(FLOAT64), Term(given[0]).to(FLOAT64)
-    known: list[Any] = [None] * len(axes)
-    if given[0] is sizes:
-        require(policy in ("not_larger", "not_smaller"), f"there is no policy {policy!r}")
-        exact = (numbers / before).reduce("min" if policy == "not_larger" else "max", 0) * before
-        rounded = scope.sizes(call("floor", exact + 0.5).to(INT64).value, "the sizes")
-    elif ops.is_known(given[0]):
-        exact, known = numbers * before, ops.contents(given[0]).tolist()
-        require(all(0 < scale < float("inf") for scale in known), f"the scales are {known}")
-        rounded = [n * x.numerator // x.denominator for n, x in zip(lengths, map(Fraction, known))]
-    else:
-        exact = numbers * before
-        rounded = scope.sizes(call("floor", exact).to(INT64).value, "the sizes")
-    whole = [int(scale) if scale and scale % 1 == 0 else None for scale in known]
-    return [
-        _Target(axis, rounded[at], exact.part(0, at).value, whole[at])
-        for at, axis in enumerate(axes)
-    ]
-
-
-def _whole_ratio(size: Dim, length: Dim) -> int | None:
-    times = 1 if size == length else size // length
-    return times if isinstance(times, int) and times > 0 and times * length == size else None
-
-
-def _coordinates(mode: str, target: _Target, length: Dim) -> Value:
+def _coordinates(mode: str, target: Target, length: Dim) -> Value:
     """For each position of the result, where in the operand it lies."""
-    at = ops.cast(ops.iota([target.size]), FLOAT64)
-    exact = ops.broadcast(target.exact, [target.size])
-    is_single = compute("less_equal", ops.full(at.shape, target.size, FLOAT64), 1)
+    at, is_single = positions(target.size, 0, FLOAT64), number(target.size) <= 1
     if mode == "align_corners":
-        spread = compute("div", compute("mul", at, length - 1), target.size - 1)
-        return compute("select", is_single, 0, spread)
+        return where(is_single, 0, at * (length - 1) / (target.size - 1)).value
     shift = 0 if mode == "asymmetric" else 0.5
-    source = compute(
-        "sub", compute("div", compute("mul", compute("add", at, shift), length), exact), shift
-    )
-    if mode == "tf_half_pixel_for_nn":
-        return compute("add", source, 0.5)
+    source = (at + shift) * target.below / target.above
     if mode == "half_pixel_symmetric":
-        unused = compute("sub", 1, compute("div", target.size, exact))
-        return compute("add", source, compute("mul", compute("mul", unused, 0.5), length))
-    if mode == "pytorch_half_pixel":
-        return compute("select", is_single, 0, source)
-    return source
+        source += (-(target.below * target.size / target.above) + length) * 0.5
+    source -= 0 if mode == "tf_half_pixel_for_nn" else shift
+    return (where(is_single, 0, source) if mode == "pytorch_half_pixel" else source).value
 
 
-def _cropped(roi: Value | None, axes: list[int], target: _Target, length: Dim) -> Value:
+def _cropped(roi: Value | None, axes: list[int], target: Target, length: Dim) -> Value:
     require(roi, "it needs a region to crop")
     assert roi
     region = Term(with_shape(roi, [2 * len(axes)], "the region")).to(FLOAT64)
@@ -209,11 +153,11 @@ def _cropped(roi: Value | None, axes: list[int], target: _Target, length: Dim) -
 
 
 def _filtered(
-    x: Value, target: _Target, at: Value, cubic: float | None, exclude_outside: int, scope: Scope
+    x: Value, target: Target, at: Value, cubic: float | None, exclude_outside: int, scope: Scope
 ) -> Value:
     """Where an axis shrinks, the filter is stretched by as much."""
     axis, length, radius = target.axis, x.shape[target.axis], 1 if cubic is None else 2
-    scale = call("min", Term(target.exact) / length, 1)
+    scale = call("min", target.above / target.below, 1)
     reach = call("min", call("ceil", call("div", radius, scale)), radius * length).to(INT64)
     (half,) = scope.sizes(reach.value, "the filter's length")
     centre = Term(at).reshape(target.size, 1)
