@@ -70,8 +70,7 @@ class _Importer:
         main = self.subgraphs[0]
         fed, results = _named(main, main.inputs, "input"), _named(main, main.outputs, "output")
         values = self.scope.settle(*_input_values(fed, shapes, dims, constants))
-        with self.scope.lineage.advising():
-            wide = zip(self.call(0, self.scope, *values), results.values())
+        wide = zip(self.call(0, self.scope, *values), results.values())
         outputs = self.scope.settle(*(ops.cast(x, info.dtype) for x, info in wide))
         self.variables.remember_all()
         inputs = tuple(value for value in values if isinstance(value.op, Input))
