@@ -68,12 +68,13 @@ def decoding(threads: int):
 
 
 def loading(threads: int):
-    for name in ("silero", "minilm", "distilgpt2-cache"):
+    """A load reads and checks all weights."""
+    for name, target in {"silero": 10, "minilm": 3, "distilgpt2-cache": 3}.items():
         path = models.path_of(name)
         with tempfile.TemporaryDirectory() as folder:
             tensorkiln.compile(path).save(saved := Path(folder, "saved"))
             load = partial(tensorkiln.load, saved, threads=threads)
-            yield f"load {name}", load, partial(rival.session, path, threads), 10
+            yield f"load {name}", load, partial(rival.session, path, threads), target
 
 
 def call_cost(turns: int) -> float:

@@ -194,7 +194,3 @@ def calls(model):
     """For each kernel call, the operations in it that compute something."""
     views = {"reshape", "transpose", "broadcast", "slice"}
     return [[op for op in kernel.ops if op not in views] for kernel in model.report.kernels]
-
-
-def extended(*values):
-    return pytest.param(*values, marks=pytest.mark.extended)

@@ -13,7 +13,7 @@ from tensorkiln import host
 from tensorkiln.targets import TARGETS
 from tensorkiln.toolchain import compiler
 from tests.kernels.test_products import attention_sweep, dense_sweep
-from tests.support import Net, assert_close, extended, normal
+from tests.support import Net, assert_close, normal
 
 on_x86 = pytest.mark.skipif(host.architecture() != "x86_64", reason="it is about x86 levels")
 LEVELS = "x86-64-v4,x86-64,x86-64-v3"
@@ -144,7 +144,7 @@ def test_ziglang_builds_a_static_library_that_runs_on_aarch64(tmp_path, monkeypa
     ("system", "target", "file", "magic"),
     [
         ("macos", "aarch64", "libmodel.dylib", b"\xcf\xfa\xed\xfe"),
-        extended("windows", "x86-64-v3", "model.dll", b"MZ"),
+        ("windows", "x86-64-v3", "model.dll", b"MZ"),
     ],
 )
 def test_ziglang_builds_for_other_systems(tmp_path, system, target, file, magic):

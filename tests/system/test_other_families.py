@@ -5,7 +5,6 @@ from onnx import helper, numpy_helper
 
 import tensorkiln
 from bench.cases import Case
-from tests.support import extended
 
 pytestmark = pytest.mark.models
 
@@ -13,12 +12,12 @@ pytestmark = pytest.mark.models
 @pytest.mark.parametrize(
     "text",
     [
-        extended("t5-small:2x23"),
+        "t5-small:2x23",
         "whisper-decoder:1x9",
-        extended("detr:1x3x160x224"),
-        extended("dinov2-small:1x3x224x224"),
+        "detr:1x3x160x224",
+        "dinov2-small:1x3x224x224",
         "smollm2-cache:2x3x17",
-        extended("kokoro-cut:1x12"),
+        "kokoro-cut:1x12",
         "minilm-fused:2x77",
         "minilm-half:2x77",
         "minilm-4bit:2x77",

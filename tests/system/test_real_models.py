@@ -7,7 +7,7 @@ import pytest
 import tensorkiln
 from bench import inputs, models, rival
 from examples.generate_text import generate
-from tests.support import assert_close, calls, extended, under_every_executor
+from tests.support import assert_close, calls, under_every_executor
 
 pytestmark = pytest.mark.models
 
@@ -16,8 +16,8 @@ pytestmark = pytest.mark.models
     "name",
     [
         *("minilm", "bert-base", "bert-base-dynamo-sdpa", "distilgpt2", "distilgpt2-dynamo"),
-        *map(extended, ["bert-base-sdpa", "bert-base-dynamo", "roberta-base", "mpnet-base-dynamo"]),
-        *map(extended, ["distilgpt2-sdpa", "distilgpt2-dynamo-sdpa"]),
+        *("bert-base-sdpa", "bert-base-dynamo", "roberta-base", "mpnet-base-dynamo"),
+        *("distilgpt2-sdpa", "distilgpt2-dynamo-sdpa"),
     ],
 )
 def test_a_real_transformer_matches_onnx_runtime(name):

@@ -5,16 +5,12 @@ import pytest
 import tensorkiln
 from bench import built, models, rival
 from bench.cases import Case
-from tests.support import calls, extended
+from tests.support import calls
 
 pytestmark = pytest.mark.models
 
-SMALL_CLASSICS = ("alexnet", "inception-v1", "shufflenet", "squeezenet")
 
-
-@pytest.mark.parametrize(
-    "name", [name if name in SMALL_CLASSICS else extended(name) for name in built.CLASSICS]
-)
+@pytest.mark.parametrize("name", built.CLASSICS)
 def test_a_classic_network_matches_as_shipped_and_with_random_weights(name):
     path = built.shipped(name)
     model = tensorkiln.compile(path)
@@ -34,12 +30,12 @@ def test_a_classic_network_matches_as_shipped_and_with_random_weights(name):
     [
         ("resnet-50", ["1x3x224x224", "3x3x224x224"]),
         ("mobilenet-v2", ["1x3x224x224", "2x3x224x224"]),
-        extended("vit-base", ["1x3x224x224", "2x3x224x224"]),
+        ("vit-base", ["1x3x224x224", "2x3x224x224"]),
         ("whisper-tiny", ["1x80x3000"]),
-        extended("wav2vec2-base", ["1x16000", "2x7777", "1x400"]),
+        ("wav2vec2-base", ["1x16000", "2x7777", "1x400"]),
         ("ocr-detector", ["1x3x320x480", "2x3x96x160"]),
-        extended("ocr-recogniser", ["1x3x48x320", "3x3x48x101"]),
-        extended("ocr-classifier", ["1x3x48x192", "2x3x47x77"]),
+        ("ocr-recogniser", ["1x3x48x320", "3x3x48x101"]),
+        ("ocr-classifier", ["1x3x48x192", "2x3x47x77"]),
     ],
 )
 def test_a_static_and_a_symbolic_build_match(name, sizes):

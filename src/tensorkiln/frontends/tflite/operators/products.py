@@ -62,9 +62,8 @@ def largest_sum(depth: Dim, bias: Tensor | None) -> float:
 def rescaling_factors(x: Tensor, weight: Tensor, axis: int, out: Format, in_floats: bool) -> Array:
     """For a single scale, some of the references multiply two of the three in float32."""
     scales, _ = weight.along(axis, weight.value.shape[axis])
-    unit = (
-        x.scale * scales if in_floats and scales.size == 1 else float(x.scale) * np.float64(scales)
-    )
+    wide = scales.astype(np.float64)
+    unit = x.scale * scales if in_floats and scales.size == 1 else float(x.scale) * wide
     return np.asarray(unit, np.float64) / float(out.scale)
 
 
