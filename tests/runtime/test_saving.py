@@ -1,12 +1,16 @@
 import errno
+import hashlib
 import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
+import zlib
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -16,7 +20,7 @@ import pytest
 import tensorkiln
 from tensorkiln import host
 from tensorkiln.runtime import Model, loading
-from tensorkiln.runtime.index import digest
+from tensorkiln.runtime.digests import digest
 from tests.support import Net, normal
 
 
@@ -191,6 +195,15 @@ def test_damage_anywhere_in_large_weights_shows():
     changed = [flipped(data[: at + 1]) + data[at + 1 :] for at in places]
     swapped = data[2**20 : 2**21] + data[: 2**20] + data[2**21 :]
     assert len({digest("x.weights", x) for x in (data, data + b"\0", swapped, *changed)}) == 7
+
+
+def test_a_digest_does_not_depend_on_the_threads_that_take_it(monkeypatch):
+    data = np.random.default_rng(0).bytes(25 << 19)
+    checksums = (zlib.crc32(data[at << 20 : (at + 1) << 20]).to_bytes(4) for at in range(13))
+    expected = hashlib.sha256(b"".join(checksums)).hexdigest()
+    assert {digest("x.weights", data, threads) for threads in (1, 2, 3, 64)} == {expected}
+    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError))
+    assert digest("x.weights", data, 3) == expected
 
 
 @pytest.mark.skipif(host.architecture() != "x86_64", reason="builds for x86-64")

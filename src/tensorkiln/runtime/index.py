@@ -5,24 +5,21 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from tensorkiln.errors import StorageError
+from tensorkiln.runtime.digests import Contents, digest, is_text
 
 FORMAT = "tensorkiln model"
 VERSION = 2
 MANIFEST = "manifest.json"
 REPAIR = "Copy the whole folder again, or compile the model again."
 
-Contents: TypeAlias = bytes | memoryview
-
 _LIBRARIES = {"macos": "lib{}.dylib", "windows": "{}.dll", "wasi": "{}.wasm"}
 _INSIDE_THE_FOLDER = r"([a-z0-9-]+/)?\w[\w.-]*"
-_BLOCK = 1 << 20
 
 _TEXTS_OF_FORMAT_1 = {
     "{}.h": rb'/\* The model "\w+", compiled by tensorkiln .*',
@@ -63,13 +60,13 @@ class Index:
     def checksum(self) -> str:
         return str(self.described["checksum"])
 
-    def holds(self, name: str, data: Contents) -> bool:
+    def holds(self, name: str, data: Contents, threads: int = 1) -> bool:
         """Whether this is the file that was saved."""
         if name not in self.digests:
             return False
         if (wanted := self.digests[name]) is None:
             return not is_text(name) or self._looks_generated(name, bytes(data))
-        return digest(name, data) == wanted
+        return digest(name, data, threads) == wanted
 
     def is_for_library(self, library: bytes) -> bool:
         """Format 1 has one checksum over the manifest and the library."""
@@ -81,21 +78,6 @@ class Index:
     def _looks_generated(self, name: str, text: bytes) -> bool:
         looks = {a.format(self.described["name"]): b for a, b in _TEXTS_OF_FORMAT_1.items()}
         return bool(re.fullmatch(looks[Path(name).name], text, re.DOTALL))
-
-
-def digest(name: str, data: Contents) -> str:
-    """SHA-256, which for a large file goes over each block's CRC-32, to keep loading quick."""
-    if is_text(name):
-        data = bytes(data).replace(b"\r\n", b"\n")  # as Git may have checked it out
-    if len(data) > _BLOCK:
-        blocks = (memoryview(data)[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
-        data = b"".join(zlib.crc32(each).to_bytes(4) for each in blocks)
-    return hashlib.sha256(data).hexdigest()
-
-
-def is_text(name: str) -> bool:
-    """Whether it is of a kind that users edit, or write themselves."""
-    return name.endswith((".c", ".h", ".cmake", ".txt"))
 
 
 def library_name(described: Mapping[str, Any]) -> str:

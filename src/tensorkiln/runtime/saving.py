@@ -15,16 +15,9 @@ from pathlib import Path
 
 from tensorkiln.errors import StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
+from tensorkiln.runtime.digests import Contents, digest, is_text
 from tensorkiln.runtime.files import copy_access
-from tensorkiln.runtime.index import (
-    MANIFEST,
-    Contents,
-    Index,
-    digest,
-    is_text,
-    library_name,
-    weights_name,
-)
+from tensorkiln.runtime.index import MANIFEST, Index, library_name, weights_name
 
 _WORK = ".tensorkiln-saving"
 
