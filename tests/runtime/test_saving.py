@@ -4,13 +4,11 @@ import itertools
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
-import threading
-import zlib
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -197,13 +195,22 @@ def test_damage_anywhere_in_large_weights_shows():
     assert len({digest("x.weights", x) for x in (data, data + b"\0", swapped, *changed)}) == 7
 
 
-def test_a_digest_does_not_depend_on_the_threads_that_take_it(monkeypatch):
-    data = np.random.default_rng(0).bytes(25 << 19)
-    checksums = (zlib.crc32(data[at << 20 : (at + 1) << 20]).to_bytes(4) for at in range(13))
-    expected = hashlib.sha256(b"".join(checksums)).hexdigest()
-    assert {digest("x.weights", data, threads) for threads in (1, 2, 3, 64)} == {expected}
-    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError))
-    assert digest("x.weights", data, 3) == expected
+@pytest.mark.parametrize("stride", [1, 2, 3, 4, 16, 64, 384, 768, 1024])
+def test_a_regular_change_of_large_weights_shows(stride):
+    """Two flips of a word's highest bit cancel in a sum, and so does any change of order."""
+    weights = normal(2 * 127 * 509)
+    changed = [weights.copy() for _ in range(3)]
+    changed[0][1::stride] *= -1
+    changed[1][1::stride] = weights[1::stride][::-1]
+    changed[2][[1, 1 + 2 * stride]] *= -1
+    assert len({digest("x.weights", x.tobytes()) for x in (weights, *changed)}) == 4
+
+
+def test_the_digest_is_the_one_that_the_manual_describes():
+    data = np.random.default_rng(0).bytes(127 * 509 * 8 + 5)
+    rows = list(struct.iter_unpack("<509Q", data[:-5]))
+    sums = struct.pack("<636Q", *(sum(each) % 2**64 for each in (*rows, *zip(*rows))))
+    assert digest("x.weights", data) == hashlib.sha256(sums + data[-5:]).hexdigest()
 
 
 @pytest.mark.skipif(host.architecture() != "x86_64", reason="builds for x86-64")

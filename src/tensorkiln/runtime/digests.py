@@ -1,45 +1,33 @@
 """The digest by which a manifest knows each of its files."""
 
 import hashlib
-import zlib
-from contextlib import suppress
-from threading import Thread
 from typing import TypeAlias
+
+import numpy as np
 
 Contents: TypeAlias = bytes | memoryview
 
-_BLOCK = 1 << 20
-_FEWEST_BLOCKS_PER_THREAD = 4
+_WORD = np.dtype("<u8")
+_ROWS, _COLUMNS = 127, 509
+"""Both are prime, so that a change along some axis of a tensor does not cancel out in the sums."""
+_BLOCK_BYTES = _ROWS * _COLUMNS * _WORD.itemsize
 
 
-def digest(name: str, data: Contents, threads: int = 1) -> str:
-    """SHA-256, which for a large file goes over each block's CRC-32, to keep loading quick."""
+def digest(name: str, data: Contents) -> str:
+    """SHA-256, in which the sums of its rows and of its columns stand for each whole block.
+
+    Hashing the weights themselves, even with CRC-32, would take longer than reading them.
+    """
     if is_text(name) and b"\r" in bytes(data):
         data = bytes(data).replace(b"\r\n", b"\n")  # as Git may have checked it out
-    if len(data) > _BLOCK:
-        data = _block_checksums(memoryview(data), threads)
-    return hashlib.sha256(data).hexdigest()
+    whole = len(data) // _BLOCK_BYTES * _BLOCK_BYTES
+    found = hashlib.sha256()
+    for block in np.frombuffer(data, _WORD, whole // _WORD.itemsize).reshape(-1, _ROWS, _COLUMNS):
+        found.update(np.concatenate([block.sum(1), block.sum(0)], dtype=_WORD).data)
+    found.update(data[whole:])
+    return found.hexdigest()
 
 
 def is_text(name: str) -> bool:
     """Whether the file is of a kind that users edit, or write themselves."""
     return name.endswith((".c", ".h", ".cmake", ".txt"))
-
-
-def _block_checksums(data: memoryview, threads: int) -> bytes:
-    """Python's pools of threads refuse work once the main thread has ended, as a server's may."""
-    starts = range(0, len(data), _BLOCK)
-    waiting, checksums, helpers = iter(starts), dict.fromkeys(starts, b""), []
-
-    def work() -> None:
-        for start in waiting:
-            checksums[start] = zlib.crc32(data[start : start + _BLOCK]).to_bytes(4)
-
-    with suppress(RuntimeError):  # The caller does the share of a thread that cannot start.
-        for _ in range(min(threads, len(starts) // _FEWEST_BLOCKS_PER_THREAD) - 1):
-            (helper := Thread(target=work)).start()
-            helpers.append(helper)
-    work()
-    for helper in helpers:
-        helper.join()
-    return b"".join(checksums.values())

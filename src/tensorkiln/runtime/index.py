@@ -60,13 +60,13 @@ class Index:
     def checksum(self) -> str:
         return str(self.described["checksum"])
 
-    def holds(self, name: str, data: Contents, threads: int = 1) -> bool:
+    def holds(self, name: str, data: Contents) -> bool:
         """Whether this is the file that was saved."""
         if name not in self.digests:
             return False
         if (wanted := self.digests[name]) is None:
             return not is_text(name) or self._looks_generated(name, bytes(data))
-        return digest(name, data, threads) == wanted
+        return digest(name, data) == wanted
 
     def is_for_library(self, library: bytes) -> bool:
         """Format 1 has one checksum over the manifest and the library."""

@@ -3,7 +3,7 @@
 import mmap
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def is_saved_model(path: str | os.PathLike[str]) -> bool:
     return os.path.isfile(os.path.join(path, MANIFEST))  # noqa: PTH113, PTH118 (these never raise)
 
 
-def read_bundle(folder: Path, map_weights: bool = False, threads: int = 1) -> Bundle:
+def read_bundle(folder: Path, map_weights: bool = False) -> Bundle:
     """All files are opened first, again and again until no save has moved one meanwhile."""
     if not is_saved_model(folder):
         raise StorageError(
@@ -46,7 +46,7 @@ def read_bundle(folder: Path, map_weights: bool = False, threads: int = 1) -> Bu
                 files = {name: _opened(current_path(folder, name), stack) for name in index.digests}
                 opened = {**files, MANIFEST: manifest}.items()
                 if all(_is_at(file, current_path(folder, name)) for name, file in opened):
-                    return _Level(folder, index, files, map_weights, threads).bundle()
+                    return _Level(folder, index, files, map_weights).bundle()
     raise StorageError(f"the files in {folder} keep changing. Load it when nothing writes there.")
 
 
@@ -70,7 +70,6 @@ class _Level:
     index: Index
     files: dict[str, FileIO | None]
     maps_weights: bool
-    threads: int
 
     def bundle(self) -> Bundle:
         described = self.index.described
@@ -97,7 +96,7 @@ class _Level:
         if (found := os.fstat(file.fileno()).st_size) < size:
             raise StorageError(f"{self.folder / name} is incomplete. {REPAIR}")
         weights = _mapped(file) if self.maps_weights else _copied(file, size)
-        if found > size or not self.index.holds(name, weights.data, self.threads):
+        if found > size or not self.index.holds(name, weights.data):
             raise self._mismatch(name)
         return weights
 
@@ -113,7 +112,7 @@ class _Level:
         if self.index.digests[name] not in (None, index.checksum):
             raise self._mismatch(name)
         files = {x: self.files.get(prefix + x) for x in index.digests}
-        return replace(self, folder=self.folder / level, index=index, files=files)
+        return _Level(self.folder / level, index, files, self.maps_weights)
 
     def _needed(self, name: str) -> FileIO:
         if not (file := self.files[name]):

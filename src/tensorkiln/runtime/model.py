@@ -198,7 +198,7 @@ def load(
         map_weights: whether to map the weights file, so that processes share one copy. The file
             must then not be written over while the model lives; a `save` does not do that.
     """
-    model = Model(read_bundle(Path(path), map_weights, thread_count(threads)), threads, seed)
+    model = Model(read_bundle(Path(path), map_weights), threads, seed)
     with located(str(path)):
         model._instance.idle.append(model._instance.take())
     return model
