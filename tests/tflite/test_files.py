@@ -107,7 +107,7 @@ def with_inner_tensors_as_outputs(data):
 @needs_public_models
 @pytest.mark.models
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-@pytest.mark.parametrize("path", PUBLIC, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PUBLIC, ids=[path.stem for path in PUBLIC])
 def test_a_public_model_matches_in_every_tensor(path, rounding):
     is_hybrid = path.stem == "kws_ref_model_float32"
     if (path.stem, rounding) == ("person_detect", "litert") or (is_hybrid and rounding != "litert"):
