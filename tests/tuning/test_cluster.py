@@ -14,6 +14,8 @@ from tests.tuning.test_tuner import limit_search, network, rows_of
 
 pytestmark = pytest.mark.frameworks
 
+NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+
 
 @pytest.fixture(autouse=True)
 def only_loopback(tmp_path, monkeypatch):
@@ -28,14 +30,15 @@ def only_loopback(tmp_path, monkeypatch):
 def cluster():
     from ray.cluster_utils import Cluster
 
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    cluster.add_node(**node)
+    cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
     yield cluster
     cluster.shutdown()
 
 
 def test_tuning_goes_on_when_a_node_is_lost(cluster, tmp_path, monkeypatch):
+    """The second node joins after we have connected, so that we do not depend on it."""
+    import ray
+
     def record(campaign, *arguments, real=tuner._Campaign._record):
         real(campaign, *arguments)
         for node in list(cluster.worker_nodes):
@@ -50,7 +53,9 @@ def test_tuning_goes_on_when_a_node_is_lost(cluster, tmp_path, monkeypatch):
     limit_search(monkeypatch, [{"fewer_tile_rows": n, "task_elements": 25 * n} for n in (1, 2)])
     monkeypatch.setattr(tuner._Campaign, "_record", record)
     monkeypatch.setattr(tuner, "ray_workers", contextmanager(workers))
-    tuned = tensorkiln.tune(proto, tmp_path / "db", ray=cluster.address, threads=1, budget=300)
+    with ray.init(cluster.address):
+        cluster.add_node(**NODE)
+        tuned = tensorkiln.tune(proto, tmp_path / "db", ray=cluster.address, threads=1, budget=300)
     assert counts == [2] and [(x.trials, x.dropped) for x in tuned] == [(2, 0)] * 3
     assert len(rows_of(tmp_path / "db")) == 6
     monkeypatch.setattr(host, "cpu_name", lambda: "another")
@@ -66,6 +71,7 @@ def test_ray_data_runs_a_saved_model(cluster, tmp_path):
     (_, proto), rows = network("n"), normal(100, 96)
     tensorkiln.compile(proto).save(tmp_path / "model")
     ray.cloudpickle.register_pickle_by_value(ray_batches)
+    cluster.add_node(**NODE)
     with ray.init(cluster.address):
         ray.data.DataContext.get_current().execution_options.preserve_order = True
         results = ray_batches.predict(tmp_path / "model", {"x0": rows}, actors=1).take_all()
