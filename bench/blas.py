@@ -13,8 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tensorkiln
 from bench import rival
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare
 
 SIZES = [(1, 768), (16, 384), (128, 384), (128, 768), (512, 768), (128, 3072)]
 _WEIGHT_BYTES = 80 << 20

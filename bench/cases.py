@@ -4,7 +4,7 @@ from functools import partial
 
 import tensorkiln
 from bench import derived, inputs, models, rival
-from tensorkiln.tools.rivals import open_rival
+from tensorkiln.measuring.rivals import open_rival
 
 _TOLERANCES = {"piper": 1e-2, "cut": 1e-2, "half": 1e-2, "int8": 1e-1, "qdq": 5e-2, "qlinear": 5e-2}
 """By the end of a name. Where activations are quantised, one rounding that falls the other way

@@ -1,6 +1,6 @@
 """The README's chart."""
 
-from tensorkiln.tools.page.markup import tag
+from tensorkiln.workbench.page.markup import tag
 
 _RIVALS = {"ONNX Runtime": "#2f6fdb", "OpenVINO": "#e8872b"}
 _LEFT, _TOP, _PANEL, _ROW = 110, 64, 330, 30

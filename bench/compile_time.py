@@ -19,7 +19,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bench import models
-from tensorkiln import host
+from tensorkiln.base import host
 
 SHAPES = {"input_ids": (1, 128)}
 IMAGE = {"pixel_values": (1, 3, 224, 224)}

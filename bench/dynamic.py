@@ -14,8 +14,8 @@ import onnxruntime
 import tensorkiln
 from bench import inputs, models, rival
 from bench.cases import Case
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare, seconds_per_call
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare, seconds_per_call
 
 LONGEST_CALL = 10e-6
 

@@ -7,8 +7,8 @@ import argparse
 
 import tensorkiln
 from bench.cases import Case
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare
 
 _IMAGE = "1x3x224x224"
 CASES = {

@@ -8,8 +8,8 @@ import torch
 
 import tensorkiln
 from bench import export, inputs, rival
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare
 
 
 def cases():

@@ -17,8 +17,8 @@ import tensorkiln
 from bench import chart, rival
 from bench.cases import Case
 from tensorkiln import ops
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare_all
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare_all
 
 _SMALL_OR_IRREGULAR = [
     "minilm:1x128",

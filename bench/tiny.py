@@ -15,8 +15,8 @@ import numpy as np
 import tensorkiln
 from bench import litert
 from bench.board import run_on_board
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare
 
 MOST_WORKSPACE = dict(zip(litert.MLPERF_TINY, (12_000, 36_864, 41_472, 768)))
 SPEED_TARGET = 1.1

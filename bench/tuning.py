@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tensorkiln
 from bench.cases import Case
-from tensorkiln.tools import machine
-from tensorkiln.tools.turns import compare
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.turns import compare
 
 CASES = ["minilm:1x128", "resnet-50:1x3x224x224", "mobilenet-v2:1x3x224x224"]
 

@@ -8,14 +8,7 @@ from tensorkiln.runtime import Model, load
 
 if TYPE_CHECKING:
     from tensorkiln import offload, onnx_backend, passes
-    from tensorkiln.frontends.onnx import from_onnx
-    from tensorkiln.frontends.onnx.custom import onnx_operator
-    from tensorkiln.frontends.pytorch import from_torch
-    from tensorkiln.frontends.tensorflow import from_tensorflow
-    from tensorkiln.frontends.tflite import from_tflite
-    from tensorkiln.graph import Graph
-    from tensorkiln.pipeline import compile
-    from tensorkiln.session import (
+    from tensorkiln.adapters.session import (
         ExecutionMode,
         GraphOptimizationLevel,
         InferenceSession,
@@ -23,6 +16,13 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
+    from tensorkiln.frontends.onnx import from_onnx
+    from tensorkiln.frontends.onnx.custom import onnx_operator
+    from tensorkiln.frontends.pytorch import from_torch
+    from tensorkiln.frontends.tensorflow import from_tensorflow
+    from tensorkiln.frontends.tflite import from_tflite
+    from tensorkiln.graph import Graph
+    from tensorkiln.pipeline import compile
     from tensorkiln.tuning import tune
 
 __all__ = [
@@ -57,12 +57,12 @@ _COMPILER = {
     "tune": "tuning",
     "Graph": "graph",
     "onnx_operator": "frontends.onnx.custom",
-    "ExecutionMode": "session",
-    "GraphOptimizationLevel": "session",
-    "InferenceSession": "session",
-    "RunOptions": "session",
-    "SessionOptions": "session",
-    "get_available_providers": "session",
+    "ExecutionMode": "adapters.session",
+    "GraphOptimizationLevel": "adapters.session",
+    "InferenceSession": "adapters.session",
+    "RunOptions": "adapters.session",
+    "SessionOptions": "adapters.session",
+    "get_available_providers": "adapters.session",
 }
 
 

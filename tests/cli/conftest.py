@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from tensorkiln.cli import main
-from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 import tensorkiln
 from bench.litert import LiteRt
-from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.support import Net, assert_close, onnx_runtime
 from tests.tflite.test_files import small_model
 

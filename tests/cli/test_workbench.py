@@ -11,10 +11,10 @@ import onnx
 import pytest
 
 from tensorkiln import memory, ops, passes
-from tensorkiln.emit import vectors
+from tensorkiln.cpu.emit import vectors
 from tensorkiln.frontends.onnx import registry
 from tensorkiln.graph import rewrite
-from tensorkiln.loop import Place
+from tensorkiln.program import Place
 from tests.support import Net, normal
 from tests.tflite.test_files import small_model
 

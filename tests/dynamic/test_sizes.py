@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.random_graphs import softmax
 from tests.support import (
     Net,

@@ -11,7 +11,7 @@ import tensorkiln
 from tensorkiln import ops
 from tensorkiln.graph import Constant
 from tensorkiln.symbolic import symbol
-from tensorkiln.tools.demo_model import demo_model
+from tensorkiln.workbench.demo_model import demo_model
 from tests.support import Net, assert_close, normal, run
 
 X, WEIGHT = normal(3, 40), normal(40, 50)

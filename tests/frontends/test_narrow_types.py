@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import tensorkiln
-from tensorkiln import narrow
+from tensorkiln.base import narrow
 from tests.support import Net, assert_close, compile_for, normal, on_every_target
 
 f16 = np.float16

@@ -22,7 +22,7 @@ from onnx import numpy_helper
 
 import tensorkiln
 from tensorkiln.cli import app
-from tensorkiln.records import Database, Trial
+from tensorkiln.pipeline.records import Database, Trial
 from tests.frontends.test_operators import CASES, add_case
 from tests.fuzzing.growing import Cut
 from tests.fuzzing.onnx_graphs import OnnxGrower

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from tensorkiln import memory, ops, passes
-from tensorkiln.emit import scalars, vectors
+from tensorkiln.codegen import scalars
+from tensorkiln.cpu.emit import vectors
 from tensorkiln.memory import liveness
 from tests.fuzzing.trial import Trial
 from tests.support import sparingly

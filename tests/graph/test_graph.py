@@ -3,7 +3,7 @@ import pytest
 
 import tensorkiln
 from tensorkiln import Error, ops
-from tensorkiln.dtypes import FLOAT32
+from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.graph import (
     Graph,
     Input,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln.passes import fusion_plan
+from tensorkiln.codegen import fusion_plan
 from tests.random_cnns import RandomCnn
 from tests.support import (
     RUNNABLE,

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorkiln import memory
-from tensorkiln.dtypes import UINT8
-from tensorkiln.loop import Buffer, Builder, Call, Program
+from tensorkiln.base.dtypes import UINT8
+from tensorkiln.codegen.loop import Builder
 from tensorkiln.memory.checker import PlanFault
+from tensorkiln.program import Buffer, Call, Program
 from tests.support import Net, calls, normal
 
 KERNEL = Builder().finish([], [])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.random_graphs import RandomGraph
 from tests.support import RUNNABLE, Net, assert_close, calls, normal, onnx_runtime, run, sparingly
 

@@ -8,7 +8,7 @@ import pytest
 
 import tensorkiln
 from tensorkiln.emit.names import model_name
-from tensorkiln.tools.demo_model import LENGTH, demo_model
+from tensorkiln.workbench.demo_model import LENGTH, demo_model
 from tests.support import Net, assert_close, normal, onnx_runtime
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]

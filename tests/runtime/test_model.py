@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln.tools.demo_model import VOCABULARY, demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import VOCABULARY, demo_inputs, demo_model
 from tests.support import Net, assert_close, normal, onnx_runtime
 
 IDS, MASK = demo_inputs().values()

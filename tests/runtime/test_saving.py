@@ -16,7 +16,7 @@ import onnxruntime
 import pytest
 
 import tensorkiln
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.runtime import Model, loading
 from tensorkiln.runtime.digests import digest
 from tests.support import Net, normal

@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import tensorkiln
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.runtime.model import thread_count
 from tests.support import Net, normal
 

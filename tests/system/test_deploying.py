@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import tensorkiln
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.targets import TARGETS
 from tensorkiln.toolchain import compiler
 from tests.kernels.test_products import attention_sweep, dense_sweep

@@ -11,7 +11,7 @@ import tensorkiln
 from bench import board, litert
 from bench.tiny import MOST_WORKSPACE
 from tensorkiln.targets.arm import MICROCONTROLLERS
-from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.flatbuffers_support import ROUNDINGS
 from tests.random_cnns import RandomCnn
 from tests.support import assert_close, onnx_runtime

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tensorkiln.tools.demo_model import demo_inputs, demo_model
+from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.tflite.test_files import small_model
 
 ROOT = Path(__file__).parents[2]

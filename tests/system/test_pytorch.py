@@ -80,7 +80,7 @@ def test_a_hugging_face_encoder_matches_both_ways(torch):
 
 
 def test_torch_compile_follows_sizes_and_changed_weights(torch, monkeypatch):
-    from tensorkiln import torch_backend
+    from tensorkiln.adapters import torch_backend
 
     builds, cnn = [], small_cnn(torch)
     monkeypatch.setattr(

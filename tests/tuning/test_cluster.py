@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.tuning import tuner
 from tests.support import assert_close, normal, onnx_runtime
 from tests.tuning.test_tuner import limit_search, network, rows_of

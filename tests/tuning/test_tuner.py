@@ -12,10 +12,10 @@ import onnx
 import pytest
 
 import tensorkiln
-from tensorkiln.loop.statements import Verbatim
+from tensorkiln.codegen.loop.statements import Verbatim
 from tensorkiln.pipeline.order import Recipe, build
+from tensorkiln.pipeline.records import Database, Trial
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.records import Database, Trial
 from tensorkiln.runtime import Model
 from tensorkiln.targets import find_target
 from tensorkiln.tuning import tuner

@@ -15,13 +15,13 @@ from tensorkiln.cli.opening import compiled
 from tensorkiln.errors import Error, storage
 from tensorkiln.frontends.onnx import from_onnx
 from tensorkiln.graph import interpret
+from tensorkiln.measuring.array_files import write_outputs
+from tensorkiln.measuring.timing import time_model
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime.files import replacing_file
 from tensorkiln.runtime.saving import check_destination
 from tensorkiln.toolchain import cache
-from tensorkiln.tools import demo_model
-from tensorkiln.tools.array_files import write_outputs
-from tensorkiln.tools.timing import time_model
+from tensorkiln.workbench import demo_model
 
 _DEMO_TOLERANCE = 1e-4
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
+from tensorkiln.measuring.array_files import read_array
 from tensorkiln.pipeline.options import Options
 from tensorkiln.targets import TARGETS
-from tensorkiln.tools.array_files import read_array
 
 Parsed = TypeVar("Parsed")
 

@@ -11,14 +11,14 @@ from tensorkiln.cli.display import print_json, say, say_inputs, stage_progress, 
 from tensorkiln.cli.opening import compiled, model_file, opened
 from tensorkiln.errors import OptionError
 from tensorkiln.graph.signature import Dims, require_known
+from tensorkiln.measuring import array_files
+from tensorkiln.measuring.contest import Contest, contest
+from tensorkiln.measuring.samples import Samples
+from tensorkiln.measuring.timing import Timing, time_model
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime import Model
 from tensorkiln.runtime.loading import is_saved_model
 from tensorkiln.runtime.model import flat_inputs, run_flat
-from tensorkiln.tools import array_files
-from tensorkiln.tools.contest import Contest, contest
-from tensorkiln.tools.samples import Samples
-from tensorkiln.tools.timing import Timing, time_model
 
 _SUSPICIOUS = 1e-3
 

@@ -10,9 +10,9 @@ import typer
 from tensorkiln.cli import flags
 from tensorkiln.cli.display import print_json, say, tuning_progress
 from tensorkiln.cli.opening import model_file
+from tensorkiln.measuring.samples import Samples
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.tools.samples import Samples
 from tensorkiln.tuning.tuner import tune_with
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}

@@ -13,15 +13,15 @@ from tensorkiln.cli.display import memory_text, print_json, say, say_inputs, sta
 from tensorkiln.cli.opening import model_file, require_no_flags
 from tensorkiln.errors import InputError
 from tensorkiln.frontends.exported import Exported
+from tensorkiln.measuring.samples import Samples
+from tensorkiln.measuring.watching import WatchedBuild
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime.files import replacing_file
 from tensorkiln.runtime.loading import is_saved_model, read_bundle
 from tensorkiln.targets import runs_here
-from tensorkiln.tools import inspection, profiling, verification
-from tensorkiln.tools.page import page
-from tensorkiln.tools.samples import Samples
-from tensorkiln.tools.watching import WatchedBuild
+from tensorkiln.workbench import inspection, profiling, verification
+from tensorkiln.workbench.page import page
 
 _CAUSES = {
     "import": "the import: the oracle reads the node in another way",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 
-from tensorkiln.emit.helpers import Helpers
+from tensorkiln.cpu.emit.helpers import Helpers
 from tensorkiln.symbolic import Atom, Dim, Symbol, provably_le, render
 
 

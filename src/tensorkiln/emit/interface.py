@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from tensorkiln.dtypes import FLOAT32
+from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.emit import pools
 from tensorkiln.emit.names import model_name
 from tensorkiln.emit.text import (
@@ -14,9 +14,9 @@ from tensorkiln.emit.text import (
     scalar_type,
     template,
 )
-from tensorkiln.loop import Buffer, Place, Program
-from tensorkiln.loop.steps import Transfer
 from tensorkiln.memory import footprint, is_allocated
+from tensorkiln.program import Buffer, Place, Program
+from tensorkiln.program.steps import Transfer
 from tensorkiln.symbolic import symbols_in
 from tensorkiln.targets import Target
 

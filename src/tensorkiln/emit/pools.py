@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkiln.emit.text import indent, string
 from tensorkiln.emit.weights import weight_chunks
-from tensorkiln.loop import FilledPool, Place, Pool, Program
+from tensorkiln.program import FilledPool, Place, Pool, Program
 
 _WORDS_IN_A_LINE = 4
 

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tensorkiln.cpu.emit.helpers import Helpers
+from tensorkiln.cpu.emit.kernels import KernelWriter
 from tensorkiln.emit import pools, tensors
-from tensorkiln.emit.helpers import Helpers
 from tensorkiln.emit.interface import Interface
-from tensorkiln.emit.kernels import KernelWriter
 from tensorkiln.emit.names import cmake_target
 from tensorkiln.emit.steps import StepWriter
 from tensorkiln.emit.table import StepTable
 from tensorkiln.emit.text import comment, indent, string, template
 from tensorkiln.emit.weights import weights_header
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Place
+from tensorkiln.program import Place
 
 _STEPS_IN_A_FUNCTION = 100
 

@@ -1,14 +1,14 @@
 """A Program's steps as C statements: the `aot` executor."""
 
-from tensorkiln.emit.helpers import Helpers
+from tensorkiln.cpu.emit.helpers import Helpers
 from tensorkiln.emit.indices import IndexWriter
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.text import indent, string
 from tensorkiln.errors import NO_MEMORY
-from tensorkiln.loop import Buffer, Place
-from tensorkiln.loop import steps as s
-from tensorkiln.loop.guards import LARGEST_PRODUCT, TOO_LARGE
 from tensorkiln.memory import is_allocated
+from tensorkiln.program import Buffer, Place
+from tensorkiln.program import steps as s
+from tensorkiln.program.guards import LARGEST_PRODUCT, TOO_LARGE
 from tensorkiln.symbolic import LARGEST_SIZE, Symbol, from_atom, interval
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tensorkiln.emit.steps import StepWriter, bounds
 from tensorkiln.emit.text import indent
-from tensorkiln.loop import Buffer, Place
-from tensorkiln.loop import steps as s
-from tensorkiln.loop.guards import LARGEST_PRODUCT, TOO_LARGE
 from tensorkiln.memory import is_allocated
+from tensorkiln.program import Buffer, Place
+from tensorkiln.program import steps as s
+from tensorkiln.program.guards import LARGEST_PRODUCT, TOO_LARGE
 from tensorkiln.symbolic import Dim
 
 

@@ -1,8 +1,8 @@
 """The C that meets the caller's tensors: reading and checking shapes, and reporting them."""
 
 from tensorkiln.emit.steps import StepWriter, bounds, fail_if
-from tensorkiln.loop import Buffer
 from tensorkiln.memory import is_allocated
+from tensorkiln.program import Buffer
 from tensorkiln.symbolic import LARGEST_SIZE, Symbol, as_symbol
 
 

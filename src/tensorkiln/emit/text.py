@@ -8,8 +8,8 @@ from string import Template
 
 import numpy as np
 
-from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
-from tensorkiln.narrow import is_narrow
+from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
+from tensorkiln.base.narrow import is_narrow
 
 _RESERVED = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await

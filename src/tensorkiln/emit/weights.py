@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorkiln.loop import Place, Program
 from tensorkiln.memory import WEIGHTS_HEADER_BYTES
+from tensorkiln.program import Place, Program
 from tensorkiln.symbolic import interval
 
 _MAGIC = b"tensorkiln weights 1\n"

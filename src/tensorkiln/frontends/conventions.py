@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import Array, is_integer
+from tensorkiln.base.dtypes import Array, is_integer
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.causes import Undecided
 from tensorkiln.graph import Value

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64, DType
+from tensorkiln.base.dtypes import INT64, DType
 from tensorkiln.frontends.conventions import broadcast_to, common_shape
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, Shape

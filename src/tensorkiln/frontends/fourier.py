@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT64, INT64, DType
+from tensorkiln.base.dtypes import FLOAT64, INT64, DType
 from tensorkiln.frontends.formula import Term, call, number, positions, taken, where
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value

@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import count
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64, is_integer
+from tensorkiln.base.dtypes import INT64, is_integer
 from tensorkiln.errors import ModelError, require
 from tensorkiln.frontends.causes import Cause, Lineage, Undecided
 from tensorkiln.frontends.conventions import known_length, one_number
 from tensorkiln.graph import Graph, Input, Node, TensorType, Value, apply, unvisited
 from tensorkiln.ops.control import failing_like
-from tensorkiln.passes.dynamic_to_static import StaticSweep
+from tensorkiln.portable.dynamic_to_static import StaticSweep
 from tensorkiln.symbolic import (
     LARGEST_SIZE,
     Condition,

@@ -8,12 +8,12 @@ from functools import cached_property
 
 from numpy.typing import ArrayLike
 
+from tensorkiln.base.metadata import Metadata
 from tensorkiln.errors import ModelError, OptionError, located
 from tensorkiln.graph.node import Node, Op, Value, unvisited
 from tensorkiln.graph.printer import format_graph
 from tensorkiln.graph.signature import Dims, Shapes, constant_for, symbol_values
 from tensorkiln.graph.sources import Constant, Input, Parameter
-from tensorkiln.metadata import Metadata
 from tensorkiln.symbolic import Condition, Dim, Symbol
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import located, require
 from tensorkiln.graph.graph import Graph
 from tensorkiln.graph.node import Node, Value

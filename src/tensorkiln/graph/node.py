@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from tensorkiln.dtypes import DType, short_name
+from tensorkiln.base.dtypes import DType, short_name
 from tensorkiln.errors import UnsupportedError
 from tensorkiln.symbolic import Dim, Polynomial, Shape, Symbol, product, substitute
 

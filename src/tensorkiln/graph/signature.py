@@ -7,10 +7,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkiln.dtypes import Array, is_float
+from tensorkiln.base.dtypes import Array, is_float
+from tensorkiln.base.narrow import wide
 from tensorkiln.errors import OptionError
 from tensorkiln.graph.node import TensorType
-from tensorkiln.narrow import wide
 from tensorkiln.symbolic import (
     LARGEST_SIZE,
     Condition,

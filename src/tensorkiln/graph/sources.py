@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.graph.node import Op, TensorType
 
 _COMPARED_BYTES = 1024

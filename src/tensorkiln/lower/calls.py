@@ -4,11 +4,11 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorkiln import ops
-from tensorkiln.dtypes import UINT8, Array
+from tensorkiln.base.dtypes import UINT8, Array
+from tensorkiln.cpu.kernels import Fault
 from tensorkiln.graph import Graph, Input, Node, unvisited
-from tensorkiln.kernels import Fault
-from tensorkiln.loop import Buffer, Call, Place
 from tensorkiln.lower.catalogue import Catalogue
+from tensorkiln.program import Buffer, Call, Place
 from tensorkiln.symbolic import substitute
 
 

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
-from tensorkiln import kernels, ops
+from tensorkiln import ops
+from tensorkiln.codegen.loop import Kernel, format_kernel
+from tensorkiln.cpu import kernels
+from tensorkiln.cpu.ops.winograd import WinogradConv
 from tensorkiln.graph import Constant, Graph, Input, Node, format_graph
-from tensorkiln.loop import Kernel, format_kernel
 from tensorkiln.symbolic import Dim, Symbol, from_atom, symbols_in
 from tensorkiln.targets import Target
 
@@ -56,7 +58,7 @@ def key_of(body: Graph) -> str:
 
 def _without_plain_filters(body: Graph) -> Graph:
     """The keys in tuning databases know Winograd's convolution by its first two operands."""
-    if not (conv := next((x for x in body.nodes if isinstance(x.op, ops.WinogradConv)), None)):
+    if not (conv := next((x for x in body.nodes if isinstance(x.op, WinogradConv)), None)):
         return body
     (result,), (*operands, filters) = conv.results, conv.operands
     shorter = Node(conv.op, operands, types=[result.type]).results[0]

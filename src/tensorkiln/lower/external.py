@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 
-from tensorkiln import narrow, ops
-from tensorkiln.dtypes import UINT8
-from tensorkiln.loop import Buffer, Call, Kernel, Pointer
-from tensorkiln.loop.statements import Verbatim, aligned
+from tensorkiln import ops
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import UINT8
+from tensorkiln.codegen.loop import Kernel, Pointer
+from tensorkiln.codegen.loop.statements import Verbatim, aligned
 from tensorkiln.lower.calls import CallSource, ops_in, origins_in
 from tensorkiln.lower.catalogue import key_of
+from tensorkiln.program import Buffer, Call
 
 
 def external_call(

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from tensorkiln import ops
+from tensorkiln.cpu.kernels import Schedule
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
-from tensorkiln.kernels import Schedule
-from tensorkiln.loop import Buffer, Place, Program
-from tensorkiln.loop import steps as s
-from tensorkiln.loop.guards import guards
 from tensorkiln.lower.calls import call_for, in_prepare
 from tensorkiln.lower.catalogue import Catalogue
 from tensorkiln.lower.external import external_call
+from tensorkiln.program import Buffer, Place, Program
+from tensorkiln.program import steps as s
+from tensorkiln.program.guards import guards
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, symbols_in
 from tensorkiln.targets import Target
 

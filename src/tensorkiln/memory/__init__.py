@@ -1,6 +1,5 @@
 """Where every buffer lies, decided once, after lowering."""
 
-from tensorkiln.loop import Pool
 from tensorkiln.memory.aliases import remove_reshapes
 from tensorkiln.memory.allocations import is_allocated
 from tensorkiln.memory.checker import PlanFault, check_plan
@@ -8,6 +7,7 @@ from tensorkiln.memory.interface import with_io_in_workspace
 from tensorkiln.memory.planner import WEIGHTS_HEADER_BYTES, Footprint, footprint, plan_memory
 from tensorkiln.memory.policy import OwnPlanner, Policy
 from tensorkiln.memory.scheduling import reorder
+from tensorkiln.program import Pool
 
 __all__ = [
     "WEIGHTS_HEADER_BYTES",

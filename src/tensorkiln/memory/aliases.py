@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tensorkiln.loop import Buffer, Call, Place, Program
-from tensorkiln.loop.steps import Step, Steps, Transfer
+from tensorkiln.program import Buffer, Call, Place, Program
+from tensorkiln.program.steps import Step, Steps, Transfer
 
 
 def remove_reshapes(program: Program) -> Program:

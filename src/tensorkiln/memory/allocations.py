@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tensorkiln.loop import Buffer, Call, Place, Program
-from tensorkiln.loop.steps import Allocate, Copy, Free, Step, Steps
 from tensorkiln.memory.liveness import Timeline
+from tensorkiln.program import Buffer, Call, Place, Program
+from tensorkiln.program.steps import Allocate, Copy, Free, Step, Steps
 
 
 def is_allocated(program: Program, buffer: Buffer) -> bool:

@@ -6,8 +6,8 @@ A plan with symbolic sizes is replayed at several. Loops are gone through twice,
 from collections.abc import Iterator
 from itertools import cycle
 
-from tensorkiln.loop import Buffer, Call, Place, Program
-from tensorkiln.loop.steps import Branch, Check, Copy, Define, Repeat, Step, Steps
+from tensorkiln.program import Buffer, Call, Place, Program
+from tensorkiln.program.steps import Branch, Check, Copy, Define, Repeat, Step, Steps
 from tensorkiln.symbolic import Dim, Symbol, substitute
 
 _SAMPLES = ([1], [2, 67, 3], [130, 1, 9])

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Buffer, Place, Program
-from tensorkiln.loop.steps import Transfer
+from tensorkiln.program import Buffer, Place, Program
+from tensorkiln.program.steps import Transfer
 
 
 def with_io_in_workspace(program: Program) -> Program:

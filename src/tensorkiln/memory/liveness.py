@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from tensorkiln.loop import Buffer, Call
-from tensorkiln.loop.steps import Copy, Repeat, Step, Steps
+from tensorkiln.program import Buffer, Call
+from tensorkiln.program.steps import Copy, Repeat, Step, Steps
 
 
 class Timeline:

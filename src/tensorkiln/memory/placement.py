@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
 
-from tensorkiln.loop import Pool
 from tensorkiln.memory.liveness import Lifetime
+from tensorkiln.program import Pool
 from tensorkiln.symbolic import Dim
 
 _STEPS_PER_BUCKET = 32

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Buffer, FilledPool, Place, Pool, Program
-from tensorkiln.loop.guards import LARGEST_PRODUCT, guards
-from tensorkiln.loop.steps import Define, Guard, Step
 from tensorkiln.memory.allocations import with_allocations
 from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, peak
 from tensorkiln.memory.placement import Plan, extent, stack_like
 from tensorkiln.memory.policy import Policy
 from tensorkiln.memory.pools import closed_up, rounded_up, side_by_side
+from tensorkiln.program import Buffer, FilledPool, Place, Pool, Program
+from tensorkiln.program.guards import LARGEST_PRODUCT, guards
+from tensorkiln.program.steps import Define, Guard, Step
 from tensorkiln.symbolic import (
     Atom,
     Call,

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Pool
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.memory.placement import POOL_SPACING, Plan
 from tensorkiln.memory.strategies import PLANNERS, Planner
+from tensorkiln.program import Pool
 
 OwnPlanner: TypeAlias = Callable[[Sequence[Lifetime]], Sequence[int | tuple[str, int]]]
 """For each piece an offset, or a pool's name and an offset."""

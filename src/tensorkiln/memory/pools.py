@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Buffer, FilledPool, Pool
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.memory.placement import POOL_SPACING, Plan
+from tensorkiln.program import Buffer, FilledPool, Pool
 
 _NAMED_TENSORS = 6
 

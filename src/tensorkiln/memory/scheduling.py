@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from tensorkiln.loop import Buffer, Call, Place, Program
-from tensorkiln.loop.steps import Step, walk
+from tensorkiln.program import Buffer, Call, Place, Program
+from tensorkiln.program.steps import Step, walk
 from tensorkiln.symbolic import typical
 
 _MOST_STATES = 20_000

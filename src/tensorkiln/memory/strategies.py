@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import TypeAlias
 
-from tensorkiln.loop import Pool
 from tensorkiln.memory.liveness import Lifetime, peak
 from tensorkiln.memory.placement import Plan, conflicts, extent, fill_gaps
+from tensorkiln.program import Pool
 
 Planner: TypeAlias = Callable[[Sequence[Lifetime], Sequence[Pool]], Plan]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from onnx import ModelProto
 
 from tensorkiln import ops
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Graph, Node
 
 

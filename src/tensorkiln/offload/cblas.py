@@ -4,7 +4,7 @@ import math
 import re
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64
 from tensorkiln.errors import OptionError
 from tensorkiln.graph import Constant, Graph, Node, Value
 from tensorkiln.offload.backend import Backend

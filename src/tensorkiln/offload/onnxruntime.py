@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 from onnx import ModelProto, helper
 
-from tensorkiln import dtypes, narrow, ops
-from tensorkiln.dtypes import Array
+from tensorkiln import ops
+from tensorkiln.base import dtypes, narrow
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import Error, InputError, UnsupportedError, optional_module, summary
 from tensorkiln.graph import Graph, Node, TensorType, interpret
 from tensorkiln.offload.backend import Backend

@@ -5,11 +5,8 @@ from tensorkiln.ops.composites import layer_norm, log_softmax, mean, softmax
 from tensorkiln.ops.contractions import (
     BatchMatmul,
     Dense,
-    Pack,
-    PackedDense,
     batch_matmul,
     dense,
-    pack,
 )
 from tensorkiln.ops.control import Cond, Loop
 from tensorkiln.ops.convolution import (
@@ -41,7 +38,6 @@ from tensorkiln.ops.movement import (
     stretch,
     transpose,
 )
-from tensorkiln.ops.packed import DepthwiseConv, DirectConv, DirectPool, DotConv, PackedConv
 from tensorkiln.ops.padding import Extend, Pad, pad
 from tensorkiln.ops.pointwise import Cast, Demote, Map, cast, compute, full
 from tensorkiln.ops.quantisation import Dequantise, centred, quantise
@@ -60,7 +56,6 @@ from tensorkiln.ops.sizes import Assume, Bind, Dims, Draw, Iota, assume, dims, i
 from tensorkiln.ops.sliding import Pool, Sliding, Windowed, pool
 from tensorkiln.ops.state import Recall, Remember
 from tensorkiln.ops.values import constant, contents, is_known, literal
-from tensorkiln.ops.winograd import WinogradConv
 
 __all__ = [
     "ArgReduce",
@@ -78,12 +73,8 @@ __all__ = [
     "Cumulate",
     "Demote",
     "Dense",
-    "DepthwiseConv",
     "Dequantise",
     "Dims",
-    "DirectConv",
-    "DirectPool",
-    "DotConv",
     "Draw",
     "Extend",
     "Extern",
@@ -95,9 +86,6 @@ __all__ = [
     "Iota",
     "Loop",
     "Map",
-    "Pack",
-    "PackedConv",
-    "PackedDense",
     "Pad",
     "Pool",
     "Recall",
@@ -113,7 +101,6 @@ __all__ = [
     "Transpose",
     "View",
     "Windowed",
-    "WinogradConv",
     "arg_reduce",
     "assume",
     "batch_matmul",
@@ -142,7 +129,6 @@ __all__ = [
     "mean",
     "move_axis",
     "normal",
-    "pack",
     "pad",
     "pool",
     "quantise",

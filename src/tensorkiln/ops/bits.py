@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorkiln import narrow
-from tensorkiln.dtypes import Array, DType, is_float
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import Array, DType, is_float
 from tensorkiln.errors import require
 from tensorkiln.graph import TensorType, Value, apply
 from tensorkiln.ops.movement import View

@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from tensorkiln.dtypes import BOOL, Array
+from tensorkiln.base.dtypes import BOOL, Array
 from tensorkiln.errors import ModelError, require
 from tensorkiln.graph import Graph, Op, TensorType, interpret
 from tensorkiln.ops.pointwise import full

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorkiln import scalars
-from tensorkiln.dtypes import INT8, INT16, INT32, UINT8, Array
+from tensorkiln.base import scalars
+from tensorkiln.base.dtypes import INT8, INT16, INT32, UINT8, Array
 from tensorkiln.errors import require
 from tensorkiln.graph import TensorType, Value, apply
 from tensorkiln.ops.movement import concrete

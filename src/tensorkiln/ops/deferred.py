@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Constant, Graph, Op, Value, apply, interpret, unvisited
 from tensorkiln.ops.values import constant
 from tensorkiln.symbolic import provably_le

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Graph, Op, TensorType, interpret
 from tensorkiln.ops.movement import Insert
 

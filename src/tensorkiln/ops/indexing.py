@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln import scalars
-from tensorkiln.dtypes import BOOL, INT64, Array
+from tensorkiln.base import scalars
+from tensorkiln.base.dtypes import BOOL, INT64, Array
 from tensorkiln.errors import ModelError, require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.symbolic import Dim

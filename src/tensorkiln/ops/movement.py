@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import ModelError, require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.symbolic import (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import View, broadcast, concrete, reshape

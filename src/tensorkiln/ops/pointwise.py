@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tensorkiln import scalars
-from tensorkiln.dtypes import Array, DType
+from tensorkiln.base import scalars
+from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.errors import ModelError
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import broadcast

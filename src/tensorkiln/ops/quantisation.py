@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensorkiln.dtypes import FLOAT32, INT32, Array, DType, is_float
+from tensorkiln.base.dtypes import FLOAT32, INT32, Array, DType, is_float
 from tensorkiln.errors import require
 from tensorkiln.graph import Op, TensorType, Value
 from tensorkiln.ops.pointwise import cast, compute

@@ -2,7 +2,7 @@
 
 import math
 
-from tensorkiln.dtypes import FLOAT32, FLOAT64, UINT64, DType
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, UINT64, DType
 from tensorkiln.graph import Value
 from tensorkiln.ops.movement import broadcast, reshape
 from tensorkiln.ops.pointwise import cast, compute

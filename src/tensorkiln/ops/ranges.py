@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 
-from tensorkiln.dtypes import DType, is_integer, limits
+from tensorkiln.base.dtypes import DType, is_integer, limits
 from tensorkiln.graph import Value
 from tensorkiln.ops.pointwise import Cast, Map
 from tensorkiln.ops.values import literal

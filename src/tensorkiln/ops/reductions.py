@@ -6,8 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from tensorkiln import scalars
-from tensorkiln.dtypes import FLOAT64, INT64, Array, is_float
+from tensorkiln.base import scalars
+from tensorkiln.base.dtypes import FLOAT64, INT64, Array, is_float
 from tensorkiln.errors import require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import reshape

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorkiln.dtypes import BOOL, INT64, Array
+from tensorkiln.base.dtypes import BOOL, INT64, Array
 from tensorkiln.errors import require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import concrete

@@ -8,8 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from tensorkiln import scalars
-from tensorkiln.dtypes import Array
+from tensorkiln.base import scalars
+from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import Dim, Shape, Symbol, substitute, symbols_in

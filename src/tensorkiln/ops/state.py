@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensorkiln.dtypes import BOOL, Array
+from tensorkiln.base.dtypes import BOOL, Array
 from tensorkiln.errors import require
 from tensorkiln.graph import Constant, Op, TensorType
 from tensorkiln.symbolic import Dim, Symbol

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkiln.dtypes import Array, DType
+from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.graph import Constant, Value, apply
 from tensorkiln.ops.movement import Broadcast, concrete
 from tensorkiln.ops.sizes import Dims, Iota

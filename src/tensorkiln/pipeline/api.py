@@ -8,20 +8,21 @@ from typing import Any
 from numpy.typing import ArrayLike
 from onnx import ModelProto
 
-from tensorkiln import host, passes
+from tensorkiln import passes
+from tensorkiln.base import host
 from tensorkiln.errors import OptionError
 from tensorkiln.frontends.formats import exported
 from tensorkiln.frontends.onnx.importer import import_onnx
 from tensorkiln.frontends.tflite import from_tflite, is_tflite
 from tensorkiln.graph import Graph, Rule, RuleLog
 from tensorkiln.graph.signature import Dims, Shapes
-from tensorkiln.loop import Program
 from tensorkiln.memory import OwnPlanner, PlanFault, Pool
 from tensorkiln.offload import Backend
 from tensorkiln.pipeline.admission import require_possible_sizes, require_static
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.order import Recipe, assemble, optimise, plan
 from tensorkiln.pipeline.stages import Stages
+from tensorkiln.program import Program
 from tensorkiln.runtime.model import Model
 
 _COSTLY_IN_MEMORY = ("winograd", *(name for name in passes.OPTIONAL if name.startswith("combine_")))

@@ -17,7 +17,7 @@ from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.memory import OwnPlanner, Policy, Pool
 from tensorkiln.offload import Backend, find_backends
 from tensorkiln.pipeline.order import Recipe
-from tensorkiln.records import Database
+from tensorkiln.pipeline.records import Database
 from tensorkiln.runtime.model import checked_seed, thread_count
 from tensorkiln.targets import Target, find_targets
 

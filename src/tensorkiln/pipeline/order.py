@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorkiln import emit, memory, passes
+from tensorkiln.cpu.kernels import Schedule
 from tensorkiln.graph import Graph, Rule
-from tensorkiln.kernels import Schedule
-from tensorkiln.loop import Program
 from tensorkiln.lower import lower
 from tensorkiln.offload import Backend
 from tensorkiln.offload.partition import partition
 from tensorkiln.pipeline import packaging
 from tensorkiln.pipeline.stages import Stages
+from tensorkiln.program import Program
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.targets import Target
 

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import emit
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import OptionError
-from tensorkiln.loop import Buffer, Call, Program
 from tensorkiln.ops.movement import concrete
 from tensorkiln.pipeline.stages import Stages
+from tensorkiln.program import Buffer, Call, Program
 from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
 from tensorkiln.runtime.raw import allocate, array_at
 from tensorkiln.toolchain import find_compiler, firmware

@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from tensorkiln.emit import Sources
 from tensorkiln.errors import StorageError, storage
 from tensorkiln.graph import Graph, RuleLog
-from tensorkiln.loop import Program, format_program
+from tensorkiln.program import Program, format_program
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import StorageError
 from tensorkiln.runtime.index import VERSION, require_version
 from tensorkiln.runtime.manifest import Manifest

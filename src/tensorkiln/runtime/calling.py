@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import NO_MEMORY, InputError
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.destinations import Destinations

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
+from tensorkiln.base.ports import PRESENT, SHAPES
 from tensorkiln.errors import InputError
-from tensorkiln.ports import PRESENT, SHAPES
 from tensorkiln.runtime.feeds import as_array
 from tensorkiln.runtime.manifest import TensorInfo
 

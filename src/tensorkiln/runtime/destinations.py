@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError
 from tensorkiln.runtime.feeds import viewed
 from tensorkiln.runtime.manifest import TensorInfo

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError
 from tensorkiln.runtime.manifest import TensorInfo
 

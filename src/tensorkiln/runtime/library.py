@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError, StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.raw import allocate

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.index import (

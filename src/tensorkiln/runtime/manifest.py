@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln import host
-from tensorkiln.dtypes import DType
+from tensorkiln.base import host
+from tensorkiln.base.dtypes import DType
+from tensorkiln.base.metadata import Metadata
 from tensorkiln.errors import StorageError
-from tensorkiln.metadata import Metadata
 
 INTERFACE = 2
 

@@ -12,8 +12,8 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkiln import host
-from tensorkiln.dtypes import Array
+from tensorkiln.base import host
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, located
 from tensorkiln.runtime import containers, feeds, saving, stopping
 from tensorkiln.runtime.bundle import Bundle

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorkiln.dtypes import Array, DType
+from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.errors import NO_MEMORY, InputError
 
 _ALIGNMENT = 64

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError
 from tensorkiln.runtime import stopping
 from tensorkiln.runtime.bundle import Bundle

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.errors import OptionError
 from tensorkiln.targets import arm, wasm, x86
 from tensorkiln.targets.target import Target

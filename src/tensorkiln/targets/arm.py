@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tensorkiln.dtypes import INT8
+from tensorkiln.base.dtypes import INT8
 from tensorkiln.targets.target import Target
 
 _NEON = Target(

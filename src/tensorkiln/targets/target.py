@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tensorkiln import host
-from tensorkiln.dtypes import IN_VECTORS, INT16, DType
+from tensorkiln.base import host
+from tensorkiln.base.dtypes import IN_VECTORS, INT16, DType
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tensorkiln.dtypes import UINT8
+from tensorkiln.base.dtypes import UINT8
 from tensorkiln.targets.target import Target
 
 _FEATURES = {

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.errors import ToolchainError, storage
 from tensorkiln.targets import Target
 from tensorkiln.toolchain import cache

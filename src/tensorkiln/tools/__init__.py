@@ -1,1 +1,1 @@
-"""What the command line does besides compiling."""
+"""Programs that write pages of the manual."""

@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from tensorkiln import host
+from tensorkiln.base import host
 from tensorkiln.errors import OptionError, optional_module, summary
 from tensorkiln.tuning.measuring import Job, Outcome
 from tensorkiln.tuning.worker import Worker, WorkerLost

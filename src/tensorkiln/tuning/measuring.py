@@ -9,7 +9,7 @@ from itertools import cycle
 
 import numpy as np
 
-from tensorkiln.dtypes import Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import Error
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.calling import Caller

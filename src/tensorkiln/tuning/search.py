@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tensorkiln.kernels import Schedule
-from tensorkiln.loop import Kernel
-from tensorkiln.records import Trial, best
+from tensorkiln.codegen.loop import Kernel
+from tensorkiln.cpu.kernels import Schedule
+from tensorkiln.pipeline.records import Trial, best
 from tensorkiln.tuning.workloads import Workload
 
 

@@ -11,15 +11,15 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from tensorkiln import host
+from tensorkiln.base import host
+from tensorkiln.cpu.kernels import Schedule
 from tensorkiln.errors import OptionError
-from tensorkiln.kernels import Schedule
-from tensorkiln.loop import Place
+from tensorkiln.measuring.samples import Samples
+from tensorkiln.measuring.watching import WatchedBuild
 from tensorkiln.pipeline.options import Options
+from tensorkiln.pipeline.records import Database, Trial, best
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.records import Database, Trial, best
-from tensorkiln.tools.samples import Samples
-from tensorkiln.tools.watching import WatchedBuild
+from tensorkiln.program import Place
 from tensorkiln.tuning.cluster import ray_workers
 from tensorkiln.tuning.measuring import Job, Outcome
 from tensorkiln.tuning.search import Search

@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tensorkiln import kernels, memory
-from tensorkiln.dtypes import UINT8, Array
-from tensorkiln.kernels import Schedule
-from tensorkiln.loop import Buffer, Call, Kernel, Place, Program
+from tensorkiln import memory
+from tensorkiln.base.dtypes import UINT8, Array
+from tensorkiln.codegen.loop import Kernel
+from tensorkiln.cpu import kernels
+from tensorkiln.cpu.kernels import Schedule
+from tensorkiln.measuring.watching import Pending, WatchedBuild
 from tensorkiln.pipeline.order import Recipe, assemble
 from tensorkiln.pipeline.stages import Stages
+from tensorkiln.program import Buffer, Call, Place, Program
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.symbolic import substitute
 from tensorkiln.targets import Target
-from tensorkiln.tools.profiling import timed_runs
-from tensorkiln.tools.watching import Pending, WatchedBuild
+from tensorkiln.workbench.profiling import timed_runs
 
 _TIMING_SECONDS = 0.3
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, INT64, DType
+from tensorkiln.base.dtypes import BOOL, INT64, DType
 from tensorkiln.errors import require
 from tensorkiln.graph import TensorType, Value
 from tensorkiln.symbolic import Dim

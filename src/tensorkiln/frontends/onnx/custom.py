@@ -9,7 +9,8 @@ import numpy as np
 from onnx import helper
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32
+from tensorkiln.base.dtypes import FLOAT32
+from tensorkiln.base.narrow import wide
 from tensorkiln.errors import OptionError, require
 from tensorkiln.frontends.onnx.containers import Item
 from tensorkiln.frontends.onnx.importer import Importer
@@ -18,7 +19,6 @@ from tensorkiln.frontends.onnx.registry import Function, converts
 from tensorkiln.frontends.onnx.survey import OPSETS
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
-from tensorkiln.narrow import wide
 
 
 def onnx_operator(

@@ -20,7 +20,7 @@ from onnx import (
 
 import tensorkiln.frontends.onnx.microsoft
 import tensorkiln.frontends.onnx.operators  # noqa: F401 (registers the converters)
-from tensorkiln import host, narrow
+from tensorkiln.base import host, narrow
 from tensorkiln.errors import UnsupportedError, located, require
 from tensorkiln.frontends.causes import Undecided
 from tensorkiln.frontends.onnx import foreign, functions, interface, precision, structure
@@ -31,7 +31,7 @@ from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of,
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Constant, Graph, Input, Op, Parameter, Value, apply
 from tensorkiln.graph.signature import Dims, Shapes
-from tensorkiln.passes.dynamic_to_static import dynamic_to_static, without_impossible_zeros
+from tensorkiln.portable.dynamic_to_static import dynamic_to_static, without_impossible_zeros
 
 Names: TypeAlias = MutableMapping[str, Item | Callable[[], Value] | None]
 """An initializer is not read until a node uses it. A function's input may be absent."""

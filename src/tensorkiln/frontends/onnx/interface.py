@@ -9,8 +9,9 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 from onnx import ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
-from tensorkiln import ops, ports
-from tensorkiln.dtypes import BOOL, INT64
+from tensorkiln import ops
+from tensorkiln.base import ports
+from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.errors import OptionError, UnsupportedError, located
 from tensorkiln.frontends.onnx.containers import Form, Item
 from tensorkiln.frontends.onnx.reader import dtype_of

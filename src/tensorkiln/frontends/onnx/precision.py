@@ -3,8 +3,9 @@
 import numpy as np
 from onnx.defs import OpSchema
 
-from tensorkiln import narrow, ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64, INT32, DType, is_integer
+from tensorkiln import ops
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT32, DType, is_integer
 from tensorkiln.graph import Value, apply
 from tensorkiln.ops import compute
 

@@ -12,12 +12,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
-from tensorkiln import dtypes, narrow
-from tensorkiln.dtypes import Array, DType
+from tensorkiln.base import dtypes, narrow
+from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.base.metadata import Metadata
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.onnx.structure import subgraphs, with_inner_nodes
 from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
-from tensorkiln.metadata import Metadata
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 

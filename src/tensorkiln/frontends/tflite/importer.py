@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import tensorkiln.frontends.tflite.operators  # noqa: F401 (registers the converters)
-from tensorkiln import host, narrow, ops
-from tensorkiln.dtypes import is_integer
+from tensorkiln import ops
+from tensorkiln.base import host, narrow
+from tensorkiln.base.dtypes import is_integer
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, located, require
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.cutting import cut, require_supported
@@ -28,7 +29,7 @@ from tensorkiln.graph.signature import (
     require_known,
     symbol_values,
 )
-from tensorkiln.passes.dynamic_to_static import without_impossible_zeros
+from tensorkiln.portable.dynamic_to_static import without_impossible_zeros
 
 _DEEPEST = 32
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, INT16, INT32, Array
+from tensorkiln.base.dtypes import INT8, INT16, INT32, Array
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
 from tensorkiln.frontends.tflite.lstm import Gate, LstmWeights

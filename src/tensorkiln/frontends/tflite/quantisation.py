@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, limits
+from tensorkiln.base.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, limits
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute

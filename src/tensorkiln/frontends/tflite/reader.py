@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from tensorkiln.dtypes import Array, DType
+from tensorkiln.base.dtypes import Array, DType
+from tensorkiln.base.metadata import Metadata
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.tflite.quantisation import Quantisation
-from tensorkiln.metadata import Metadata
 
 Item = TypeVar("Item")
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, Array
+from tensorkiln.base.dtypes import INT8, Array
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.quantisation import Format, Tensor

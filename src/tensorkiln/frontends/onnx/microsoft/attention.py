@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Literal
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, refuse, with_shape
 from tensorkiln.frontends.formula import Term, joined, number, positions, taken, where

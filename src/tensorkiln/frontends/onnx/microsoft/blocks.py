@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tensorkiln import ops
-from tensorkiln.dtypes import UINT8, is_float
+from tensorkiln.base.dtypes import UINT8, is_float
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import with_shape, wrap_axis
 from tensorkiln.frontends.formula import Term, call, positions, taken

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT32
+from tensorkiln.base.dtypes import INT32
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import refuse, with_shape, wrap_axis
 from tensorkiln.frontends.formula import Term, call, total

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, refuse, with_length, with_shape
 from tensorkiln.frontends.formula import Term, call, number, positions, taken, where

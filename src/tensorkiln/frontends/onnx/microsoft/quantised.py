@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32
+from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise, one_number, with_shape
 from tensorkiln.frontends.formula import Term

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL
+from tensorkiln.base.dtypes import BOOL
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import broadcast_to, elementwise
 from tensorkiln.frontends.formula import Term, call

@@ -4,13 +4,13 @@ import math
 from functools import partial, reduce
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT64, is_float, limits
+from tensorkiln.base.dtypes import BOOL, FLOAT64, is_float, limits
+from tensorkiln.base.scalars import TRIGONOMETRIC
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.scalars import TRIGONOMETRIC
 
 
 def unary(function: str, x: Value) -> Value:

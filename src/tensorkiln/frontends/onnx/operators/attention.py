@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT64, INT64
+from tensorkiln.base.dtypes import BOOL, FLOAT64, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, with_shape
 from tensorkiln.frontends.formula import Operand, Term, call, joined, number, positions, where

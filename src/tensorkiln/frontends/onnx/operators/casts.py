@@ -1,7 +1,8 @@
 """From one element type to another."""
 
-from tensorkiln import narrow, ops
-from tensorkiln.dtypes import BOOL, FLOAT32, UINT8, DType
+from tensorkiln import ops
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import BOOL, FLOAT32, UINT8, DType
 from tensorkiln.errors import require
 from tensorkiln.frontends.formula import Term, call, where
 from tensorkiln.frontends.onnx.containers import Item

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT64, is_float
+from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, with_shape
 from tensorkiln.frontends.formula import Term, call, number, taken, where

@@ -7,7 +7,7 @@ from functools import partial
 from onnx import GraphProto, NodeProto
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL
+from tensorkiln.base.dtypes import BOOL
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, one_number, reversed_along, wrap_axis
 from tensorkiln.frontends.onnx.containers import Item, Paths, tensor

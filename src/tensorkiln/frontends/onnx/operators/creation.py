@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, one_number, with_length, wrap_axis
 from tensorkiln.frontends.onnx.precision import demoted

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, INT64
+from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, with_shape
 from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, total, where

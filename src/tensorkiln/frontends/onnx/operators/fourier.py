@@ -1,7 +1,7 @@
 """DFT, STFT and the mel filter bank."""
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT64
+from tensorkiln.base.dtypes import FLOAT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import known_number, one_number, with_shape, wrap_axis
 from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, where

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorkiln import narrow, ops
-from tensorkiln.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+from tensorkiln import ops
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import with_shape
 from tensorkiln.frontends.formula import Term, call, joined, positions, taken, total, where

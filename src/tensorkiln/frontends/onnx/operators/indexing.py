@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT64, INT64, UINT64, is_float
+from tensorkiln.base.dtypes import BOOL, FLOAT64, INT64, UINT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import (
     conform,

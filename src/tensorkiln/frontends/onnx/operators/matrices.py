@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT64
+from tensorkiln.base.dtypes import FLOAT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform
 from tensorkiln.frontends.formula import Term, call, positions, taken, where

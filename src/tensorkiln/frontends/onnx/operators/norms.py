@@ -6,7 +6,7 @@ from functools import partial, reduce
 from onnx import TensorProto
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import broadcast_to, conform, with_shape, wrap_axes, wrap_axis
 from tensorkiln.frontends.formula import Term, call, where

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, INT64
+from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import with_length, with_shape
 from tensorkiln.frontends.formula import number, positions, where

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT64, is_float
+from tensorkiln.base.dtypes import FLOAT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, common_shape, conform, with_shape
 from tensorkiln.frontends.onnx.registry import converts

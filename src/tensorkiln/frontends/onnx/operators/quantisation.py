@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from tensorkiln import narrow, ops
-from tensorkiln.dtypes import FLOAT32, INT32, UINT8, DType, is_float
+from tensorkiln import ops
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import FLOAT32, INT32, UINT8, DType, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import (
     broadcast_to,

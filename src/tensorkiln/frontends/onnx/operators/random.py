@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from tensorkiln import ops
-from tensorkiln.dtypes import DType, is_float
+from tensorkiln.base.dtypes import DType, is_float
+from tensorkiln.base.narrow import wide
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise
 from tensorkiln.frontends.onnx.precision import demoted, widened
@@ -14,7 +15,6 @@ from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
-from tensorkiln.narrow import wide
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Dim, Shape
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise, reversed_along, with_shape
 from tensorkiln.frontends.onnx.operators import activations as unary

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT64, is_float
+from tensorkiln.base.dtypes import FLOAT64, is_float
 from tensorkiln.frontends.conventions import (
     known_ints,
     known_number,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, limits
+from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, limits
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_shape, wrap_axes
 from tensorkiln.frontends.formula import Term, call, number, positions, where

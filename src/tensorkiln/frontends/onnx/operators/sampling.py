@@ -6,7 +6,7 @@ from functools import reduce
 from operator import mul
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT64, is_float
+from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_shape
 from tensorkiln.frontends.formula import Term, call, number, positions, taken, total, where

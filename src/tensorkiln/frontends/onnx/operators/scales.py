@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64, INT64
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_length
 from tensorkiln.frontends.formula import Term, call, joined, number, positions, where

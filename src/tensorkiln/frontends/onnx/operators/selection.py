@@ -1,7 +1,7 @@
 """Operators that pick elements by their values, so that data decides an order or a size."""
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, INT64
+from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, wrap_axis
 from tensorkiln.frontends.onnx.registry import converts

@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnx import TypeProto
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, one_number, wrap_axis
 from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, where

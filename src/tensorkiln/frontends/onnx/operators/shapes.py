@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT64
+from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.causes import Undecided
 from tensorkiln.frontends.conventions import (

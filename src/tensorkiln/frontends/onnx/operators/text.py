@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT64, Array
+from tensorkiln.base.dtypes import FLOAT32, INT64, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.formula import Term, call, joined, total
 from tensorkiln.frontends.onnx.registry import converts

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT32, Array, limits
+from tensorkiln.base.dtypes import INT32, Array, limits
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise
 from tensorkiln.frontends.onnx.operators import activations as real

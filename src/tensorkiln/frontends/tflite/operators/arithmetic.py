@@ -5,8 +5,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tensorkiln import narrow, ops
-from tensorkiln.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer, limits
+from tensorkiln import ops
+from tensorkiln.base import narrow
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer, limits
+from tensorkiln.base.scalars import identity_of
 from tensorkiln.errors import UnsupportedError
 from tensorkiln.frontends.conventions import elementwise
 from tensorkiln.frontends.tflite.quantisation import (
@@ -21,7 +23,6 @@ from tensorkiln.frontends.tflite.quantisation import (
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.scalars import identity_of
 from tensorkiln.symbolic import Shape, product
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL
+from tensorkiln.base.dtypes import BOOL
 from tensorkiln.errors import require
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.quantisation import Tensor

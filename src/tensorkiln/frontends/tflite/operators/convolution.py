@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, INT32
+from tensorkiln.base.dtypes import INT8, INT32
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform
 from tensorkiln.frontends.scope import Scope

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT32, INT64, limits
+from tensorkiln.base.dtypes import INT32, INT64, limits
+from tensorkiln.base.scalars import identity_of
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform, with_shape, wrap_axis
 from tensorkiln.frontends.onnx.operators import creation, selection
@@ -16,7 +17,6 @@ from tensorkiln.frontends.tflite.quantisation import Format, Tensor
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.scalars import identity_of
 from tensorkiln.symbolic import LARGEST_SIZE, Condition
 
 

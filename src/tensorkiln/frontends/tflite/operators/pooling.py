@@ -3,7 +3,7 @@
 from functools import partial
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT32, is_integer
+from tensorkiln.base.dtypes import INT32, is_integer
 from tensorkiln.frontends.tflite.operators.convolution import windows_over
 from tensorkiln.frontends.tflite.quantisation import (
     Format,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import INT8, INT16, INT32, Array
+from tensorkiln.base.dtypes import INT8, INT16, INT32, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
 from tensorkiln.frontends.onnx.operators.products import matmul

@@ -3,7 +3,7 @@
 from functools import partial, reduce
 
 from tensorkiln import ops
-from tensorkiln.dtypes import BOOL, INT32, INT64, UINT8, is_integer
+from tensorkiln.base.dtypes import BOOL, INT32, INT64, UINT8, is_integer
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import known_ints, known_number, wrap_axis
 from tensorkiln.frontends.formula import call, number

@@ -1,7 +1,7 @@
 """Resizing images. Positions are worked out in float32 or in fixed point, as the references do."""
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT8, INT32, INT64
+from tensorkiln.base.dtypes import FLOAT32, INT8, INT32, INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.quantisation import nearest_integer

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.dtypes import FLOAT32, INT32, INT64, UINT8, is_float
+from tensorkiln.base.dtypes import FLOAT32, INT32, INT64, UINT8, is_float
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import (
     broadcast_to,

@@ -1,0 +1,45 @@
+"""Group the nodes into kernels. `fusion_plan` decides; this builds the `Fused` nodes."""
+
+from dataclasses import replace
+
+from tensorkiln import ops
+from tensorkiln.codegen.fusion_plan import FusionPlan, is_computed
+from tensorkiln.graph import Constant, Graph, Input, Parameter, Value, apply, unvisited
+
+
+def fuse(graph: Graph) -> Graph:
+    graph = _with_computed_outputs(graph)
+    plan = FusionPlan(graph)
+    new: dict[Value, Value] = {}
+    for node in (node for node in graph.nodes if node in plan.stored or not node.operands):
+        op, operands = node.op.with_regions(fuse), list(node.operands)
+        if node in plan.stored and is_computed(op):
+            op, operands = _fused(node.results[0], plan)
+        new.update(zip(node.results, node.rebuilt(op, [new[x] for x in operands]).results))
+    return graph.with_values(new)
+
+
+def _with_computed_outputs(graph: Graph) -> Graph:
+    """Each output is a buffer of the caller's, so some kernel has to write it."""
+    outputs: dict[Value, None] = {}
+    for value in graph.outputs:
+        is_given = isinstance(value.op, Input | Constant | Parameter | ops.Recall)
+        needs_copy = is_given or value in outputs
+        outputs[apply(ops.Reshape(value.shape), value) if needs_copy else value] = None
+    return replace(graph, outputs=tuple(outputs))
+
+
+def _fused(root: Value, plan: FusionPlan) -> tuple[ops.Fused, list[Value]]:
+    """A copy of what `root` computes from stored values, and those values."""
+    inside: dict[Value, Value] = {}
+    operands: list[Value] = []
+    for node in [*unvisited(root.operands, plan.stored), root.node]:
+        for operand in node.operands:
+            if operand not in inside:
+                inside[operand] = apply(Input(f"x_{len(operands)}", operand.type))
+                operands.append(operand)
+        copy = node.rebuilt(node.op, [inside[operand] for operand in node.operands])
+        inside[node.results[0]] = copy.results[0]
+    body = Graph(tuple(inside[operand] for operand in operands), (inside[root],))
+    spare = tuple(at for at, operand in enumerate(operands) if plan.may_overwrite(root, operand))
+    return ops.Fused(body, spare), operands

@@ -1,0 +1,130 @@
+"""Values in a kernel: scalars, or vectors of several lanes. Addresses are symbolic `Dim`s."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorkiln.base.dtypes import BOOL, INT64, DType, is_float
+from tensorkiln.base.scalars import SCALARS, given_by
+from tensorkiln.symbolic import Dim
+
+
+@dataclass(frozen=True)
+class Pointer:
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Expr:
+    dtype: DType
+    lanes: int
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return operate("add", self, other)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return operate("sub", self, other)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return operate("mul", self, other)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return operate("div", self, other)
+
+
+@dataclass(frozen=True)
+class Literal(Expr):
+    number: float
+
+
+@dataclass(frozen=True)
+class Var(Expr):
+    name: str
+    is_index: bool = False
+
+
+@dataclass(frozen=True)
+class IndexValue(Expr):
+    index: Dim
+
+
+@dataclass(frozen=True)
+class Load(Expr):
+    """Lanes from `count` on are zero, and their memory is not touched.
+
+    A scalar of a wider type than the pointer's is a word of neighbouring elements. Whole vectors
+    can be loaded from half floats, if the target spells that.
+    """
+
+    pointer: Pointer
+    offset: Dim
+    count: Dim
+
+
+@dataclass(frozen=True)
+class Operation(Expr):
+    """`function` is in `scalars.SCALARS`, or is one of those that the functions below make."""
+
+    function: str
+    operands: tuple[Expr, ...]
+
+
+def operate(function: str, *operands: Expr | float) -> Expr:
+    """Scalars are spread over the lanes. A plain number takes the type of the last expression."""
+    typed = [operand for operand in operands if isinstance(operand, Expr)]
+    dtype, lanes = typed[-1].dtype, max(operand.lanes for operand in typed)
+    spread = (
+        splat(x, lanes) if isinstance(x, Expr) else Literal(dtype, lanes, x) for x in operands
+    )
+    result = given_by(function, dtype) if function in SCALARS else dtype
+    return Operation(result, lanes, function, tuple(spread))
+
+
+def fma(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
+    """`a * b + c`, rounded once where the target can do that. Nothing else is ever contracted."""
+    return operate("fma", a, b, c)
+
+
+def add_product(total: Expr, a: Expr, b: Expr) -> Expr:
+    """Like `fma`, for a running sum that should stay in one register."""
+    if not is_float(total.dtype):
+        return a * b + total
+    return operate("add_product" if total.lanes > 1 else "fma", a, b, total)
+
+
+def add_dot(element: DType, total: Expr, a: Expr, b: Expr) -> Expr:
+    """Each int32 of `a` is a word of such elements, and each of `b` as many signed weights."""
+    return operate("dot_bytes" if element.itemsize == 1 else "dot_pairs", a, b, total)
+
+
+def splat(x: Expr, lanes: int) -> Expr:
+    if x.lanes == lanes:
+        return x
+    if isinstance(x, Literal):
+        return Literal(x.dtype, lanes, x.number)
+    return Operation(x.dtype, lanes, "splat", (x,))
+
+
+def cast(x: Expr, dtype: DType, is_lossless: bool = False) -> Expr:
+    """A lane of a vector need not wrap an integer that is known to fit."""
+    function = "narrow" if is_lossless and x.lanes > 1 else "cast"
+    return x if x.dtype == dtype else Operation(dtype, x.lanes, function, (x,))
+
+
+def power_of_two(x: Expr) -> Expr:
+    """The float whose exponent field is the low bits of the float `x`, and whose fraction is 0."""
+    return Operation(x.dtype, x.lanes, "power_of_two", (x,))
+
+
+def fold(function: str, x: Expr) -> Expr:
+    """Combine the lanes into a scalar."""
+    return x if x.lanes == 1 else Operation(x.dtype, 1, f"fold_{function}", (x,))
+
+
+def first_lanes(count: Dim, lanes: int) -> Expr:
+    return Operation(BOOL, lanes, "first_lanes", (index_value(count),))
+
+
+def index_value(index: Dim) -> Expr:
+    return IndexValue(INT64, 1, index)

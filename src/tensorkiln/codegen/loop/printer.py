@@ -1,0 +1,70 @@
+"""Kernels as text that reads like Python."""
+
+from collections.abc import Iterator
+
+from tensorkiln.base.dtypes import short_name
+from tensorkiln.codegen.loop import statements as s
+from tensorkiln.codegen.loop.expressions import (
+    Expr,
+    IndexValue,
+    Literal,
+    Load,
+    Operation,
+    Pointer,
+    Var,
+)
+from tensorkiln.symbolic import Dim
+
+
+def format_kernel(name: str, kernel: s.Kernel) -> str:
+    pointers = (*kernel.inputs, *kernel.outputs, *(pointer for pointer, _ in kernel.scratch))
+    parameters = ", ".join(f"{each.name}: {short_name(each.dtype)}[]" for each in pointers)
+    parameters += "".join(f", {size}" for size in kernel.sizes)
+    head = f"kernel {name}({parameters}) for task in range({kernel.tasks}):"
+    return "\n".join([head, *_block(kernel.body)])
+
+
+def _block(block: s.Block) -> Iterator[str]:
+    return (f"    {line}" for statement in block for line in _statement(statement))
+
+
+def _statement(statement: s.Statement) -> list[str]:
+    match statement:
+        case s.Let(var, value):
+            lanes = f"x{var.lanes}" * (var.lanes > 1)
+            return [f"{var.name}: {short_name(var.dtype)}{lanes} = {_expression(value)}"]
+        case s.Assign(var, value):
+            return [f"{var.name} = {_expression(value)}"]
+        case s.Local(pointer, size):
+            return [f"{pointer.name}: {short_name(pointer.dtype)}[{size}]"]
+        case s.Store(pointer, offset, value, count):
+            return [f"{_elements(pointer, offset, count)} = {_expression(value)}"]
+        case s.Prefetch(pointer, offset):
+            return [f"prefetch({_elements(pointer, offset, 1)})"]
+        case s.Loop(index, extent, body):
+            return [f"for {index} in range({extent}):", *_block(body)]
+        case s.If(condition, body):
+            return [f"if {_expression(condition)}:", *_block(body)]
+        case s.Fail(fault):
+            return [f"fail({fault})"]
+        case s.Verbatim(text):
+            return text.splitlines()
+
+
+def _expression(expression: Expr) -> str:
+    match expression:
+        case Var(name=name):
+            return name
+        case Literal(number=number):
+            return str(number)
+        case IndexValue(index=index):
+            return str(index)
+        case Load(pointer=pointer, offset=offset, count=count):
+            return _elements(pointer, offset, count)
+        case Operation(function=function, operands=operands):
+            return f"{function}({', '.join(map(_expression, operands))})"
+    raise TypeError(expression)
+
+
+def _elements(pointer: Pointer, offset: Dim, count: Dim) -> str:
+    return f"{pointer.name}[{offset}]" if count == 1 else f"{pointer.name}[{offset} :+ {count}]"

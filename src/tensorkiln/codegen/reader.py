@@ -1,0 +1,207 @@
+"""The value of a tensor at an index, as code. Pointwise and movement ops fuse by calling this."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import TypeAlias
+
+from tensorkiln import ops
+from tensorkiln.base.dtypes import BOOL, FLOAT32, IN_VECTORS, INT32, INT64, DType, is_integer
+from tensorkiln.base.scalars import SCALARS, identity_of
+from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value, maths
+from tensorkiln.codegen.loop.expressions import cast, operate, splat
+from tensorkiln.codegen.sweep import Span, chunks
+from tensorkiln.graph import Constant, Input, Value
+from tensorkiln.ops.ranges import fits
+from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
+
+Source: TypeAlias = Callable[[Index, Span | None], Expr]
+
+LONGEST_SUM = 4096
+"""Longer sums are taken in two levels, which keeps their rounding error small."""
+
+
+class Reader:
+    """Whatever has no vector form is read lane by lane, so everything has a vector form."""
+
+    def __init__(self, group: Group) -> None:
+        self.group, self.k = group, group.k
+        self.sources: dict[Value, Source] = {}
+        """Values that the kernel provides in its own way."""
+
+    def read(self, value: Value, at: Index, span: Span | None = None) -> Expr:
+        """A scalar comes back where the lanes cannot differ."""
+        if (same := _all_agreed(at, span)) is not None:
+            at, span = same, None
+        source = self.sources.get(value, lambda at, span: self.compute(value, at, span))
+        return self.k.remember((self, value, at, span), lambda: source(at, span))
+
+    def compute(self, value: Value, at: Index, span: Span | None) -> Expr:
+        if span and not _has_vector_form(value):
+            return self._by_lane(value, at, span)
+        match value:
+            case Value(Input()):
+                return self.load(self.group.inputs[value], flatten(at, value.shape), span)
+            case Value(Constant() as constant):
+                return Literal(value.dtype, 1, constant.load().item())
+            case Value(ops.Iota(_, axis)):
+                return index_value(at[axis])
+            case Value(ops.Dims(elements)):
+                return cast(_element_of(elements, flatten(at, value.shape)), value.dtype)
+            case Value(ops.View() as view, [x]):
+                return self.read(x, view.source_index(at, x.shape), span)
+            case Value(ops.Cast(to), [x]):
+                return cast(self.read(x, at, span), to, is_lossless=fits(x, to))
+            case Value(ops.Map(function)):
+                return self._map(value, function, at, span)
+            case Value(ops.Concat(axis), parts):
+                starts: Iterable[Dim] = accumulate((part.shape[axis] for part in parts), initial=0)
+                return self._choose(value, axis, list(zip(parts, starts)), at, span)
+            case Value(ops.Pad(axis, before), [x, fill]):
+                return self._choose(value, axis, [(fill, 0), (x, before)], at, span)
+            case Value(ops.Gather(axis)):
+                return self._gather(value, axis, at, span)
+            case Value(ops.Reduce() as op, [x]):
+                return self._reduce(op, x, at, span)
+            case Value(ops.ArgReduce() as op, [x]):
+                return self._arg_reduce(op, x, at)
+        raise AssertionError(f"{value} cannot be computed element by element")
+
+    def load(self, pointer: Pointer, offset: Dim, span: Span | None) -> Expr:
+        if span is None:
+            return self.k.load(pointer, offset)
+        if pointer.dtype in IN_VECTORS and (start := span.run_start(offset)) is not None:
+            return self.k.load(pointer, start, span.lanes, span.count)
+        return self._assemble(span, pointer.dtype, lambda: self.k.load(pointer, offset))
+
+    def _by_lane(self, value: Value, at: Index, span: Span | None) -> Expr:
+        assert span is not None
+        return self._assemble(span, value.dtype, lambda: self.compute(value, at, None))
+
+    def _assemble(self, span: Span, dtype: DType, element: Callable[[], Expr]) -> Expr:
+        held = FLOAT32 if dtype == FLOAT32 else INT32
+        lanes = self.k.local("lanes", held, span.lanes)
+        if span.count != span.lanes:
+            self.k.store(lanes, 0, Literal(held, span.lanes, 0))
+        with span.each_lane(self.k) as lane:
+            self.k.store(lanes, lane, cast(element(), held))
+        return cast(self.k.load(lanes, 0, span.lanes), dtype)
+
+    def _map(self, value: Value, function: str, at: Index, span: Span | None) -> Expr:
+        operands = [self.read(operand, at, span) for operand in value.operands]
+        if _may_divide_by_zero(value):
+            self.group.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
+        return maths.compute(self.k, function, *operands)
+
+    def _choose(
+        self, value: Value, axis: int, parts: list[tuple[Value, Dim]], at: Index, span: Span | None
+    ) -> Expr:
+        """Each part lies along `axis` from its start. Where several do, the last counts."""
+        choices = []
+        for part, start in (each for each in parts if each[0].shape[axis] != 0):
+            if (tests := _within(at[axis] - start, part.shape[axis], span)) is None:
+                return self._by_lane(value, at, span)
+            if all(test.decide() is not False for test in tests):
+                choices.append((part, tests, _moved(at, axis, at[axis] - start)))
+        chosen = self.k.variable(Literal(value.dtype, span.lanes if span else 1, 0))
+        for part, (first, second), position in choices:
+            with self.k.when(first), self.k.when(second):
+                self.k.assign(chosen, splat(self.read(part, position, span), chosen.lanes))
+        return chosen
+
+    def _gather(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
+        data, *indices = value.operands
+        end = axis + indices[0].rank
+        if (place := _all_agreed(at[axis:end], span)) is None:
+            return self._by_lane(value, at, span)
+        sizes = enumerate(data.shape[axis : axis + len(indices)], 1)
+        found = [self.position(value, operand, place, size) for operand, size in sizes]
+        return self.read(data, (*at[:axis], *found, *at[end:]), span)
+
+    def position(self, user: Value, operand: int, at: Index, size: Dim) -> Dim:
+        """An index from data, checked."""
+        indices = user.operands[operand]
+        if isinstance(indices.op, ops.Iota) and provably_le(at[indices.op.axis], size - 1):
+            return at[indices.op.axis]
+        given, limit = self.k.let(cast(self.read(indices, at), INT64)), index_value(size)
+        outside = operate(
+            "or", operate("less", given, index_value(-size)), operate("less_equal", limit, given)
+        )
+        axis = f"an axis of size {size}" if isinstance(size, int) else "its axis"
+        self.group.fail_when(outside, user, operand, f"an index is outside {axis}")
+        wrapped = operate("select", operate("less", given, 0), given + limit, given)
+        return self.k.index("found", wrapped, size - 1)
+
+    def _reduce(self, op: ops.Reduce, x: Value, at: Index, span: Span | None) -> Expr:
+        k, size = self.k, x.shape[op.axis]
+        start = Literal(x.dtype, span.lanes if span else 1, identity_of(op.combine, x.dtype))
+        total = k.variable(start, "total")
+        with chunks(k, size, LONGEST_SUM // 8) as (first, length):
+            part = k.variable(start, "part")
+            with k.loop(length) as step:
+                element = self.read(
+                    x, _moved(at, op.axis, k.index("at", first + step, size - 1)), span
+                )
+                k.assign(part, operate(op.combine, element, part))
+            k.assign(total, operate(op.combine, part, total))
+        return total
+
+    def _arg_reduce(self, op: ops.ArgReduce, x: Value, at: Index) -> Expr:
+        k = self.k
+        best = k.variable(self.read(x, _moved(at, op.axis, 0)), "best")
+        found = k.variable(index_value(0), "found")
+        with k.loop(x.shape[op.axis]) as position:
+            element = self.read(x, _moved(at, op.axis, position))
+            no_better = operate(
+                "less_equal", *((element, best) if op.extreme == "max" else (best, element))
+            )
+            with k.when(operate("and", operate("not", no_better), operate("equal", best, best))):
+                k.assign(best, element)
+                k.assign(found, index_value(position))
+        return found
+
+
+def _element_of(elements: tuple[Dim, ...], position: Dim) -> Expr:
+    chosen = index_value(elements[position if isinstance(position, int) else 0])
+    for at, element in enumerate(() if isinstance(position, int) else elements):
+        is_meant = operate("equal", index_value(position), index_value(at))
+        chosen = operate("select", is_meant, index_value(element), chosen)
+    return chosen
+
+
+def _within(position: Dim, size: Dim, span: Span | None) -> tuple[Condition, Condition] | None:
+    """Two conditions for `0 <= position < size`, if all lanes agree on that."""
+    if (agreed := _agreed(position, span)) is not None:
+        return Condition.at_most(0, agreed), Condition.at_most(agreed, size - 1)
+    if provably_le(0, position) and provably_le(position, size - 1):
+        return Condition.equal(0, 0), Condition.equal(0, 0)
+    if (quotient := _agreed(position // size, span)) is not None:
+        return Condition.at_most(1, size), Condition.equal(quotient, 0)
+    return None
+
+
+def _agreed(dim: Dim, span: Span | None) -> Dim | None:
+    return span.uniform(dim) if span else dim
+
+
+def _all_agreed(at: Index, span: Span | None) -> Index | None:
+    """The index, if it is the same in all lanes."""
+    agreed = tuple(each for position in at if (each := _agreed(position, span)) is not None)
+    return agreed if len(agreed) == len(at) else None
+
+
+def _moved(at: Index, axis: int, position: Dim) -> Index:
+    return (*at[:axis], position, *at[axis + 1 :])
+
+
+def _may_divide_by_zero(value: Value) -> bool:
+    divides = isinstance(value.op, ops.Map) and SCALARS[value.op.function].divides
+    return divides and is_integer(value.dtype) and not ops.literal(value.operands[1])
+
+
+def _has_vector_form(value: Value) -> bool:
+    """A gather's indices are not part of the vector."""
+    if isinstance(value.op, ops.Dims) or _may_divide_by_zero(value):
+        return False
+    operands = value.operands[:1] if isinstance(value.op, ops.Gather) else value.operands
+    return all(operand.dtype in (*IN_VECTORS, BOOL) for operand in operands)

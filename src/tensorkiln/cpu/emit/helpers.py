@@ -1,0 +1,137 @@
+"""The inline functions that kernels call, written out only when one is used."""
+
+from collections.abc import Callable
+
+from tensorkiln.base.dtypes import BOOL, FLOAT32, DType, short_name
+from tensorkiln.codegen.loop.expressions import Expr, Operation, Var
+from tensorkiln.codegen.scalars import scalar_body
+from tensorkiln.cpu.emit.vectors import (
+    shuffles,
+    spelling_name,
+    vector_body,
+    vector_cast,
+    vector_prelude,
+    vector_type,
+)
+from tensorkiln.emit.text import scalar_type, template
+from tensorkiln.targets import Target
+
+_ON_INDICES = {
+    "div": "b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0))",
+    "mod": "b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
+    "quotient": "b == 0 ? 0 : a / b",
+    "remainder": "b == 0 ? 0 : a % b",
+    "min": "a < b ? a : b",
+    "max": "a > b ? a : b",
+    "broadcast": "a == 1 ? b : a",
+}
+
+
+def c_type(dtype: DType, lanes: int) -> str:
+    return scalar_type(dtype) if lanes == 1 else vector_type(dtype, lanes)
+
+
+class Helpers:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._definitions: dict[str, str] = {}
+        self._on_indices: dict[str, str] = {}
+
+    def around(self, kernels: str) -> str:
+        """The kernels with all that they call. Only they may use the target's instruction sets."""
+        lanes, sets = self.target.lanes(FLOAT32), ",".join(self.target.instruction_sets)
+        prelude = [vector_prelude(lanes)] if lanes > 1 else []
+        code = "\n".join([*prelude, *self._definitions.values(), kernels])
+        if sets:
+            code = template("cpu.emit", "instruction_sets.c.in", sets=sets, code=code)
+        return "\n".join([*self._on_indices.values(), code])
+
+    def on_indices(self, function: str) -> str:
+        name, body = f"tk_{function}", _ON_INDICES[function]
+        self._on_indices[name] = _function(name, "int64_t", "int64_t a, int64_t b", body)
+        return name
+
+    def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
+        vector, element = vector_type(dtype, lanes), scalar_type(dtype)
+        result, parameters = {
+            "load_first": (vector, f"const {element} *from, int count"),
+            "store_first": ("void", f"{element} *to, {vector} a, int count"),
+        }[function]
+        body = vector_body(function, dtype, lanes, self.target) or ""
+        body = self._with_gcc_spelling(function, dtype, body, result != "void")
+        return self._define(f"tk_{function}_{short_name(dtype)}", result, parameters, lambda: body)
+
+    def word(self) -> str:
+        body = "int32_t a; memcpy(&a, from, 4); return a;"
+        return self._define("tk_word", "int32_t", "const void *from", lambda: body)
+
+    def halves(self, dtype: DType) -> str:
+        vector = vector_type(FLOAT32, self.target.lanes(FLOAT32))
+        body = self.target.spellings[f"load_{dtype}"]
+        return self._define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
+
+    def for_operation(self, operation: Operation) -> str:
+        last = operation.operands[-1]
+        name = f"tk_{operation.function}_{_suffix(last)}"
+        if operation.function in ("cast", "narrow"):
+            name += f"_to_{_suffix(operation)}"
+        parameters = ", ".join(
+            f"{c_type(x.dtype, x.lanes)} {letter}" for x, letter in zip(operation.operands, "abc")
+        )
+        result = c_type(operation.dtype, operation.lanes)
+        return self._define(name, result, parameters, lambda: self._body(operation))
+
+    def _body(self, operation: Operation) -> str:
+        function, operands, last = operation.function, operation.operands, operation.operands[-1]
+        if function.startswith("fold_"):
+            return self._fold(function.removeprefix("fold_"), last)
+        if operation.lanes == 1:
+            dtypes = [operand.dtype for operand in operands]
+            return scalar_body(function, dtypes, operation.dtype, self.target.has_fma)
+        if function == "cast":
+            return vector_cast(last.dtype, operation.dtype, last.lanes) or self._lane_by_lane(
+                operation
+            )
+        body = vector_body(function, last.dtype, operation.lanes, self.target)
+        return self._with_gcc_spelling(function, last.dtype, body or self._lane_by_lane(operation))
+
+    def _with_gcc_spelling(
+        self, function: str, dtype: DType, body: str, returns: bool = True
+    ) -> str:
+        builtin = self.target.gcc_spellings.get(spelling_name(function, dtype))
+        if dtype == BOOL or not builtin:
+            return body
+        for_clang, for_gcc = (_statements(each, returns) for each in (body, builtin))
+        return f"\n#ifdef __clang__{for_clang}\n#else{for_gcc}\n#endif"
+
+    def _fold(self, function: str, x: Expr) -> str:
+        step = self.for_operation(Operation(x.dtype, x.lanes, function, (x, x)))
+        steps = "".join(f"\n    a = {step}(a, {shuffled});" for shuffled in shuffles(x.lanes))
+        return f"{steps}\n    return a[0];"
+
+    def _lane_by_lane(self, operation: Operation) -> str:
+        scalars = tuple(Var(operand.dtype, 1, "") for operand in operation.operands)
+        scalar = self.for_operation(Operation(operation.dtype, 1, operation.function, scalars))
+        arguments = ", ".join(f"{letter}[i]" for letter in "abc"[: len(scalars)])
+        loop = f"for (int i = 0; i < {operation.lanes}; i++) r[i] = {scalar}({arguments});"
+        return f"{c_type(operation.dtype, operation.lanes)} r = {{0}}; {loop} return r;"
+
+    def _define(self, name: str, result: str, parameters: str, body: Callable[[], str]) -> str:
+        if name not in self._definitions:
+            self._definitions[name] = _function(name, result, parameters, body())
+        return name
+
+
+def _function(name: str, result: str, parameters: str, body: str) -> str:
+    statements = _statements(body, returns=result != "void")
+    return f"static inline {result} {name}({parameters}) {{{statements}\n}}\n"
+
+
+def _suffix(value: Expr) -> str:
+    return short_name(value.dtype) + f"x{value.lanes}" * (value.lanes > 1)
+
+
+def _statements(body: str, returns: bool = True) -> str:
+    if body.startswith("\n"):
+        return body
+    return f"\n    {body}" if body.endswith(";") else f"\n    {'return ' * returns}{body};"

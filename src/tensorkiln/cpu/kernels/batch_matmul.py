@@ -1,0 +1,159 @@
+"""Products of two run-time tensors, and attention, which is two of them with row work between.
+
+A task takes one matrix of the batch and a block of its rows. A thread packs a matrix's right
+operands once, from wherever they lie, so transposes cost no kernel. Rows go a tile at a time. The
+scores of an attention therefore never leave the cache, and memory grows linearly with its length.
+"""
+
+from tensorkiln import ops
+from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.loop.expressions import splat
+from tensorkiln.codegen.reader import Reader
+from tensorkiln.codegen.sweep import chunks, sweep, write
+from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
+from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.cpu.kernels.row_program import RowProgram
+from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, zero
+from tensorkiln.cpu.kernels.transposing import is_stored_by_columns, transpose_in_place
+from tensorkiln.graph import Value, unvisited
+from tensorkiln.symbolic import (
+    Condition,
+    Dim,
+    Index,
+    ceil_div,
+    flatten,
+    maximum,
+    minimum,
+    product,
+    unflatten,
+)
+
+_TILES_PER_BLOCK = 24
+_PACKED_DEPTH = 16
+_USUAL_LENGTH = 64
+
+
+def batch_matmul_kernel(group: Group, result: Value) -> None:
+    k, matrices = group.k, result.shape[:-2]
+    values = [node.results[0] for node in unvisited([result])]
+    products = [value for value in values if isinstance(value.op, ops.BatchMatmul)]
+    vectors = max(_panel_width(group, each) // group.lanes(each.dtype) for each in products)
+    tiles = RowTiles.fitting(group, result.shape[-2], vectors)
+    blocks = ceil_div(tiles.count, group.scaled("block_tiles", _TILES_PER_BLOCK))
+    work = sum(each.type.size * each.operands[0].shape[-1] for each in products) // 2
+    task = k.task(product(matrices) * blocks, work)
+    batch = unflatten(
+        k.index("matrix", task // maximum(blocks, 1), product(matrices) - 1), matrices
+    )
+
+    *earlier, last = [_Product(group, each, batch, tiles.tallest) for each in products]
+    with k.once_for(task, maximum(blocks, 1)):
+        for each in (*earlier, last):
+            each.pack_right()
+    with TileRange.share(k, tiles.count, blocks, task % blocks).each(k, tiles) as (_, rows):
+        last.into_output(rows, {each.value: each.into_scratch(rows) for each in earlier})
+
+
+def _panel_width(group: Group, value: Value) -> int:
+    columns = value.shape[-1]
+    return group.target.panel_width(
+        value.dtype, columns if isinstance(columns, int) else _USUAL_LENGTH
+    )
+
+
+class _Product:
+    def __init__(self, group: Group, value: Value, batch: Index, tallest: int) -> None:
+        self.group, self.k, self.value, self.batch = group, group.k, value, batch
+        self.tallest, self.width = tallest, _panel_width(group, value)
+        self.depth, self.columns = value.operands[1].shape[-2:]
+        self.panel_count = ceil_div(self.columns, self.width)
+        self.lanes = group.lanes(value.dtype)
+        self.left = self._scratch("left", tallest, ceil_div(self.depth, self.lanes) * self.lanes)
+        self.right = self._scratch("right", self.panel_count * self.depth, self.width)
+
+    def into_scratch(self, rows: Rows) -> Matrix:
+        scores = self._scratch("scores", self.tallest, self.panel_count * self.width)
+        self._prepare_left(rows, {})
+        with self.k.loop(self.panel_count, "panel") as panel:
+            self._multiply(rows, panel, scores.from_(0, panel * self.width))
+        return scores
+
+    def into_output(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
+        k, width = self.k, self.width
+        sums = Matrix(k.local("tile", self.value.dtype, self.tallest * width), 0, width)
+        self._prepare_left(rows, scores)
+        with k.loop(self.panel_count, "panel") as panel:
+            self._multiply(rows, panel, sums)
+            columns = Columns.of_panel(k, self.columns, panel, width)
+            finish_tile(self.group, self.value, sums, self.batch, rows, columns)
+
+    def _scratch(self, name: str, rows: Dim, stride: Dim) -> Matrix:
+        return Matrix(self.k.scratch(name, self.value.dtype, rows * stride), 0, stride)
+
+    def pack_right(self) -> None:
+        with self.k.when(Condition.at_most(1, self.columns % self.width)):
+            zero(self.group, self.right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
+        if self.lanes > 1 and is_stored_by_columns(self.value.operands[1]):
+            self._pack_turned()
+        else:
+            self._pack_plainly()
+
+    def _pack_plainly(self) -> None:
+        """In square pieces, which use whole cache lines whichever way the operand is stored."""
+        k, reader, width, right = self.k, Reader(self.group), self.width, self.right
+        with chunks(k, self.depth, _PACKED_DEPTH) as (first, length):
+            for step in sweep(k, self.columns, self.lanes):
+                with k.loop(length, "d") as offset:
+                    depth, column = k.index("depth", first + offset, self.depth - 1), step.column
+                    element = reader.read(
+                        self.value.operands[1], (*self.batch, depth, column), step.span
+                    )
+                    place = right.offset(column // width * self.depth + depth, column % width)
+                    write(k, right.pointer, place, element, step.span)
+
+    def _pack_turned(self) -> None:
+        """The last column pads a square."""
+        k, lanes, width, right = self.k, self.lanes, self.width, self.right
+        square = k.local("square", self.value.dtype, lanes * lanes)
+        with k.loop(ceil_div(self.columns, lanes), "c") as number:
+            first = number * lanes
+            for step in sweep(k, self.depth, lanes):
+                with k.loop(lanes, "r") as row:
+                    last = self.columns - 1
+                    at = (
+                        *self.batch,
+                        step.column,
+                        k.index("column", minimum(first + row, last), last),
+                    )
+                    element = Reader(self.group).read(self.value.operands[1], at, step.span)
+                    k.store(square, row * lanes, splat(element, lanes))
+                transpose_in_place(k, square, lanes)
+                with k.loop(step.span.count if step.span else 1, "d") as row:
+                    place = right.offset(
+                        first // width * self.depth + step.first + row, first % width
+                    )
+                    k.store(right.pointer, place, k.load(square, row * lanes, lanes))
+
+    def _prepare_left(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
+        k, left, leading = self.k, self.left, self.value.shape[:-1]
+        program = RowProgram(
+            self.group, self.value.operands[0], product(leading), self.tallest, scores
+        )
+        program.run(
+            rows.height,
+            lambda offset: flatten(
+                (*self.batch, k.index("row", rows.start + offset, leading[-1] - 1)), leading
+            ),
+            lambda offset, step, element: write(
+                k, left.pointer, left.offset(offset, step.column), element, step.span
+            ),
+        )
+
+    def _multiply(self, rows: Rows, panel: Dim, sums: Matrix) -> None:
+        multiply_tile(
+            self.group,
+            lambda row, depth: self.k.load(self.left.pointer, self.left.offset(row, depth)),
+            Panel([self.right.from_(panel * self.depth, 0)], self.depth, self.width, self.depth),
+            rows.height,
+            sums,
+        )

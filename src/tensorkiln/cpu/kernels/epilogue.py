@@ -1,0 +1,107 @@
+"""Takes a finished tile through whatever was fused after the product, to the output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensorkiln import ops
+from tensorkiln.base.dtypes import IN_VECTORS
+from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.loop import Builder, Expr
+from tensorkiln.codegen.reader import Reader, Source
+from tensorkiln.codegen.sweep import Step, part_length, sweep
+from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.cpu.kernels.tile import Rows
+from tensorkiln.graph import Input, Value, unvisited
+from tensorkiln.symbolic import Dim, Index, flatten, unflatten
+from tensorkiln.symbolic import product as size_of
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A run along the last axis: `width` of them, or fewer at its end."""
+
+    start: Dim
+    length: Dim
+    width: int
+
+    @staticmethod
+    def of_panel(k: Builder, size: Dim, number: Dim, width: int) -> "Columns":
+        return Columns(number * width, part_length(k, size, number * width, width), width)
+
+
+def finish_tile(
+    group: Group, product: Value, sums: Matrix, batch: Index, rows: Rows, columns: Columns
+) -> None:
+    """The rows count through the product's axes between the `batch` and the last."""
+    k, shape = group.k, product.shape[len(batch) : -1]
+    for step, reader in _steps(group, product, group.result, columns):
+        with k.loop(rows.height, "r") as offset:
+            row = batch + unflatten(k.index("row", rows.start + offset, size_of(shape) - 1), shape)
+            at, element = _finished(
+                reader, product, group.result, sums.from_(offset, -columns.start), row, step
+            )
+            group.write(flatten(at, group.result.shape), element, step.span)
+
+
+def finish_row(group: Group, product: Value, sums: Matrix, row: Index, columns: Columns) -> None:
+    for step, at, element in through_epilogue(group, product, group.result, sums, row, columns):
+        group.write(flatten(at, group.result.shape), element, step.span)
+
+
+def through_epilogue(
+    group: Group, product: Value, result: Value, sums: Matrix, row: Index, columns: Columns
+) -> Iterator[tuple[Step, Index, Expr]]:
+    """Pieces of `result`, given that the first of the `sums` is `product[*row, columns.start]`."""
+    for step, reader in _steps(group, product, result, columns):
+        yield step, *_finished(reader, product, result, sums.from_(0, -columns.start), row, step)
+
+
+def _steps(
+    group: Group, product: Value, result: Value, columns: Columns
+) -> Iterator[tuple[Step, Reader]]:
+    """Each reader holds the numbers for its columns, such as biases, which serve all rows."""
+    lanes = min(group.lanes(product.dtype), group.lanes(result.dtype))
+    unroll = max(columns.width // lanes, 1) if columns.length == columns.width else 1
+    spread = (
+        x.operands[0]
+        for x in unvisited([result], {product.node})
+        if isinstance(x.op, ops.Broadcast)
+    )
+    vectors = [x for x in spread if isinstance(x.op, Input) and x.shape == product.shape[-1:]]
+    for step in sweep(group.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
+        reader = Reader(group)
+        for vector in (each for each in vectors if each.dtype in IN_VECTORS):
+            reader.read(vector, (step.column,), step.span)
+        yield step, reader
+
+
+def _finished(
+    reader: Reader, product: Value, result: Value, sums: Matrix, row: Index, step: Step
+) -> tuple[Index, Expr]:
+    places = _places(product, result, (*row, step.column))
+    reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
+    reader.sources[product] = _from(reader, sums, step.column)
+    return places[result], reader.read(result, places[result], step.span)
+
+
+def _places(product: Value, result: Value, start: Index) -> dict[Value, Index]:
+    """Where an element of the product ends up in each value that follows from it."""
+    places = {product: start}
+    for node in unvisited([result], {product.node}):
+        value = node.results[0]
+        if source := next((operand for operand in node.operands if operand in places), None):
+            at = places[source]
+            if isinstance(node.op, ops.Transpose):
+                at = tuple(at[axis] for axis in node.op.order)
+            elif isinstance(node.op, ops.Reshape):
+                at = ops.Reshape(source.shape).source_index(at, value.shape)
+            places[value] = at
+    return places
+
+
+def _at(reader: Reader, value: Value, place: Index) -> Source:
+    return lambda _, span: reader.compute(value, place, span)
+
+
+def _from(reader: Reader, sums: Matrix, column: Dim) -> Source:
+    return lambda _, span: reader.load(sums.pointer, sums.offset(0, column), span)

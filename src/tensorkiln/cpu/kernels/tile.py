@@ -1,0 +1,194 @@
+"""The register tile, on which every matrix product runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import TypeAlias
+
+from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.loop import Builder, Expr, Literal
+from tensorkiln.codegen.loop.expressions import add_product, splat
+from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.symbolic import Condition, Dim, ceil_div, interval, maximum, minimum
+
+UNROLL = 4
+_TALLEST = 8
+_FEWEST_EXPECTED_TURNS = 3
+
+Left: TypeAlias = Callable[[int, Dim], Expr]
+"""The element of the left operand at a row of the tile and a depth."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """As much of the right operand as the tile is wide, in parts of `width` side by side."""
+
+    parts: Sequence[Matrix]
+    depth: Dim
+    width: int
+    run: Dim
+    """The depth is made of runs of this length, in each of which the left operand is regular."""
+    multiply: Callable[[Expr, Expr, Expr], Expr] = add_product
+
+
+@dataclass(frozen=True)
+class Rows:
+    start: Dim
+    height: Dim
+
+
+@dataclass(frozen=True)
+class RowTiles:
+    """Rows in tiles whose heights differ by one at most: a last thin tile would stall the FMAs."""
+
+    rows: Dim
+    tallest: int
+    lowest: int = 1
+    """What the caller knows of the heights."""
+
+    @staticmethod
+    def fitting(group: Group, rows: Dim, vectors: int) -> "RowTiles":
+        """Beside the sums, registers hold a row of the panel and one left element."""
+        tallest = min((group.target.registers - vectors - 1) // vectors, _TALLEST)
+        return RowTiles(rows, max(tallest - group.choose("fewer_tile_rows", 0, [1, 2]), 2))
+
+    @property
+    def count(self) -> Dim:
+        return ceil_div(self.rows, self.tallest)
+
+    def start(self, tile: Dim) -> Dim:
+        count = maximum(self.count, 1)
+        return tile * (self.rows // count) + minimum(tile, self.rows % count)
+
+    def locate(self, k: Builder, tile: Dim) -> Rows:
+        count = maximum(self.count, 1)
+        height = self.rows // count + minimum(maximum(self.rows % count - tile, 0), 1)
+        low, high = interval(height)
+        height = k.index("height", height, int(min(high, self.tallest)), int(max(low, self.lowest)))
+        is_even = isinstance(self.rows, int) and self.rows % count == 0
+        return Rows(
+            self.start(tile) if is_even else k.index("top", self.start(tile), self.rows - 1), height
+        )
+
+
+def multiply_tile(
+    group: Group,
+    left: Left,
+    right: Panel,
+    height: Dim,
+    sums: Matrix,
+    *,
+    resumes: bool = False,
+    each_trip: Callable[[Dim], None] | None = None,
+) -> None:
+    """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`."""
+    k, dtype = group.k, sums.pointer.dtype
+    lanes = group.lanes(dtype)
+    columns = range(0, len(right.parts) * right.width, lanes)
+
+    def first_value(row: int, column: int) -> Expr:
+        held = k.load(sums.pointer, sums.offset(row, column), lanes)
+        return held if resumes else Literal(dtype, lanes, 0)
+
+    def spread(row: int, depth: Dim) -> Expr:
+        return splat(left(row, depth), lanes)
+
+    def weight(depth: Dim, column: int) -> Expr:
+        part = right.parts[column // right.width]
+        return k.load(part.pointer, part.offset(depth, column % right.width), lanes)
+
+    for rows in _heights(k, height):
+        totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
+        # Going along the shorter side first keeps only that side's operands in registers.
+        order = sorted(totals, key=lambda at: at[::-1] if rows < len(columns) else at)
+        is_usual = rows >= interval(height)[1] - 1
+        for depth in _depths(k, right, each_trip, unrolled=is_usual):
+            for row, column in order:
+                a = k.remember((spread, row, depth), partial(spread, row, depth))
+                b = k.remember((weight, column, depth), partial(weight, depth, column))
+                k.assign(totals[row, column], right.multiply(totals[row, column], a, b))
+        for at, total in totals.items():
+            k.store(sums.pointer, sums.offset(*at), total)
+
+
+def prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[Dim], None] | None:
+    """Each of `turns` tiles fetches its share of the next panel, evenly over its own time.
+
+    Weights then come from memory at a steady rate, and no tile waits for them.
+    """
+    if not (group.target.vector_bytes and group.choose("prefetch", 1, [0])):
+        return None
+    k, (weights,), per_trip = group.k, panel.parts, UNROLL * panel.width
+    line = group.target.line_bytes // weights.pointer.dtype.itemsize
+    fewest = (
+        turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
+    )
+    fetches = -(-per_trip // (line * fewest))
+    step = k.index("step", ceil_div(per_trip, turns * fetches), per_trip)
+    ahead = weights.offset(panel.depth, turn * panel.depth * panel.width // turns)
+    start = k.index("ahead", ahead, ahead)
+
+    def prefetch(trip: Dim) -> None:
+        # Each fetch walks its own part of the share: memory serves several streams faster than one.
+        for fetch in range(fetches):
+            k.prefetch(weights.pointer, start + (fetch * (panel.depth // UNROLL) + trip) * step)
+
+    return prefetch
+
+
+def zero(group: Group, matrix: Matrix, rows: Dim) -> None:
+    """Its rows must be whole vectors with nothing between them."""
+    k, dtype = group.k, matrix.pointer.dtype
+    lanes = group.lanes(dtype)
+    with k.loop(rows * matrix.stride // lanes) as at:
+        k.store(matrix.pointer, matrix.start + at * lanes, Literal(dtype, lanes, 0))
+
+
+def _heights(k: Builder, height: Dim) -> Iterator[int]:
+    """Registers have no index, so each height that can occur gets code of its own."""
+    low, high = interval(height)
+    for rows in range(int(high), int(low) - 1, -1):
+        with k.when(Condition.equal(height, rows)):
+            yield rows
+
+
+def _depths(
+    k: Builder, panel: Panel, each_trip: Callable[[Dim], None] | None, unrolled: bool
+) -> Iterator[Dim]:
+    run, trips = panel.run, panel.run // UNROLL
+    with k.loop(1 if run == panel.depth else panel.depth // run, "run") as number:
+        with k.loop(trips, "k") as trip:
+            if each_trip:
+                each_trip(number * trips + trip)
+            with k.loop(UNROLL, "k", unrolled) as step:
+                yield number * run + trip * UNROLL + step
+        with k.loop(run % UNROLL, "k") as extra:
+            yield number * run + trips * UNROLL + extra
+
+
+@dataclass(frozen=True)
+class TileRange:
+    first: Dim
+    count: Dim
+
+    @staticmethod
+    def share(k: Builder, tiles: Dim, shares: Dim, number: Dim) -> "TileRange":
+        """One of `shares` nearly equal parts of the tiles."""
+        if tiles % maximum(shares, 1) == 0:
+            return TileRange(number * (tiles // maximum(shares, 1)), tiles // maximum(shares, 1))
+        first = k.index("first", number * tiles // shares, tiles - 1)
+        count = (number + 1) * tiles // shares - first
+        return TileRange(
+            first, k.index("count", count, ceil_div(tiles, shares), maximum(tiles // shares, 1))
+        )
+
+    def rows(self, tiles: RowTiles) -> Rows:
+        first = tiles.start(self.first)
+        return Rows(first, tiles.start(self.first + self.count) - first)
+
+    @contextmanager
+    def each(self, k: Builder, tiles: RowTiles) -> Iterator[tuple[Dim, Rows]]:
+        with k.loop(self.count, "t") as turn:
+            yield turn, tiles.locate(k, k.index("tile", self.first + turn, tiles.count - 1))

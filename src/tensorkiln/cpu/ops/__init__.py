@@ -1,0 +1,1 @@
+"""The forms that products take once their weights are laid out for a CPU's kernels."""

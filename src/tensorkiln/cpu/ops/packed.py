@@ -1,0 +1,139 @@
+"""Products and pools in the forms that kernels take, each with its own layout of the weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorkiln.base.dtypes import INT8, INT16, INT32, Array, DType, is_float
+from tensorkiln.codegen.panels import unpack
+from tensorkiln.graph import Op, TensorType
+from tensorkiln.ops import Dense
+from tensorkiln.ops.convolution import Conv
+from tensorkiln.ops.movement import concrete
+from tensorkiln.ops.sliding import Pool, Windowed, taps_of
+from tensorkiln.symbolic import Dim
+
+
+@dataclass(frozen=True)
+class PackedDense(Op):
+    """`Dense` whose right operand, of `columns` columns, went through `Pack`."""
+
+    columns: Dim
+    half: DType | None = None
+    """The type whose bits the panels hold, if it is not that of the data."""
+
+    @property
+    def name(self) -> str:
+        return "dense"
+
+    def infer(self, left: TensorType, panels: TensorType) -> TensorType:
+        return Dense().infer(left, left.with_shape((panels.shape[1], self.columns)))
+
+    def evaluate(self, left: Array, panels: Array) -> Array:
+        panels = panels if self.half is None else panels.view(self.half).astype(left.dtype)
+        return left @ unpack(panels, *concrete([self.columns]))
+
+
+@dataclass(frozen=True)
+class PackedConv(Windowed):
+    """The weights are [taps * inputs, outputs] through `Pack`, one group after the other."""
+
+    groups: Dim
+    outputs: Dim
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        return panels.with_shape(self.shape(x, self.groups * self.outputs))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        return self._convolved(x, self._unpacked(panels))
+
+    def _unpacked(self, panels: Array) -> Array:
+        groups, outputs = concrete((self.groups, self.outputs))
+        return np.stack([unpack(each, outputs) for each in np.split(panels, groups)], 1)
+
+    def _convolved(self, x: Array, weight: Array) -> Array:
+        groups, outputs, *taps = concrete((self.groups, self.outputs, *(a.taps for a in self.axes)))
+        shape = (*taps, x.shape[-1] // groups, groups, outputs)
+        return Conv(self.axes).evaluate(x, weight.reshape(shape))
+
+
+@dataclass(frozen=True)
+class DotConv(PackedConv):
+    """On narrow integers, padded with `fill`. Each weight is a word of several along the depth.
+
+    The depth is made of runs, and zeros fill each up to whole words.
+    """
+
+    fill: int
+    run: int
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        words = np.ascontiguousarray(np.moveaxis(self._unpacked(panels), 0, -1))
+        padded = -(-self.run * x.itemsize // 4) * 4 // x.itemsize
+        runs = words.view(weight_type(x.dtype)).reshape(*words.shape[:2], -1, padded)
+        weight = np.moveaxis(runs[..., : self.run].reshape(*words.shape[:2], -1), -1, 0).astype(
+            INT32
+        )
+        sums = self._convolved(x.astype(INT32) - self.fill, weight)
+        return np.asarray(sums + self.fill * weight.sum(0).ravel(), INT32)
+
+
+def weight_type(data: DType) -> DType:
+    return INT8 if data.itemsize == 1 else INT16
+
+
+@dataclass(frozen=True)
+class DepthwiseConv(Windowed):
+    """Each channel is a group. The weights are [taps, channels] through `Pack`.
+
+    The data is converted to their type, and `zero` is taken from it.
+    """
+
+    zero: int = 0
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        return panels.with_shape(self.shape(x, x.shape[-1]))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        pairs = zip(
+            taps_of(x.astype(panels.dtype) - self.zero, self.axes), unpack(panels, x.shape[-1])
+        )
+        return np.asarray(sum(seen * weights for (_, seen), weights in pairs))
+
+
+@dataclass(frozen=True)
+class DirectConv(Windowed):
+    """One pixel after the other, with no scratch. The weights are [groups, outputs, taps, inputs].
+
+    Integers have `zero` taken from them, and are summed in int32 at least.
+    """
+
+    zero: int = 0
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
+        dtype = x.dtype if is_float(x.dtype) else np.promote_types(x.dtype, INT32)
+        return TensorType(dtype, self.shape(x, weight.shape[0] * weight.shape[1]))
+
+    def evaluate(self, x: Array, weight: Array) -> Array:
+        dtype = x.dtype if is_float(x.dtype) else np.promote_types(x.dtype, INT32)
+        groups, outputs, _, inputs = weight.shape
+        shape = (*concrete(each.taps for each in self.axes), inputs, groups, outputs)
+        filters = weight.transpose(2, 3, 0, 1).reshape(shape)
+        return Conv(self.axes).evaluate(x.astype(dtype) - self.zero, filters.astype(dtype))
+
+
+@dataclass(frozen=True)
+class DirectPool(Pool):
+    """Likewise."""
+
+    @property
+    def name(self) -> str:
+        return "pool"

@@ -1,0 +1,1 @@
+"""The passes that depend on a CPU's registers, caches and instructions."""

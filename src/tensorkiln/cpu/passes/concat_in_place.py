@@ -1,0 +1,51 @@
+"""Let products write their parts of a concatenation straight into its result."""
+
+from functools import partial
+
+from tensorkiln import ops
+from tensorkiln.codegen.fusion_plan import epilogues
+from tensorkiln.graph import Graph, Plan, Renaming, RuleLog, Value, apply, with_replacements
+from tensorkiln.symbolic import Dim, provably_le
+from tensorkiln.targets import Target
+
+_SMALL = 4096
+
+
+def concat_in_place(graph: Graph, target: Target, log: RuleLog | None = None) -> Graph:
+    """Also where parts end in the middle of a vector, since one kernel for all would be slow."""
+
+    def plan(graph: Graph) -> Plan:
+        ends = {value for value in epilogues(graph) if len(graph.users[value]) == 1}
+        found = (node.results[0] for node in graph.nodes if _has_no_empty_part(node.results[0]))
+        chosen = [x for x in found if not ends.isdisjoint(x.operands) or _cuts_vectors(x, target)]
+        if log and chosen:
+            log.fired["concat_in_place"] += len(chosen)
+        return {value: partial(_inserted, value) for value in chosen}
+
+    return with_replacements(graph, plan)
+
+
+def _has_no_empty_part(value: Value) -> bool:
+    """A kernel counts on having something to write."""
+    match value:
+        case Value(ops.Concat(axis), parts):
+            return all(provably_le(1, part.shape[axis]) for part in parts)
+    return False
+
+
+def _cuts_vectors(value: Value, target: Target) -> bool:
+    lanes, widths = target.lanes(value.dtype), [part.shape[-1] for part in value.operands]
+    if value.op != ops.Concat(value.rank - 1) or provably_le(value.type.size, _SMALL):
+        return False
+    return any(each % lanes != 0 for each in widths[:-1]) and provably_le(lanes, value.shape[-1])
+
+
+def _inserted(value: Value, new: Renaming) -> Value:
+    assert isinstance(value.op, ops.Concat)
+    axis = value.op.axis
+    so_far: list[Value] = []
+    start: Dim = 0
+    for part in value.operands:
+        so_far = [apply(ops.Insert(axis, start, value.shape[axis]), *so_far, new[part])]
+        start += part.shape[axis]
+    return so_far[0]

@@ -1,0 +1,32 @@
+"""Weights that lose nothing in 16 bits stay that small, where memory sets a product's pace."""
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base.dtypes import FLOAT32, Array, DType
+from tensorkiln.base.narrow import BFLOAT16, FLOAT16
+from tensorkiln.graph import Value
+from tensorkiln.symbolic import provably_le
+
+_MANY_ROWS = 33
+_FEWEST_WEIGHTS = 2**16
+_SAMPLE = 64
+
+
+def half_type(product: Value) -> DType | None:
+    """It goes by the values, since models trained in half precision are often exported in full."""
+    left, weight = product.operands
+    if not (isinstance(product.op, ops.Dense) and weight.dtype == FLOAT32 and ops.is_known(weight)):
+        return None
+    if provably_le(_MANY_ROWS, left.shape[0]) or provably_le(weight.type.size, _FEWEST_WEIGHTS):
+        return None
+    numbers = ops.contents(weight)
+    sample = numbers[:_SAMPLE, :_SAMPLE]
+    return next((x for x in (BFLOAT16, FLOAT16) if _fits(sample, x) and _fits(numbers, x)), None)
+
+
+def _fits(numbers: Array, dtype: DType) -> bool:
+    if dtype == BFLOAT16:
+        return not np.bitwise_or.reduce(numbers.view(np.uint32), None) & 0xFFFF
+    with np.errstate(over="ignore"):
+        return bool((numbers.astype(dtype) == numbers).all())

@@ -1,0 +1,1 @@
+"""Timing a model, alone or beside another runtime."""

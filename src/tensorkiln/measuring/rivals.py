@@ -1,0 +1,120 @@
+"""Other runtimes, to check results against and to time. They never run a model for us."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.errors import Error, ModelError, OptionError, optional_module, summary
+from tensorkiln.frontends.onnx import Source
+from tensorkiln.frontends.onnx.interface import with_outputs
+from tensorkiln.frontends.onnx.reader import path_of
+from tensorkiln.frontends.tflite import is_tflite
+from tensorkiln.pipeline.options import Options
+from tensorkiln.runtime import Model, containers
+
+Runner: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
+
+
+def usual_rival(source: Source) -> str:
+    return "litert" if is_tflite(source) else "onnxruntime"
+
+
+def open_rival(
+    name: str, source: Source, threads: int, is_oracle: bool, outputs: Sequence[str] | None = None
+) -> Runner:
+    """An oracle is exact where the runtime's default trades that for speed."""
+    if name != usual_rival(source):
+        raise OptionError(f"{name!r} cannot run this model. Use {usual_rival(source)}.")
+    with _explained(name):
+        run = (_litert if name == "litert" else _onnx_runtime)(source, threads, is_oracle, outputs)
+    return _explained(name)(run) if is_oracle else run
+
+
+def rival_inputs(model: Model, feeds: Mapping[str, Array], options: Options) -> dict[str, Any]:
+    """It takes sequences as lists, and has to be told what we were given as constants."""
+    constants = {name: np.asarray(data) for name, data in (options.constants or {}).items()}
+    return containers.unpacked(model.inputs, feeds) | constants
+
+
+def difference(ours: Array, theirs: Array) -> float:
+    """The largest: for floats relative to the largest magnitude, and for all else absolute."""
+    if ours.shape != theirs.shape:
+        return np.inf
+    unequal = (ours != theirs) & ((ours == ours) | (theirs == theirs))
+    if not unequal.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        a, b = ours.astype(float), theirs.astype(float)
+        largest = np.nan_to_num(np.abs(a - b)[unequal], nan=np.inf, posinf=np.inf).max()
+        if theirs.dtype.kind in "biu":
+            return float(max(largest, 1))
+        return float(largest / (np.abs(b[np.isfinite(b)]).max(initial=0) or 1))
+
+
+def _onnx_runtime(
+    source: Source, threads: int, is_oracle: bool, outputs: Sequence[str] | None
+) -> Runner:
+    runtime, path = optional_module("onnxruntime", "onnxruntime"), path_of(source)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.x64quantprecision", str(int(is_oracle)))
+    if outputs is not None:
+        source = with_outputs(_loaded(source), outputs)
+    given = source.SerializeToString() if isinstance(source, ModelProto) else path or source
+    session = runtime.InferenceSession(given, options, providers=["CPUExecutionProvider"])
+    names = [each.name for each in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(None, feeds)))
+
+
+def _loaded(source: Source) -> ModelProto:
+    if isinstance(source, ModelProto):
+        return source
+    return onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source)
+
+
+def _litert(source: Any, threads: int, is_oracle: bool, outputs: Sequence[str] | None) -> Runner:
+    module = optional_module("ai_edge_litert.interpreter", "litert")
+    kernels = module.OpResolverType
+    inner = module.Interpreter(
+        model_content=Path(source).read_bytes() if path_of(source) else source,
+        experimental_op_resolver_type=kernels.BUILTIN_REF if is_oracle else kernels.AUTO,
+        experimental_preserve_all_tensors=outputs is not None,
+        num_threads=threads,
+    )
+    inputs = {each["name"]: each["index"] for each in inner.get_input_details()}
+    named = {each["name"]: each["index"] for each in inner.get_tensor_details()}
+    wanted = {name: named[name] for name in outputs or ()} or {
+        each["name"]: each["index"] for each in inner.get_output_details()
+    }
+    shapes: dict[str, object] = {}
+
+    def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        if (given := {name: x.shape for name, x in feeds.items()}) != shapes or not feeds:
+            for name, shape in given.items():
+                inner.resize_tensor_input(inputs[name], shape)
+            inner.allocate_tensors()
+            shapes.update(given)
+        for name, array in feeds.items():
+            inner.set_tensor(inputs[name], array)
+        inner.invoke()
+        return {name: inner.get_tensor(at) for name, at in wanted.items()}
+
+    return run
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"{name} cannot run this ({summary(error)}). Verify against the interpreter instead."
+        ) from error

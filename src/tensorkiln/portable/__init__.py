@@ -1,0 +1,1 @@
+"""The passes that are right for every device."""

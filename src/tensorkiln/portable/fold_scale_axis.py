@@ -1,0 +1,163 @@
+"""Move a constant factor for each channel into the weights of the product before or after it.
+
+On its way it crosses shifts, which it scales too, and Relu and max pools if it is positive.
+Nothing moves through a value that has another user, or into weights whose sums are exact.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base.dtypes import is_float
+from tensorkiln.cpu.passes.halves import half_type
+from tensorkiln.graph import Graph, Rule, RuleLog, SharingRewriter, Value, apply
+from tensorkiln.ops import Conv, ConvTranspose, Dense, Map
+from tensorkiln.ops.movement import concrete
+from tensorkiln.portable.filters import sums_exactly
+from tensorkiln.portable.tails import along_channels, keeps_channels
+
+Split: TypeAlias = tuple[Value, Value]
+"""A tensor, and a scalar or a vector along its last axis."""
+
+_PRODUCTS = (Dense, Conv, ConvTranspose)
+_FARTHEST = 8
+_LARGEST_SCALE = 2.0**30
+"""Beyond this, or its reciprocal, weights might overflow or become subnormal."""
+_LARGEST_SHIFT = 2.0**12
+"""Adding a huge number and taking it away again is a way to round."""
+
+
+def fold_scale_axis(graph: Graph, log: RuleLog | None = None) -> Graph:
+    return _Folder(log).run(graph)
+
+
+class _Folder(SharingRewriter):
+    def __init__(self, log: RuleLog | None) -> None:
+        rules = (
+            Rule("fold_scale_backward", (Map,), self._backward, exact=False),
+            Rule("fold_scale_forward", _PRODUCTS, self._forward, exact=False),
+            Rule("merge_biases", (Map,), self._merge_biases, exact=False),
+        )
+        super().__init__(rules, log)
+
+    def _backward(self, value: Value) -> Value | None:
+        scaling = _scaling(value)
+        return scaling and self._times(*scaling, _FARTHEST)
+
+    def _times(self, x: Value, scale: Value, reach: int) -> Value | None:
+        """`x * scale`, if that can be had without multiplying at run time."""
+        if x in self.shared or not reach:
+            return None
+        if isinstance(x.op, _PRODUCTS):
+            data, weight = x.operands
+            sizes = weight.shape[-1:] if isinstance(x.op, Dense) else weight.shape[-2:]
+            spread = ops.reshape(scale, sizes if scale.rank else ())
+            return apply(x.op, data, _times(weight, spread)) if _takes_scales(x) else None
+        if shifting := _shifting(x):
+            inner = self._times(shifting[0], scale, reach - 1)
+            return inner and _plus(inner, _combined("mul", shifting[1], scale))
+        inner = self._times(x.operands[0], scale, reach - 1) if _commutes(x, scale) else None
+        return inner and apply(x.op, inner, *x.operands[1:])
+
+    def _forward(self, value: Value) -> Value | None:
+        data, weight = value.operands
+        if not ((found := self._factored(data, _FARTHEST)) and _takes_scales(value)):
+            return None
+        data, scale = found
+        if scale.rank and isinstance(value.op, Dense):
+            scale = ops.reshape(scale, (*scale.shape, 1))
+        elif scale.rank:
+            inputs, groups, _ = weight.shape[-3:]
+            scale = ops.transpose(ops.reshape(scale, (groups, inputs, 1)), [1, 0, 2])
+        return apply(value.op, data, _times(weight, scale))
+
+    def _factored(self, x: Value, reach: int) -> Split | None:
+        """`x` as something simpler, times a scale."""
+        if x in self.shared or not reach:
+            return None
+        if scaling := _scaling(x):
+            return scaling
+        shifting = _shifting(x)
+        if not (shifting or _commutes(x, ops.constant(1))):
+            return None
+        if not (found := self._factored(shifting[0] if shifting else x.operands[0], reach - 1)):
+            return None
+        inner, scale = found
+        if shifting and ops.contents(scale).all():
+            return _plus(inner, _combined("div", shifting[1], scale)), scale
+        if not shifting and _commutes(x, scale):
+            return apply(x.op, inner, *x.operands[1:]), scale
+        return None
+
+    def _merge_biases(self, value: Value) -> Value | None:
+        outer = _shifting(value)
+        if not outer or outer[0] in self.shared or not (inner := _shifting(outer[0])):
+            return None
+        product = inner[0].operands[0] if isinstance(inner[0].op, ops.Reshape) else inner[0]
+        is_modest = all(np.abs(ops.contents(x[1])).max() < _LARGEST_SHIFT for x in (inner, outer))
+        if not (isinstance(product.op, _PRODUCTS) and is_modest):
+            return None
+        return _plus(inner[0], _combined("add", inner[1], outer[1]))
+
+
+def _takes_scales(product: Value) -> bool:
+    weight = product.operands[1]
+    if not ops.is_known(weight) or half_type(product) is not None:
+        return False
+    columns = concrete(product.shape[-1:])[0]
+    return not (columns and sums_exactly(ops.contents(weight).reshape(-1, columns)))
+
+
+def _scaling(value: Value) -> Split | None:
+    found = _with_constant(value, "mul", "div")
+    if not found:
+        return None
+    x, scale = found
+    scale = ops.deferred(ops.compute("div", 1, scale)) if value.op == Map("div") else scale
+    sizes = np.abs(ops.contents(scale))
+    is_safe = (sizes == 0) | ((sizes > 1 / _LARGEST_SCALE) & (sizes < _LARGEST_SCALE))
+    return (x, scale) if is_safe.all() else None
+
+
+def _shifting(value: Value) -> Split | None:
+    found = _with_constant(value, "add", "sub")
+    if not found or not (np.abs(ops.contents(found[1])) < _LARGEST_SCALE).all():
+        return None
+    x, shift = found
+    return x, ops.deferred(ops.compute("neg", shift)) if value.op == Map("sub") else shift
+
+
+def _with_constant(value: Value, function: str, inverse: str) -> Split | None:
+    match value:
+        case Value(Map(name), [a, b]) if name in (function, inverse) and is_float(value.dtype):
+            for x, other in [(a, b), (b, a)][: 1 + (name == function)]:
+                numbers = along_channels(other)
+                if numbers and ops.is_known(numbers) and numbers.type.size != 0:
+                    return x, numbers
+    return None
+
+
+def _commutes(value: Value, scale: Value) -> bool:
+    """Whether scaling the first operand scales the result."""
+    match value:
+        case Value(Map("max"), [_, bound]):
+            return ops.literal(bound) == 0 and bool((ops.contents(scale) > 0).all())
+        case Value(ops.Pool(_, combine)):
+            return combine == "add" or bool((ops.contents(scale) > 0).all())
+        case Value(ops.Reshape()):
+            return scale.rank == 0 or keeps_channels(value)
+    return isinstance(value.op, ops.Transpose) and scale.rank == 0
+
+
+def _times(weight: Value, scale: Value) -> Value:
+    return ops.deferred(ops.compute("mul", weight, ops.broadcast(scale, weight.shape)))
+
+
+def _plus(x: Value, shift: Value) -> Value:
+    return ops.compute("add", x, ops.broadcast(shift, x.shape))
+
+
+def _combined(function: str, a: Value, b: Value) -> Value:
+    shape = a.shape or b.shape
+    return ops.deferred(ops.compute(function, ops.broadcast(a, shape), ops.broadcast(b, shape)))

@@ -1,0 +1,1 @@
+"""The tools that explain a model: verify, profile and inspect."""

@@ -1,0 +1,120 @@
+"""Where a run's time goes, set against what the machine can do."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tensorkiln.base.dtypes import Array
+from tensorkiln.measuring import machine
+from tensorkiln.measuring.watching import Pending, WatchedBuild
+from tensorkiln.workbench import costs
+
+_FEWEST_RUNS = 3
+
+
+@dataclass(frozen=True)
+class CallProfile:
+    number: int
+    kernel: str
+    nodes: tuple[str, ...]
+    result: str
+    runs: int
+    """How often it runs in one run of the model."""
+    seconds: float
+    """For all of these: the median over the model's runs."""
+    gflops: float
+    gigabytes_per_second: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    machine: str
+    threads: int
+    inputs: dict[str, list[int]]
+    peak_gflops: float
+    peak_gigabytes_per_second: float
+    """Of reading memory. What stays in a cache can be faster."""
+    seconds: float
+    calls: list[CallProfile]
+
+
+@dataclass(frozen=True)
+class Event:
+    call: Pending
+    start: float
+    seconds: float
+
+
+def timed_runs(
+    build: WatchedBuild, feeds: Mapping[str, Array], seconds: float
+) -> list[list[Event]]:
+    """The first run pages the weights in, and is left out."""
+    runs: list[list[Event]] = []
+
+    def visit(call: Pending) -> None:
+        start = time.perf_counter()
+        call.run()
+        runs[-1].append(Event(call, start, time.perf_counter() - start))
+
+    end = time.perf_counter() + seconds
+    while len(runs) <= _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < 200):
+        runs.append([])
+        build.run(feeds, visit)
+    return runs[1:]
+
+
+def profile(build: WatchedBuild, feeds: Mapping[str, Array], runs: list[list[Event]]) -> Profile:
+    totals: defaultdict[int, list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    for at, events in enumerate(runs):
+        for event in events:
+            totals[event.call.number][at] += event.seconds
+    occasions: defaultdict[int, list[Pending]] = defaultdict(list)
+    for event in runs[-1]:
+        occasions[event.call.number].append(event.call)
+    calls = [
+        _summary(each, statistics.median(totals[number])) for number, each in occasions.items()
+    ]
+    threads = build.model.threads
+    return Profile(
+        machine.description(),
+        threads,
+        {name: list(array.shape) for name, array in feeds.items()},
+        max(machine.fma_gflops(threads) for _ in range(5)),
+        machine.read_gigabytes_per_second(threads),
+        sum(call.seconds for call in calls),
+        calls,
+    )
+
+
+def chrome_trace(events: list[Event]) -> dict[str, Any]:
+    """One run, without the time that Python takes between the calls."""
+    entries, now = [], 0.0
+    for event in events:
+        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now, "dur": event.seconds * 1e6}
+        entries.append(
+            {"name": event.call.call.name, **place, "args": {"nodes": event.call.source.origins}}
+        )
+        now += event.seconds * 1e6
+    return {"traceEvents": entries, "displayTimeUnit": "ms"}
+
+
+def _summary(occasions: list[Pending], seconds: float) -> CallProfile:
+    bodies = {tuple(each.sizes): each for each in occasions}
+    found = {
+        sizes: (costs.operations(x.body()), costs.traffic(x.body())) for sizes, x in bodies.items()
+    }
+    operations, traffic = map(sum, zip(*(found[tuple(each.sizes)] for each in occasions)))
+    last = occasions[-1]
+    return CallProfile(
+        last.number,
+        last.call.name,
+        last.source.origins,
+        str(last.body().outputs[0].type),
+        len(occasions),
+        seconds,
+        operations / seconds / 1e9,
+        traffic / seconds / 1e9,
+    )
