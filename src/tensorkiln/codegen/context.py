@@ -26,7 +26,7 @@ Schedule: TypeAlias = Mapping[str, int]
 """What to choose where a kernel has a choice. No choice changes the order of a sum."""
 
 
-class Group:
+class KernelContext:
     def __init__(self, body: Graph, target: Target, schedule: Schedule) -> None:
         self.body, self.target, self._schedule = body, target, schedule
         self.choices: dict[str, tuple[int, ...]] = {}

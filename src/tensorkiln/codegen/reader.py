@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL, FLOAT32, IN_VECTORS, INT32, INT64, DType, is_integer
 from tensorkiln.base.scalars import SCALARS, identity_of
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value, maths
 from tensorkiln.codegen.loop.expressions import cast, operate, splat
 from tensorkiln.codegen.sweep import Span, chunks
@@ -24,8 +24,8 @@ LONGEST_SUM = 4096
 class Reader:
     """Whatever has no vector form is read lane by lane, so everything has a vector form."""
 
-    def __init__(self, group: Group) -> None:
-        self.group, self.k = group, group.k
+    def __init__(self, context: KernelContext) -> None:
+        self.context, self.k = context, context.k
         self.sources: dict[Value, Source] = {}
         """Values that the kernel provides in its own way."""
 
@@ -41,7 +41,7 @@ class Reader:
             return self._by_lane(value, at, span)
         match value:
             case Value(Input()):
-                return self.load(self.group.inputs[value], flatten(at, value.shape), span)
+                return self.load(self.context.inputs[value], flatten(at, value.shape), span)
             case Value(Constant() as constant):
                 return Literal(value.dtype, 1, constant.load().item())
             case Value(ops.Iota(_, axis)):
@@ -90,7 +90,7 @@ class Reader:
     def _map(self, value: Value, function: str, at: Index, span: Span | None) -> Expr:
         operands = [self.read(operand, at, span) for operand in value.operands]
         if _may_divide_by_zero(value):
-            self.group.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
+            self.context.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
         return maths.compute(self.k, function, *operands)
 
     def _choose(
@@ -128,7 +128,7 @@ class Reader:
             "or", operate("less", given, index_value(-size)), operate("less_equal", limit, given)
         )
         axis = f"an axis of size {size}" if isinstance(size, int) else "its axis"
-        self.group.fail_when(outside, user, operand, f"an index is outside {axis}")
+        self.context.fail_when(outside, user, operand, f"an index is outside {axis}")
         wrapped = operate("select", operate("less", given, 0), given + limit, given)
         return self.k.index("found", wrapped, size - 1)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tensorkiln import ops
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Pointer
 from tensorkiln.graph import Input, Value
 from tensorkiln.symbolic import Dim, Index, flatten, rejoin, split_linear, symbol, symbols_in
@@ -27,7 +27,7 @@ def source_of(value: Value, at: Index) -> tuple[Value, Index]:
     return value, at
 
 
-def strided(group: Group, value: Value) -> Strided | None:
+def strided(context: KernelContext, value: Value) -> Strided | None:
     """For a view of a stored tensor in which each axis has one stride."""
     indices = [symbol(f"axis{axis}", 0, size - 1) for axis, size in enumerate(value.shape)]
     value, at = source_of(value, tuple(indices))
@@ -39,4 +39,4 @@ def strided(group: Group, value: Value) -> Strided | None:
         strides.append(stride)
     if any(index.symbols <= symbols_in(start, *strides) for index in indices):
         return None
-    return Strided(group.inputs[value], start, tuple(strides))
+    return Strided(context.inputs[value], start, tuple(strides))

@@ -61,7 +61,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Step:
+class VectorStep:
     column: Dim
     span: Span | None
     """`None` for a single element."""
@@ -75,15 +75,15 @@ class Step:
 
 def sweep(
     k: Builder, size: Dim, lanes: int, start: Dim = 0, length: Dim | None = None, unroll: int = 1
-) -> Iterator[Step]:
+) -> Iterator[VectorStep]:
     """Cover an axis of `size`, or a part of it. Yields inside each piece of code that it opens."""
     length = size if length is None else length
 
-    def step(offset: Dim, count: Dim, slot: int = 0) -> Step:
+    def step(offset: Dim, count: Dim, slot: int = 0) -> VectorStep:
         if count == 1:
-            return Step(k.index("column", start + offset, size - 1), None, slot)
+            return VectorStep(k.index("column", start + offset, size - 1), None, slot)
         column = symbol(k.fresh("column"), 0, size - 1)
-        return Step(column, Span(column, start + offset, lanes, count), slot)
+        return VectorStep(column, Span(column, start + offset, lanes, count), slot)
 
     done: Dim = 0
     for copies in dict.fromkeys([unroll, 1]):

@@ -6,12 +6,12 @@ import numpy as np
 
 from tensorkiln.emit.text import indent, string
 from tensorkiln.emit.weights import weight_chunks
-from tensorkiln.program import FilledPool, Place, Pool, Program
+from tensorkiln.program import FilledPool, MemoryPool, Place, Program
 
 _WORDS_IN_A_LINE = 4
 
 
-def attributes(pool: Pool) -> str:
+def attributes(pool: MemoryPool) -> str:
     section = f", section({string(pool.section)})" if pool.section else ""
     return f"__attribute__((aligned({pool.alignment}){section}))"
 
@@ -46,7 +46,7 @@ def built_in_weights(program: Program, header: bytes, total: int) -> str:
     data = b"".join(weight_chunks(program, header, total))
     given = program.pools_of(Place.WEIGHTS)
     lines = []
-    for number, each in enumerate(given or [FilledPool(Pool("all"), 0, total)]):
+    for number, each in enumerate(given or [FilledPool(MemoryPool("all"), 0, total)]):
         words = np.frombuffer(
             data[each.start : each.start + each.nbytes] or bytes(8), "<u8"
         ).tolist()

@@ -7,15 +7,15 @@ from tensorkiln.memory.interface import with_io_in_workspace
 from tensorkiln.memory.planner import WEIGHTS_HEADER_BYTES, Footprint, footprint, plan_memory
 from tensorkiln.memory.policy import OwnPlanner, Policy
 from tensorkiln.memory.scheduling import reorder
-from tensorkiln.program import Pool
+from tensorkiln.program import MemoryPool
 
 __all__ = [
     "WEIGHTS_HEADER_BYTES",
     "Footprint",
+    "MemoryPool",
     "OwnPlanner",
     "PlanFault",
     "Policy",
-    "Pool",
     "check_plan",
     "footprint",
     "is_allocated",

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from tensorkiln.memory.liveness import Lifetime
-from tensorkiln.program import Pool
+from tensorkiln.program import MemoryPool
 from tensorkiln.symbolic import Dim
 
 _STEPS_PER_BUCKET = 32
@@ -43,7 +43,7 @@ def extent(plan: Plan) -> int:
     return max((offset + piece.size for piece, offset in plan.items()), default=0)
 
 
-def fill_gaps(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
+def fill_gaps(pieces: Sequence[Lifetime], pools: Sequence[MemoryPool]) -> Plan:
     """Each in turn goes as low as it can. The last pool takes what fits nowhere, and overflows."""
     offsets: Plan = {}
     placed = _Placed()
@@ -61,7 +61,7 @@ def _barred(piece: Lifetime, other: Lifetime, offset: int) -> tuple[int, int]:
     return offset - min(below, piece.size), offset + min(above, other.size)
 
 
-def _lowest(barred: list[tuple[int, int]], size: int, pools: Sequence[Pool]) -> int:
+def _lowest(barred: list[tuple[int, int]], size: int, pools: Sequence[MemoryPool]) -> int:
     for number, pool in enumerate(pools):
         start = number * POOL_SPACING
         for low, high in barred:

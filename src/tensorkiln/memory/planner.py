@@ -10,13 +10,13 @@ from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, peak
 from tensorkiln.memory.placement import Plan, extent, stack_like
 from tensorkiln.memory.policy import Policy
 from tensorkiln.memory.pools import closed_up, rounded_up, side_by_side
-from tensorkiln.program import Buffer, FilledPool, Place, Pool, Program
+from tensorkiln.program import Buffer, FilledPool, MemoryPool, Place, Program
 from tensorkiln.program.guards import LARGEST_PRODUCT, guards
 from tensorkiln.program.steps import Define, Guard, Step
 from tensorkiln.symbolic import (
     Atom,
-    Call,
     Dim,
+    Function,
     Symbol,
     ceil_div,
     from_atom,
@@ -68,7 +68,7 @@ def plan_memory(
     weights, constant = _lasting(
         program, Place.WEIGHTS, WEIGHTS_HEADER_BYTES, policy.in_use(constant=True)
     )
-    state, _ = _lasting(program, Place.STATE, 0, [Pool("state", alignment=8)])
+    state, _ = _lasting(program, Place.STATE, 0, [MemoryPool("state", alignment=8)])
     planned = replace(
         program,
         entry=tuple(entry.steps),
@@ -98,7 +98,7 @@ def _end(program: Program, place: Place, least: int) -> int:
 
 
 def _lasting(
-    program: Program, place: Place, header: int, pools: Sequence[Pool]
+    program: Program, place: Place, header: int, pools: Sequence[MemoryPool]
 ) -> tuple[dict[Buffer, Dim], list[FilledPool]]:
     sizes = {buffer: rounded_up(_largest(buffer.nbytes), 8) for buffer in program.buffers(place)}
     plan, filled = closed_up(side_by_side(sizes, header, pools), pools)
@@ -193,6 +193,6 @@ class _Entry:
             return maximum(*distinct) if distinct else 0
         if (key := frozenset(distinct)) not in self._named:
             name = Symbol(f"offset#{len(self._named)}")
-            self.steps.append(Define((name,), (from_atom(Call("max", tuple(distinct))),)))
+            self.steps.append(Define((name,), (from_atom(Function("max", tuple(distinct))),)))
             self._named[key] = from_atom(name)
         return self._named[key]

@@ -10,7 +10,7 @@ from tensorkiln.errors import OptionError
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.memory.placement import POOL_SPACING, Plan
 from tensorkiln.memory.strategies import PLANNERS, Planner
-from tensorkiln.program import Pool
+from tensorkiln.program import MemoryPool
 
 OwnPlanner: TypeAlias = Callable[[Sequence[Lifetime]], Sequence[int | tuple[str, int]]]
 """For each piece an offset, or a pool's name and an offset."""
@@ -20,7 +20,7 @@ _LARGEST_ALIGNMENT = 4096
 
 @dataclass(frozen=True)
 class Policy:
-    pools: tuple[Pool, ...] = ()
+    pools: tuple[MemoryPool, ...] = ()
     planner: Planner = PLANNERS["hill_climb"]
     io_in_workspace: bool = False
     alignment: int = 64
@@ -28,7 +28,7 @@ class Policy:
 
     @staticmethod
     def of(
-        pools: Sequence[Pool | Mapping[str, Any]],
+        pools: Sequence[MemoryPool | Mapping[str, Any]],
         planner: str | OwnPlanner,
         io_in_workspace: bool,
         alignment: int,
@@ -49,16 +49,18 @@ class Policy:
     def has_own_planner(self) -> bool:
         return self.planner not in PLANNERS.values()
 
-    def given(self, constant: bool) -> list[Pool]:
+    def given(self, constant: bool) -> list[MemoryPool]:
         return [pool for pool in self.pools if pool.constant == constant]
 
-    def in_use(self, constant: bool) -> list[Pool]:
-        return self.given(constant) or [Pool("all", alignment=self.alignment, constant=constant)]
+    def in_use(self, constant: bool) -> list[MemoryPool]:
+        return self.given(constant) or [
+            MemoryPool("all", alignment=self.alignment, constant=constant)
+        ]
 
 
-def _checked(given: Pool | Mapping[str, Any]) -> Pool:
+def _checked(given: MemoryPool | Mapping[str, Any]) -> MemoryPool:
     try:
-        pool = given if isinstance(given, Pool) else Pool(**given)
+        pool = given if isinstance(given, MemoryPool) else MemoryPool(**given)
     except TypeError:
         raise OptionError(
             f"{given!r} is no pool. Its keys are name, size, alignment, section and constant."
@@ -76,7 +78,7 @@ def _checked(given: Pool | Mapping[str, Any]) -> Pool:
     return pool
 
 
-def _own(planner: OwnPlanner, pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
+def _own(planner: OwnPlanner, pieces: Sequence[Lifetime], pools: Sequence[MemoryPool]) -> Plan:
     places, names = planner(list(pieces)), [pool.name for pool in pools]
     try:
         pairs = [each if isinstance(each, tuple) else (names[0], each) for each in places]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensorkiln.errors import OptionError
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.memory.placement import POOL_SPACING, Plan
-from tensorkiln.program import Buffer, FilledPool, Pool
+from tensorkiln.program import Buffer, FilledPool, MemoryPool
 
 _NAMED_TENSORS = 6
 
@@ -14,7 +14,7 @@ def rounded_up(nbytes: int, alignment: int) -> int:
     return -(-nbytes // alignment) * alignment
 
 
-def closed_up(plan: Plan, pools: Sequence[Pool]) -> tuple[Plan, list[FilledPool]]:
+def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[FilledPool]]:
     filled, start = [], 0
     for number, pool in enumerate(pools):
         inside = {x: at % POOL_SPACING for x, at in plan.items() if at // POOL_SPACING == number}
@@ -28,7 +28,7 @@ def closed_up(plan: Plan, pools: Sequence[Pool]) -> tuple[Plan, list[FilledPool]
     }, filled
 
 
-def _overflow(pool: Pool, inside: Plan, nbytes: int) -> str:
+def _overflow(pool: MemoryPool, inside: Plan, nbytes: int) -> str:
     top = max(inside, key=lambda piece: inside[piece] + piece.size)
     beside = [x for x in inside if x.first <= top.last and top.first <= x.last and x.buffers]
     largest = sorted(beside, key=lambda piece: -piece.size)[:_NAMED_TENSORS]
@@ -44,7 +44,7 @@ def _describe(buffer: Buffer) -> str:
     return f"{buffer.dtype}{list(buffer.shape)}, {buffer.origin or buffer.name}"
 
 
-def side_by_side(sizes: dict[Buffer, int], header: int, pools: Sequence[Pool]) -> Plan:
+def side_by_side(sizes: dict[Buffer, int], header: int, pools: Sequence[MemoryPool]) -> Plan:
     """For what lives for ever. Each goes into the first pool that has room, after the `header`."""
     ends, plan = [header, *[0] * (len(pools) - 1)], {Lifetime([], header, 0, 0): 0}
     for buffer, size in sizes.items():

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from tensorkiln.memory.liveness import Lifetime, peak
 from tensorkiln.memory.placement import Plan, conflicts, extent, fill_gaps
-from tensorkiln.program import Pool
+from tensorkiln.program import MemoryPool
 
-Planner: TypeAlias = Callable[[Sequence[Lifetime], Sequence[Pool]], Plan]
+Planner: TypeAlias = Callable[[Sequence[Lifetime], Sequence[MemoryPool]], Plan]
 
 _MOST_TRIES = 600
 _MOST_PLACEMENTS = 15_000
@@ -16,15 +16,15 @@ _NEAR = 2
 """In steps."""
 
 
-def greedy_by_size(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
+def greedy_by_size(pieces: Sequence[Lifetime], pools: Sequence[MemoryPool]) -> Plan:
     return fill_gaps(sorted(pieces, key=lambda piece: -piece.size), pools)
 
 
-def greedy_by_conflicts(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
+def greedy_by_conflicts(pieces: Sequence[Lifetime], pools: Sequence[MemoryPool]) -> Plan:
     return fill_gaps(sorted(pieces, key=conflicts(pieces).__getitem__, reverse=True), pools)
 
 
-def hill_climb(pieces: Sequence[Lifetime], pools: Sequence[Pool]) -> Plan:
+def hill_climb(pieces: Sequence[Lifetime], pools: Sequence[MemoryPool]) -> Plan:
     """From the best greedy plan, try other orders among the pieces near the one that is on top.
 
     Where layers overlap, going backwards is a good start: each input then rests on its output.

@@ -16,7 +16,7 @@ from tensorkiln.frontends.onnx.importer import import_onnx
 from tensorkiln.frontends.tflite import from_tflite, is_tflite
 from tensorkiln.graph import Graph, Rule, RuleLog
 from tensorkiln.graph.signature import Dims, Shapes
-from tensorkiln.memory import OwnPlanner, PlanFault, Pool
+from tensorkiln.memory import MemoryPool, OwnPlanner, PlanFault
 from tensorkiln.offload import Backend
 from tensorkiln.pipeline.admission import require_possible_sizes, require_static
 from tensorkiln.pipeline.options import Options
@@ -43,7 +43,7 @@ def compile(
     disable: Collection[str] = (),
     rules: Sequence[Rule] = (),
     goal: str | None = None,
-    pools: Sequence[Pool | Mapping[str, Any]] = (),
+    pools: Sequence[MemoryPool | Mapping[str, Any]] = (),
     planner: str | OwnPlanner = "hill_climb",
     io_in_workspace: bool = False,
     rounding: str | None = None,

@@ -14,7 +14,7 @@ from tensorkiln.errors import OptionError
 from tensorkiln.frontends.tflite.quantisation import ROUNDINGS
 from tensorkiln.graph import Rule
 from tensorkiln.graph.signature import Dims, Shapes
-from tensorkiln.memory import OwnPlanner, Policy, Pool
+from tensorkiln.memory import MemoryPool, OwnPlanner, Policy
 from tensorkiln.offload import Backend, find_backends
 from tensorkiln.pipeline.order import Recipe
 from tensorkiln.pipeline.records import Database
@@ -42,7 +42,7 @@ class Options:
     disable: Collection[str] = ()
     rules: Sequence[Rule] = ()
     goal: str | None = None
-    pools: Sequence[Pool | Mapping[str, Any]] = ()
+    pools: Sequence[MemoryPool | Mapping[str, Any]] = ()
     planner: str | OwnPlanner = "hill_climb"
     io_in_workspace: bool = False
     rounding: str | None = None

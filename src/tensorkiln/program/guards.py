@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tensorkiln.program.steps import Guard
-from tensorkiln.symbolic import Call, Dim, Polynomial, from_atom, interval, product
+from tensorkiln.symbolic import Dim, Function, Polynomial, from_atom, interval, product
 
 TOO_LARGE = "the sizes are too large for any machine"
 
@@ -20,7 +20,7 @@ def guards(dim: Dim, done: set[tuple[Dim, ...]]) -> Iterator[Guard]:
             continue
         done.add(factors)
         for atom in monomial:
-            for argument in atom.arguments if isinstance(atom, Call) else ():
+            for argument in atom.arguments if isinstance(atom, Function) else ():
                 yield from guards(argument, done)
         if (
             rounded * len(monomial) > 1

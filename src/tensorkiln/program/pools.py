@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Pool:
+class MemoryPool:
     name: str
     size: int | None = None
     """The most bytes that it may have. Pools are filled in the order in which they are given."""
@@ -19,6 +19,6 @@ class Pool:
 class FilledPool:
     """Offsets count through all pools of a kind, as if they lay one after the other."""
 
-    pool: Pool
+    pool: MemoryPool
     start: int
     nbytes: int

@@ -23,8 +23,8 @@ from tensorkiln.symbolic.indexing import (
 )
 from tensorkiln.symbolic.polynomial import (
     Atom,
-    Call,
     Dim,
+    Function,
     Polynomial,
     Symbol,
     as_symbol,
@@ -38,9 +38,9 @@ from tensorkiln.symbolic.polynomial import (
 __all__ = [
     "LARGEST_SIZE",
     "Atom",
-    "Call",
     "Condition",
     "Dim",
+    "Function",
     "Index",
     "Polynomial",
     "Shape",

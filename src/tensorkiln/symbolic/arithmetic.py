@@ -11,9 +11,9 @@ from functools import lru_cache
 from tensorkiln.symbolic.bounds import interval, provably_le
 from tensorkiln.symbolic.polynomial import (
     Atom,
-    Call,
     Dim,
     Function,
+    FunctionName,
     Polynomial,
     Symbol,
     Term,
@@ -68,7 +68,7 @@ def typical(dim: Dim, example: int = 512) -> int:
 def upper_bound(dim: Dim) -> float:
     """That of `interval`, or less where a quotient is multiplied by its divisor again."""
     for atom in dim.atoms() if isinstance(dim, Polynomial) else ():
-        if isinstance(atom, Call) and atom.function == "div":
+        if isinstance(atom, Function) and atom.function == "div":
             (dividend, divisor), (slope, rest) = atom.arguments, split_linear(dim, atom)
             times, remainder = divide(slope, divisor)
             if remainder == 0 and all(provably_le(0, x) for x in (times, dividend, divisor)):
@@ -98,18 +98,18 @@ def _divide_rest(rest: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     if isinstance(divisor, int) and high - low < divisor and low // divisor == high // divisor:
         return int(low // divisor), rest - int(low // divisor) * divisor
     if interval(divisor)[0] < 0:
-        return _call("div", rest, divisor), _call("mod", rest, divisor)
+        return _applied("div", rest, divisor), _applied("mod", rest, divisor)
     for factor in _common_factors(rest, divisor):
         coarse, fine = _take_multiples(rest, factor)
         if fine == 0 or _is_remainder(fine, factor):
             quotient, remainder = divide(coarse, divisor // factor)
             return quotient, remainder * factor + fine
     match rest.atom if isinstance(rest, Polynomial) else None:
-        case Call("div", [inner, first]) if interval(first)[0] >= 0:
-            return inner // (first * divisor), _call("mod", rest, divisor)
-        case Call("mod", [inner, period]) if interval(period)[0] >= 0 and period % divisor == 0:
+        case Function("div", [inner, first]) if interval(first)[0] >= 0:
+            return inner // (first * divisor), _applied("mod", rest, divisor)
+        case Function("mod", [inner, period]) if interval(period)[0] >= 0 and period % divisor == 0:
             return inner // divisor % (period // divisor), inner % divisor
-    return _call("div", rest, divisor), _call("mod", rest, divisor)
+    return _applied("div", rest, divisor), _applied("mod", rest, divisor)
 
 
 def _is_remainder(dim: Dim, divisor: Dim) -> bool:
@@ -156,29 +156,31 @@ def _outlasts_broadcasting(size: Dim, other: Dim) -> bool:
         return size != 1
     # A length cut to a limit is 1 only where the length is.
     match other.atom if isinstance(other, Polynomial) else None:
-        case Call("min", parts):
+        case Function("min", parts):
             return all(part == size or interval(part)[0] > 1 for part in parts)
     return False
 
 
-def _extreme(function: Function, dims: tuple[Dim, ...], beats: Callable[[Dim, Dim], bool]) -> Dim:
+def _extreme(
+    function: FunctionName, dims: tuple[Dim, ...], beats: Callable[[Dim, Dim], bool]
+) -> Dim:
     kept: list[Dim] = []
     for candidate in (part for dim in dims for part in _arguments(function, dim)):
         if not any(beats(rival, candidate) for rival in kept):
             kept = [rival for rival in kept if not beats(candidate, rival)] + [candidate]
-    return kept[0] if len(kept) == 1 else _call(function, *sorted(kept, key=str))
+    return kept[0] if len(kept) == 1 else _applied(function, *sorted(kept, key=str))
 
 
-def _arguments(function: Function, dim: Dim) -> tuple[Dim, ...]:
+def _arguments(function: FunctionName, dim: Dim) -> tuple[Dim, ...]:
     atom = dim.atom if isinstance(dim, Polynomial) else None
-    return atom.arguments if isinstance(atom, Call) and atom.function == function else (dim,)
+    return atom.arguments if isinstance(atom, Function) and atom.function == function else (dim,)
 
 
-def _call(function: Function, *arguments: Dim) -> Dim:
-    return from_atom(Call(function, arguments))
+def _applied(function: FunctionName, *arguments: Dim) -> Dim:
+    return from_atom(Function(function, arguments))
 
 
-_FUNCTIONS: dict[Function, Callable[..., Dim]] = {
+_FUNCTIONS: dict[FunctionName, Callable[..., Dim]] = {
     "div": lambda a, b: divide(a, b)[0],
     "mod": lambda a, b: divide(a, b)[1],
     "min": minimum,

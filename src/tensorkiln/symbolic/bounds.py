@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache, reduce
 
-from tensorkiln.symbolic.polynomial import Atom, Call, Dim, Polynomial, Symbol, split_linear
+from tensorkiln.symbolic.polynomial import Atom, Dim, Function, Polynomial, Symbol, split_linear
 
 Interval = tuple[float, float]
 """Inclusive. Finite ends are ints."""
@@ -80,12 +80,12 @@ def _never_negative(dim: Dim) -> bool:
     match deepest:
         case Symbol(_, least, most):
             return holds_at(least if rising else most)
-        case Call("min" | "max" | "broadcast" as function, choices):
+        case Function("min" | "max" | "broadcast" as function, choices):
             one_is_enough = function == ("max" if rising else "min")
             return (any if one_is_enough else all)(map(holds_at, choices))
-        case Call("div", [dividend, int(divisor)]):
+        case Function("div", [dividend, int(divisor)]):
             worst = dividend - (divisor - 1) * rising
             return _never_negative(slope * worst + rest * divisor + divisor - 1)
-        case Call("mod", [_, divisor]) if interval(divisor)[0] >= 0:
+        case Function("mod", [_, divisor]) if interval(divisor)[0] >= 0:
             return holds_at(0 if rising else divisor - 1)
     return False

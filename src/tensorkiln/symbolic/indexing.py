@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from tensorkiln.symbolic.polynomial import Call, Dim, Polynomial, split_linear
+from tensorkiln.symbolic.polynomial import Dim, Function, Polynomial, split_linear
 
 LARGEST_SIZE = 2**48
 """No machine holds more, and exporters write larger numbers only to mean "the end"."""
@@ -38,15 +38,19 @@ def unflatten(offset: Dim, shape: Shape) -> Index:
 def rejoin(dim: Dim) -> Dim:
     """Turn `x // n * n + x % n` back into `x`."""
     for atom in dim.atoms() if isinstance(dim, Polynomial) else ():
-        if isinstance(atom, Call) and atom.function == "mod":
+        if isinstance(atom, Function) and atom.function == "mod":
             whole, divisor = atom.arguments
             slope, rest = split_linear(dim, atom)
             joined = slope * (whole - whole // divisor * divisor) + rest
-            if _calls(joined) < _calls(dim):
+            if _function_count(joined) < _function_count(dim):
                 return rejoin(joined)
     return dim
 
 
-def _calls(dim: Dim) -> int:
+def _function_count(dim: Dim) -> int:
     atoms = dim.atoms() if isinstance(dim, Polynomial) else ()
-    return sum(1 + sum(map(_calls, atom.arguments)) for atom in atoms if isinstance(atom, Call))
+    return sum(
+        1 + sum(map(_function_count, atom.arguments))
+        for atom in atoms
+        if isinstance(atom, Function)
+    )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-Function: TypeAlias = Literal["div", "mod", "min", "max", "broadcast"]
+FunctionName: TypeAlias = Literal["div", "mod", "min", "max", "broadcast"]
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Call:
+class Function:
     """An operation that polynomials cannot express, and that `arithmetic` could not remove."""
 
-    function: Function
+    function: FunctionName
     arguments: tuple[Dim, ...]
 
     @cached_property
@@ -56,7 +56,7 @@ class Call:
         return self._text
 
 
-Atom: TypeAlias = Symbol | Call
+Atom: TypeAlias = Symbol | Function
 Monomial: TypeAlias = tuple[Atom, ...]
 Term: TypeAlias = tuple[Monomial, int]
 

@@ -9,14 +9,23 @@ from typing import Any
 from tensorkiln.base.dtypes import INT64
 from tensorkiln.codegen.loop.expressions import Var, index_value
 from tensorkiln.codegen.loop.statements import Block, If, Let, Loop, Statement
-from tensorkiln.symbolic import Atom, Call, Dim, Polynomial, Symbol, from_atom, interval, product
+from tensorkiln.symbolic import (
+    Atom,
+    Dim,
+    Function,
+    Polynomial,
+    Symbol,
+    from_atom,
+    interval,
+    product,
+)
 
 
 @dataclass
 class _Level:
     defined: set[str]
     statements: list[Statement] = field(default_factory=list)
-    named: dict[Call, Dim] = field(default_factory=dict)
+    named: dict[Function, Dim] = field(default_factory=dict)
 
 
 def with_hoisted_indices(block: Block) -> Block:
@@ -49,7 +58,7 @@ class _Hoister:
 
     def _part(self, part: Any) -> Any:
         if isinstance(part, Polynomial):
-            if not any(isinstance(atom, Call) for atom in part.atoms()):
+            if not any(isinstance(atom, Function) for atom in part.atoms()):
                 return part
             return sum(product(map(self._atom, monomial)) * scale for monomial, scale in part.terms)
         if isinstance(part, tuple):
@@ -67,7 +76,7 @@ class _Hoister:
         names = {each.name for each in whole.symbols}
         level = next((x for x in reversed(self._levels) if x.defined & names), self._levels[0])
         if atom not in level.named:
-            value = from_atom(Call(atom.function, self._part(atom.arguments)))
+            value = from_atom(Function(atom.function, self._part(atom.arguments)))
             self._count += 1
             low = interval(whole)[0]
             name = Symbol(f"e_{self._count}", int(low) if low >= 0 else None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorkiln import ops
 from tensorkiln.base import narrow
-from tensorkiln.codegen.context import Fault, Group, Schedule
+from tensorkiln.codegen.context import Fault, KernelContext, Schedule
 from tensorkiln.codegen.loop import Kernel
 from tensorkiln.cpu.kernels.batch_matmul import batch_matmul_kernel
 from tensorkiln.cpu.kernels.columns import columns_kernel
@@ -57,15 +57,15 @@ class Generated(NamedTuple):
 def generate(body: Graph, sizes: Sequence[Symbol], target: Target, schedule: Schedule) -> Generated:
     """The last node that has loops of its own decides the kernel's structure."""
     body = body.with_ops(_on_storage)
-    group = Group(body, target, schedule)
+    context = KernelContext(body, target, schedule)
     values = [node.results[0] for node in body.nodes]
     anchors = [x for x in values if type(x.op) in _GENERATORS or ops.reduces_columns(x)]
     if anchors:
-        _GENERATORS.get(type(anchors[-1].op), columns_kernel)(group, anchors[-1])
+        _GENERATORS.get(type(anchors[-1].op), columns_kernel)(context, anchors[-1])
     else:
-        rows_kernel(group)
-    kernel = group.k.finish(list(group.inputs.values()), [group.output], sizes, group.leads)
-    return Generated(kernel, group.faults, group.choices)
+        rows_kernel(context)
+    kernel = context.k.finish(list(context.inputs.values()), [context.output], sizes, context.leads)
+    return Generated(kernel, context.faults, context.choices)
 
 
 def _on_storage(op: Op) -> Op:

@@ -6,7 +6,7 @@ scores of an attention therefore never leave the cache, and memory grows linearl
 """
 
 from tensorkiln import ops
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop.expressions import splat
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import chunks, sweep, write
@@ -33,20 +33,20 @@ _PACKED_DEPTH = 16
 _USUAL_LENGTH = 64
 
 
-def batch_matmul_kernel(group: Group, result: Value) -> None:
-    k, matrices = group.k, result.shape[:-2]
+def batch_matmul_kernel(context: KernelContext, result: Value) -> None:
+    k, matrices = context.k, result.shape[:-2]
     values = [node.results[0] for node in unvisited([result])]
     products = [value for value in values if isinstance(value.op, ops.BatchMatmul)]
-    vectors = max(_panel_width(group, each) // group.lanes(each.dtype) for each in products)
-    tiles = RowTiles.fitting(group, result.shape[-2], vectors)
-    blocks = ceil_div(tiles.count, group.scaled("block_tiles", _TILES_PER_BLOCK))
+    vectors = max(_panel_width(context, each) // context.lanes(each.dtype) for each in products)
+    tiles = RowTiles.fitting(context, result.shape[-2], vectors)
+    blocks = ceil_div(tiles.count, context.scaled("block_tiles", _TILES_PER_BLOCK))
     work = sum(each.type.size * each.operands[0].shape[-1] for each in products) // 2
     task = k.task(product(matrices) * blocks, work)
     batch = unflatten(
         k.index("matrix", task // maximum(blocks, 1), product(matrices) - 1), matrices
     )
 
-    *earlier, last = [_Product(group, each, batch, tiles.tallest) for each in products]
+    *earlier, last = [_Product(context, each, batch, tiles.tallest) for each in products]
     with k.once_for(task, maximum(blocks, 1)):
         for each in (*earlier, last):
             each.pack_right()
@@ -54,20 +54,20 @@ def batch_matmul_kernel(group: Group, result: Value) -> None:
         last.into_output(rows, {each.value: each.into_scratch(rows) for each in earlier})
 
 
-def _panel_width(group: Group, value: Value) -> int:
+def _panel_width(context: KernelContext, value: Value) -> int:
     columns = value.shape[-1]
-    return group.target.panel_width(
+    return context.target.panel_width(
         value.dtype, columns if isinstance(columns, int) else _USUAL_LENGTH
     )
 
 
 class _Product:
-    def __init__(self, group: Group, value: Value, batch: Index, tallest: int) -> None:
-        self.group, self.k, self.value, self.batch = group, group.k, value, batch
-        self.tallest, self.width = tallest, _panel_width(group, value)
+    def __init__(self, context: KernelContext, value: Value, batch: Index, tallest: int) -> None:
+        self.context, self.k, self.value, self.batch = context, context.k, value, batch
+        self.tallest, self.width = tallest, _panel_width(context, value)
         self.depth, self.columns = value.operands[1].shape[-2:]
         self.panel_count = ceil_div(self.columns, self.width)
-        self.lanes = group.lanes(value.dtype)
+        self.lanes = context.lanes(value.dtype)
         self.left = self._scratch("left", tallest, ceil_div(self.depth, self.lanes) * self.lanes)
         self.right = self._scratch("right", self.panel_count * self.depth, self.width)
 
@@ -85,14 +85,14 @@ class _Product:
         with k.loop(self.panel_count, "panel") as panel:
             self._multiply(rows, panel, sums)
             columns = Columns.of_panel(k, self.columns, panel, width)
-            finish_tile(self.group, self.value, sums, self.batch, rows, columns)
+            finish_tile(self.context, self.value, sums, self.batch, rows, columns)
 
     def _scratch(self, name: str, rows: Dim, stride: Dim) -> Matrix:
         return Matrix(self.k.scratch(name, self.value.dtype, rows * stride), 0, stride)
 
     def pack_right(self) -> None:
         with self.k.when(Condition.at_most(1, self.columns % self.width)):
-            zero(self.group, self.right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
+            zero(self.context, self.right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
         if self.lanes > 1 and is_stored_by_columns(self.value.operands[1]):
             self._pack_turned()
         else:
@@ -100,7 +100,7 @@ class _Product:
 
     def _pack_plainly(self) -> None:
         """In square pieces, which use whole cache lines whichever way the operand is stored."""
-        k, reader, width, right = self.k, Reader(self.group), self.width, self.right
+        k, reader, width, right = self.k, Reader(self.context), self.width, self.right
         with chunks(k, self.depth, _PACKED_DEPTH) as (first, length):
             for step in sweep(k, self.columns, self.lanes):
                 with k.loop(length, "d") as offset:
@@ -125,7 +125,7 @@ class _Product:
                         step.column,
                         k.index("column", minimum(first + row, last), last),
                     )
-                    element = Reader(self.group).read(self.value.operands[1], at, step.span)
+                    element = Reader(self.context).read(self.value.operands[1], at, step.span)
                     k.store(square, row * lanes, splat(element, lanes))
                 transpose_in_place(k, square, lanes)
                 with k.loop(step.span.count if step.span else 1, "d") as row:
@@ -137,7 +137,7 @@ class _Product:
     def _prepare_left(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
         k, left, leading = self.k, self.left, self.value.shape[:-1]
         program = RowProgram(
-            self.group, self.value.operands[0], product(leading), self.tallest, scores
+            self.context, self.value.operands[0], product(leading), self.tallest, scores
         )
         program.run(
             rows.height,
@@ -151,7 +151,7 @@ class _Product:
 
     def _multiply(self, rows: Rows, panel: Dim, sums: Matrix) -> None:
         multiply_tile(
-            self.group,
+            self.context,
             lambda row, depth: self.k.load(self.left.pointer, self.left.offset(row, depth)),
             Panel([self.right.from_(panel * self.depth, 0)], self.depth, self.width, self.depth),
             rows.height,

@@ -2,7 +2,7 @@
 
 from tensorkiln import ops
 from tensorkiln.base.scalars import identity_of
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.codegen.reader import LONGEST_SUM, Reader
@@ -16,11 +16,11 @@ _ROWS_AT_ONCE = 32
 """Few enough that their columns are still in the first-level cache for the panel's next vector."""
 
 
-def columns_kernel(group: Group, result: Value) -> None:
+def columns_kernel(context: KernelContext, result: Value) -> None:
     assert isinstance(result.op, ops.Reduce)
-    k, (x,), combine = group.k, result.operands, result.op.combine
-    (*leading, rows, size), lanes = x.shape, group.lanes(x.dtype)
-    width = group.target.panel_width(x.dtype, size)
+    k, (x,), combine = context.k, result.operands, result.op.combine
+    (*leading, rows, size), lanes = x.shape, context.lanes(x.dtype)
+    width = context.target.panel_width(x.dtype, size)
     counts = (*leading, ceil_div(size, width))
     places = zip(unflatten(k.task(product(counts), x.type.size), counts), counts)
     *batch, panel = (k.index("part", at, count - 1) for at, count in places)
@@ -44,8 +44,8 @@ def columns_kernel(group: Group, result: Value) -> None:
                 part = k.variable(neutral, "part")
                 with k.loop(length, "r") as offset:
                     at = (*batch, k.index("row", start + first + offset, rows - 1), step.column)
-                    k.assign(part, operate(combine, Reader(group).read(x, at, step.span), part))
+                    k.assign(part, operate(combine, Reader(context).read(x, at, step.span), part))
                 gather(parts, step.first - columns.start, part)
         for column in range(0, width, lanes):
             gather(totals, column, k.load(parts, column, lanes))
-    finish_row(group, result, Matrix(totals, 0, width), (*batch, 0), columns)
+    finish_row(context, result, Matrix(totals, 0, width), (*batch, 0), columns)

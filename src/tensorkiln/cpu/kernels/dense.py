@@ -9,7 +9,7 @@ symbolic, the kernel holds both.
 from dataclasses import replace
 from functools import partial
 
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop.expressions import add_dot
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import chunks
@@ -48,8 +48,8 @@ _MOST_UNFETCHED_WEIGHTS = 8192
 """So few make for short tiles, on which prefetching costs more than it saves."""
 
 
-def dense_kernel(group: Group, result: Value) -> None:
-    k, dense = group.k, _Dense(group, result)
+def dense_kernel(context: KernelContext, result: Value) -> None:
+    k, dense = context.k, _Dense(context, result)
     rows = dense.tiles.rows
     few, (low, high) = dense.few, interval(rows)
     streamed = range(int(max(low, 1)), int(min(high, few)) + 1)
@@ -68,8 +68,8 @@ def dense_kernel(group: Group, result: Value) -> None:
 class _StoredRows:
     """What `Windows` is to a convolution."""
 
-    def __init__(self, group: Group, left: Value) -> None:
-        self.group, self.left = group, left
+    def __init__(self, context: KernelContext, left: Value) -> None:
+        self.context, self.left = context, left
         self.run = self.row_size = left.shape[1]
 
     def blocks(self, tiles: RowTiles, rows: int) -> Dim:
@@ -79,31 +79,31 @@ class _StoredRows:
         pass
 
     def tile(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
-        reader = Reader(self.group)
+        reader = Reader(self.context)
         return lambda row, depth: reader.read(self.left, (rows.start + row, first_depth + depth))
 
 
 class _Dense:
-    def __init__(self, group: Group, result: Value) -> None:
-        self.group, self.k, self.result = group, group.k, result
+    def __init__(self, context: KernelContext, result: Value) -> None:
+        self.context, self.k, self.result = context, context.k, result
         (left, packed), op, rows = result.operands, result.op, product(result.shape[:-1])
         self.panel_count, self.depth, width = packed.shape
         assert isinstance(width, int)
-        self.width, self.weights = width, Matrix(group.inputs[packed], 0, width)
+        self.width, self.weights = width, Matrix(context.inputs[packed], 0, width)
         if isinstance(op, PackedDense) and op.half is not None:
             self.weights = Matrix(replace(self.weights.pointer, dtype=op.half), 0, width)
         is_conv = isinstance(op, PackedConv)
-        self.left = Windows(group, result) if is_conv else _StoredRows(group, left)
+        self.left = Windows(context, result) if is_conv else _StoredRows(context, left)
         self.columns = op.outputs if isinstance(op, PackedConv) else result.shape[-1]
         """Those of one group."""
-        tallest = RowTiles.fitting(group, 1, width // group.lanes(result.dtype)).tallest
+        tallest = RowTiles.fitting(context, 1, width // context.lanes(result.dtype)).tallest
         self.few = self._most_streamed(rows, tallest)
         self.tiles = RowTiles(rows, tallest, lowest=min(self.few + 1, 2))
-        self.cached = group.target.cache_bytes // result.dtype.itemsize
+        self.cached = context.target.cache_bytes // result.dtype.itemsize
         self.stays_cached = provably_le(packed.type.size, self.cached // 2)
         self.is_small = provably_le(packed.type.size, _MOST_UNFETCHED_WEIGHTS)
         self.blocks = self.left.blocks(
-            self.tiles, group.scaled("block_rows", self._rows_per_block())
+            self.tiles, context.scaled("block_rows", self._rows_per_block())
         )
 
     def strips(self, height: int) -> Dim:
@@ -118,9 +118,9 @@ class _Dense:
         self.left.prepare(rows, 0, strip, self.strips(height))
         sums = Matrix(k.local("tile", self.result.dtype, height * width), 0, width)
         panel = self._panel(numbers, 0, self.depth)
-        multiply_tile(self.group, self.left.tile(rows, height, 0), panel, height, sums)
+        multiply_tile(self.context, self.left.tile(rows, height, 0), panel, height, sums)
         columns = Columns.of_panel(k, self.columns, strip, width)
-        finish_tile(self.group, self.result, sums, (), rows, columns)
+        finish_tile(self.context, self.result, sums, (), rows, columns)
 
     def block(self, task: Dim) -> None:
         k, tiles, deepest = self.k, self.tiles, self._deepest()
@@ -136,20 +136,22 @@ class _Dense:
             panel = self._widened(stored := self._panel([number], first, length), deepest)
             with block.each(k, tiles) as (turn, rows):
                 sums = all_sums.from_(turn * tiles.tallest * resumes, 0)
-                fetch = None if self.is_small else prefetcher(self.group, stored, turn, block.count)
+                fetch = (
+                    None if self.is_small else prefetcher(self.context, stored, turn, block.count)
+                )
                 left = self.left.tile(rows, tiles.tallest, first)
                 multiply_tile(
-                    self.group, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
+                    self.context, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
                 )
                 with k.when(Condition.equal(first + length, self.depth)):
-                    finish_tile(self.group, self.result, sums, (), rows, columns)
+                    finish_tile(self.context, self.result, sums, (), rows, columns)
 
     def _widened(self, panel: Panel, deepest: Dim) -> Panel:
         """Half floats are converted once for all tiles."""
         k, (part,), dtype = self.k, panel.parts, self.result.dtype
         if part.pointer.dtype == dtype:
             return panel
-        copy, lanes = k.scratch("panel", dtype, deepest * self.width), self.group.lanes(dtype)
+        copy, lanes = k.scratch("panel", dtype, deepest * self.width), self.context.lanes(dtype)
         with k.loop(panel.depth * self.width // lanes, "w") as at:
             k.store(copy, at * lanes, k.load(part.pointer, part.start + at * lanes, lanes))
         return replace(panel, parts=[Matrix(copy, 0, self.width)])
@@ -169,13 +171,13 @@ class _Dense:
         return max(self.cached // 2 // read, _FEWEST_ROWS_PER_BLOCK)
 
     def _streams(self, height: int) -> int:
-        wanted = self.group.choose("streams", _MOST_STREAMS, [1, 2, 6])
+        wanted = self.context.choose("streams", _MOST_STREAMS, [1, 2, 6])
         most = min(self.tiles.tallest // height, wanted, interval(self.panel_count)[1])
         return int(max(1, most))
 
     def _deepest(self) -> Dim:
         """How much of a panel all tiles of a block use before they go on to the rest."""
-        deepest = self.group.scaled("panel_depth", self.cached // 5 // self.width)
+        deepest = self.context.scaled("panel_depth", self.cached // 5 // self.width)
         if provably_le(self.depth, deepest):
             return self.depth
         if isinstance(self.depth, int):
@@ -199,5 +201,5 @@ class _Dense:
             return Matrix(k.local("tile", dtype, tiles.tallest * self.width), 0, self.width)
         rows = ceil_div(tiles.count, maximum(self.blocks, 1)) * tiles.tallest
         sums = Matrix(k.scratch("sums", dtype, rows * self.width), 0, self.width)
-        zero(self.group, sums, rows)
+        zero(self.context, sums, rows)
         return sums

@@ -13,7 +13,7 @@ from itertools import product as all_pairs
 from tensorkiln import ops
 from tensorkiln.base.dtypes import INT16
 from tensorkiln.base.scalars import identity_of
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import add_dot, add_product, operate, splat
 from tensorkiln.codegen.reader import Reader
@@ -21,7 +21,7 @@ from tensorkiln.codegen.strided import Strided
 from tensorkiln.codegen.sweep import part_length
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile, through_epilogue
 from tensorkiln.cpu.kernels.matrix import Matrix
-from tensorkiln.cpu.kernels.staging import Stage, copy_line
+from tensorkiln.cpu.kernels.staging import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile
 from tensorkiln.cpu.ops.packed import DepthwiseConv, PackedConv
 from tensorkiln.graph import Value, unvisited
@@ -31,23 +31,23 @@ _LONGEST_RUN = 8
 _MOST_UNROLLED_TAPS = 7
 
 
-def depthwise_kernel(group: Group, result: Value) -> None:
-    _Depthwise(group, result).generate()
+def depthwise_kernel(context: KernelContext, result: Value) -> None:
+    _Depthwise(context, result).generate()
 
 
 class _Depthwise:
-    def __init__(self, group: Group, result: Value) -> None:
+    def __init__(self, context: KernelContext, result: Value) -> None:
         assert isinstance(result.op, ops.Windowed)
-        self.group, self.k, self.result, self.dtype = group, group.k, result, result.dtype
-        self.lanes, self.channels = group.lanes(result.dtype), result.shape[-1]
-        self.width = group.target.panel_width(result.dtype, self.channels)
+        self.context, self.k, self.result, self.dtype = context, context.k, result, result.dtype
+        self.lanes, self.channels = context.lanes(result.dtype), result.shape[-1]
+        self.width = context.target.panel_width(result.dtype, self.channels)
         self.combine = result.op.combine if isinstance(result.op, ops.Pool) else "add"
         self.x = result.operands[0]
-        self.in_pairs = group.target.prefers_pairs and self.x.dtype != self.dtype
+        self.in_pairs = context.target.prefers_pairs and self.x.dtype != self.dtype
         earlier = (node.results[0] for node in unvisited([self.x]))
         self.producer = next((x for x in earlier if isinstance(x.op, PackedConv)), None)
         *outer, last = result.op.axes
-        count, longest = typical(last.count), group.choose("run", _LONGEST_RUN, [14, 4])
+        count, longest = typical(last.count), context.choose("run", _LONGEST_RUN, [14, 4])
         self.run = -(-count // -(-count // longest)) if count == last.count else longest
         self.axes = (*outer, replace(last, count=ceil_div(last.count, self.run) * self.run))
 
@@ -68,22 +68,22 @@ class _Depthwise:
             return self._line(band, line, 0, self.result.shape[-2], panel, columns)
 
     def _lines_per_band(self) -> int:
-        top, cached = self.axes[0], self.group.target.cache_bytes // self.dtype.itemsize
+        top, cached = self.axes[0], self.context.target.cache_bytes // self.dtype.itemsize
         line = top.stride * self.width * typical(product(each.extent for each in self.axes[1:]))
         lines = max(
             cached // (3 if self.producer else 8) // line,
             2 * typical(top.reach - 1) // top.stride,
             1,
         )
-        lines = self.group.scaled("band_lines", lines)
+        lines = self.context.scaled("band_lines", lines)
         if isinstance(top.count, int):
             lines = -(-top.count // -(-top.count // lines))
         return lines if len(self.axes) > 1 else -(-lines // self.run) * self.run
 
     def _staged(self, image: Dim, first: Dim, count: Dim, lines: int, columns: Columns) -> Strided:
         fill = identity_of(self.combine, self.dtype)
-        stage = Stage(
-            self.group,
+        stage = PaddedBand(
+            self.context,
             replace(self.x.type, dtype=self.dtype),
             self.axes,
             self.width,
@@ -92,7 +92,7 @@ class _Depthwise:
         )
         count = count if len(self.axes) > 1 else ceil_div(count, self.run) * self.run
         zero = self.result.op.zero if isinstance(self.result.op, DepthwiseConv) else 0
-        copy = partial(copy_line, self.group, self.x, columns.start, columns.length, zero=zero)
+        copy = partial(copy_line, self.context, self.x, columns.start, columns.length, zero=zero)
         if self.producer:
             copy = partial(self._compute_line, self.producer, columns)
         stage.load((image, first), (image, first + count - 1), copy)
@@ -101,15 +101,18 @@ class _Depthwise:
     def _compute_line(
         self, conv: Value, columns: Columns, line: Index, pixels: Rows, into: Matrix
     ) -> None:
-        group, k, (x, packed) = self.group, self.k, conv.operands
-        depth, tiles = x.shape[-1], RowTiles.fitting(group, pixels.height, self.width // self.lanes)
-        weights = Matrix(group.inputs[packed], columns.start * depth, self.width)
+        context, k, (x, packed) = self.context, self.k, conv.operands
+        depth, tiles = (
+            x.shape[-1],
+            RowTiles.fitting(context, pixels.height, self.width // self.lanes),
+        )
+        weights = Matrix(context.inputs[packed], columns.start * depth, self.width)
         sums = Matrix(k.local("tile", conv.dtype, tiles.tallest * self.width), 0, self.width)
         with TileRange(0, tiles.count).each(k, tiles) as (_, rows):
-            first, reader = pixels.start + rows.start, Reader(group)
+            first, reader = pixels.start + rows.start, Reader(context)
             panel = Panel([weights], depth, self.width, depth)
             multiply_tile(
-                group,
+                context,
                 lambda row, at: reader.read(x, (*line, first + row, at)),
                 panel,
                 rows.height,
@@ -117,7 +120,7 @@ class _Depthwise:
             )
             with k.loop(rows.height, "r") as row:
                 pixel = (*line, k.index("pixel", first + row, x.shape[-2] - 1))
-                pieces = through_epilogue(group, conv, self.x, sums.from_(row, 0), pixel, columns)
+                pieces = through_epilogue(context, conv, self.x, sums.from_(row, 0), pixel, columns)
                 for step, _, element in pieces:
                     offset = into.offset(rows.start + row, step.first - columns.start)
                     k.store(into.pointer, offset, splat(element, self.lanes if step.span else 1))
@@ -136,7 +139,7 @@ class _Depthwise:
                 for row, total in enumerate(totals):
                     k.store(sums.pointer, sums.offset(row, vector * self.lanes), total)
             rows = Rows(places[-1], part_length(k, count, number * run, run))
-            finish_tile(self.group, self.result, sums, line, rows, columns)
+            finish_tile(self.context, self.result, sums, line, rows, columns)
 
     def _slide(self, window: Strided, weight: Callable[[Dim], Expr]) -> list[Expr]:
         k, last, taps = self.k, self.axes[-1], tuple(each.taps for each in self.axes)
@@ -161,7 +164,7 @@ class _Depthwise:
     def _weight(self, panel: Dim, vector: Dim, tap: Dim) -> Expr:
         packed = self.result.operands[1]
         offset = (panel * packed.shape[1] + tap) * self.width + vector * self.lanes
-        weight = self.k.load(self.group.inputs[packed], offset, self.lanes)
+        weight = self.k.load(self.context.inputs[packed], offset, self.lanes)
         return operate("bit_and", weight, 0xFFFF) if self.in_pairs else weight
 
     def _multiply(self, total: Expr, x: Expr, weight: Expr) -> Expr:

@@ -11,7 +11,7 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base.dtypes import INT8, INT32
 from tensorkiln.base.scalars import identity_of
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, Var
 from tensorkiln.codegen.loop.expressions import add_product, cast, operate
 from tensorkiln.codegen.reader import Reader
@@ -26,17 +26,17 @@ _BLOCK = 4
 """How many output channels share each element that is loaded."""
 
 
-def direct_kernel(group: Group, result: Value) -> None:
-    _Direct(group, result).generate()
+def direct_kernel(context: KernelContext, result: Value) -> None:
+    _Direct(context, result).generate()
     source = _stored(result.operands[0])
-    if _is_written_in_order(group, source):
-        group.leads[group.body.inputs.index(source)] = _lead(result, source, group.result)
+    if _is_written_in_order(context, source):
+        context.leads[context.body.inputs.index(source)] = _lead(result, source, context.result)
 
 
 class _Direct:
-    def __init__(self, group: Group, result: Value) -> None:
+    def __init__(self, context: KernelContext, result: Value) -> None:
         assert isinstance(result.op, ops.Windowed)
-        self.group, self.k, self.result, self.axes = group, group.k, result, result.op.axes
+        self.context, self.k, self.result, self.axes = context, context.k, result, result.op.axes
         self.x, self.weight = result.operands[0], result.operands[-1]
         self.combine = result.op.combine if isinstance(result.op, ops.Pool) else None
         self.zero = result.op.zero if isinstance(result.op, DirectConv) else 0
@@ -65,7 +65,7 @@ class _Direct:
         return first, self.k.index("taps", maximum(end - first, 0), each.taps)
 
     def _block(
-        self, pixel: Index, ranges: list[tuple[Dim, Dim]], group: Dim, first: Dim, count: int
+        self, pixel: Index, ranges: list[tuple[Dim, Dim]], number: Dim, first: Dim, count: int
     ) -> None:
         k, dtype = self.k, self.result.dtype
         first = k.index("channel", first, self.result.shape[-1] - count)
@@ -76,11 +76,11 @@ class _Direct:
                 for channel, total in totals.items():
                     self._add(total, self._element(place, channel), channel, tap, 0)
             else:
-                self._add_inputs(totals, place, tap, group)
+                self._add_inputs(totals, place, tap, number)
         sums = Matrix(k.local("tile", dtype, count), 0, count)
         for at, total in enumerate(totals.values()):
             k.store(sums.pointer, at, total)
-        finish_row(self.group, self.result, sums, pixel, Columns(first, count, count))
+        finish_row(self.context, self.result, sums, pixel, Columns(first, count, count))
 
     @contextmanager
     def _each_tap(self, pixel: Index, ranges: list[tuple[Dim, Dim]]) -> Iterator[tuple[Index, Dim]]:
@@ -94,9 +94,9 @@ class _Direct:
                 place.append(k.index("at", position, size - 1))
             yield tuple(place), flatten(tuple(taps), tuple(each.taps for each in self.axes))
 
-    def _add_inputs(self, totals: dict[Dim, Var], place: Index, tap: Dim, group: Dim) -> None:
-        k, first = self.k, group * self.inputs
-        has_words = self.group.target.has_dsp and self.x.dtype == self.weight.dtype == INT8
+    def _add_inputs(self, totals: dict[Dim, Var], place: Index, tap: Dim, number: Dim) -> None:
+        k, first = self.k, number * self.inputs
+        has_words = self.context.target.has_dsp and self.x.dtype == self.weight.dtype == INT8
         words = self.inputs // 4 if has_words else 0
         if words != 0:
             with k.loop(words, "w") as word:
@@ -114,7 +114,7 @@ class _Direct:
     def _add_word(self, totals: dict[Dim, Var], offset: Dim, tap: Dim, at: Dim) -> None:
         """Four inputs at once, as two pairs."""
         k, halves = self.k, ("even_bytes", "odd_bytes")
-        data = k.let(k.load_word(self.group.inputs[_stored(self.x)], offset))
+        data = k.let(k.load_word(self.context.inputs[_stored(self.x)], offset))
         shift = Literal(INT32, 1, int(np.full(2, -self.zero, np.int16).view(INT32)[0]))
         pairs = [k.let(operate(f"{half}_plus", data, shift)) for half in halves]
         for channel, total in totals.items():
@@ -123,7 +123,7 @@ class _Direct:
                 k.assign(total, operate("dot_pairs", pair, operate(half, weights), total))
 
     def _element(self, place: Index, channel: Dim) -> Expr:
-        element = cast(Reader(self.group).read(self.x, (*place, channel)), self.result.dtype)
+        element = cast(Reader(self.context).read(self.x, (*place, channel)), self.result.dtype)
         return self.k.let(element - self.zero if self.zero else element)
 
     def _add(self, total: Var, element: Expr, channel: Dim, tap: Dim, at: Dim) -> None:
@@ -134,7 +134,7 @@ class _Direct:
 
     def _weight_at(self, channel: Dim, tap: Dim, at: Dim) -> tuple[Pointer, Dim]:
         offset = (channel * self.weight.shape[2] + tap) * self.inputs + at
-        return self.group.inputs[_stored(self.weight)], offset
+        return self.context.inputs[_stored(self.weight)], offset
 
 
 def _stored(value: Value) -> Value:
@@ -144,8 +144,8 @@ def _stored(value: Value) -> Value:
     return value
 
 
-def _is_written_in_order(group: Group, source: Value) -> bool:
-    body, value = group.body, source
+def _is_written_in_order(context: KernelContext, source: Value) -> bool:
+    body, value = context.body, source
     while (
         (users := body.users[value]) and len(users) == 1 and not isinstance(value.op, ops.Windowed)
     ):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import IN_VECTORS
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Builder, Expr
 from tensorkiln.codegen.reader import Reader, Source
-from tensorkiln.codegen.sweep import Step, part_length, sweep
+from tensorkiln.codegen.sweep import VectorStep, part_length, sweep
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Rows
 from tensorkiln.graph import Input, Value, unvisited
@@ -30,37 +30,44 @@ class Columns:
 
 
 def finish_tile(
-    group: Group, product: Value, sums: Matrix, batch: Index, rows: Rows, columns: Columns
+    context: KernelContext, product: Value, sums: Matrix, batch: Index, rows: Rows, columns: Columns
 ) -> None:
     """The rows count through the product's axes between the `batch` and the last."""
-    k, shape = group.k, product.shape[len(batch) : -1]
-    for step, reader in _steps(group, product, group.result, columns):
+    k, shape = context.k, product.shape[len(batch) : -1]
+    for step, reader in _steps(context, product, context.result, columns):
         with k.loop(rows.height, "r") as offset:
             row = batch + unflatten(k.index("row", rows.start + offset, size_of(shape) - 1), shape)
             at, element = _finished(
-                reader, product, group.result, sums.from_(offset, -columns.start), row, step
+                reader, product, context.result, sums.from_(offset, -columns.start), row, step
             )
-            group.write(flatten(at, group.result.shape), element, step.span)
+            context.write(flatten(at, context.result.shape), element, step.span)
 
 
-def finish_row(group: Group, product: Value, sums: Matrix, row: Index, columns: Columns) -> None:
-    for step, at, element in through_epilogue(group, product, group.result, sums, row, columns):
-        group.write(flatten(at, group.result.shape), element, step.span)
+def finish_row(
+    context: KernelContext, product: Value, sums: Matrix, row: Index, columns: Columns
+) -> None:
+    for step, at, element in through_epilogue(context, product, context.result, sums, row, columns):
+        context.write(flatten(at, context.result.shape), element, step.span)
 
 
 def through_epilogue(
-    group: Group, product: Value, result: Value, sums: Matrix, row: Index, columns: Columns
-) -> Iterator[tuple[Step, Index, Expr]]:
+    context: KernelContext,
+    product: Value,
+    result: Value,
+    sums: Matrix,
+    row: Index,
+    columns: Columns,
+) -> Iterator[tuple[VectorStep, Index, Expr]]:
     """Pieces of `result`, given that the first of the `sums` is `product[*row, columns.start]`."""
-    for step, reader in _steps(group, product, result, columns):
+    for step, reader in _steps(context, product, result, columns):
         yield step, *_finished(reader, product, result, sums.from_(0, -columns.start), row, step)
 
 
 def _steps(
-    group: Group, product: Value, result: Value, columns: Columns
-) -> Iterator[tuple[Step, Reader]]:
+    context: KernelContext, product: Value, result: Value, columns: Columns
+) -> Iterator[tuple[VectorStep, Reader]]:
     """Each reader holds the numbers for its columns, such as biases, which serve all rows."""
-    lanes = min(group.lanes(product.dtype), group.lanes(result.dtype))
+    lanes = min(context.lanes(product.dtype), context.lanes(result.dtype))
     unroll = max(columns.width // lanes, 1) if columns.length == columns.width else 1
     spread = (
         x.operands[0]
@@ -68,15 +75,15 @@ def _steps(
         if isinstance(x.op, ops.Broadcast)
     )
     vectors = [x for x in spread if isinstance(x.op, Input) and x.shape == product.shape[-1:]]
-    for step in sweep(group.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
-        reader = Reader(group)
+    for step in sweep(context.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
+        reader = Reader(context)
         for vector in (each for each in vectors if each.dtype in IN_VECTORS):
             reader.read(vector, (step.column,), step.span)
         yield step, reader
 
 
 def _finished(
-    reader: Reader, product: Value, result: Value, sums: Matrix, row: Index, step: Step
+    reader: Reader, product: Value, result: Value, sums: Matrix, row: Index, step: VectorStep
 ) -> tuple[Index, Expr]:
     places = _places(product, result, (*row, step.column))
     reader.sources = {value: _at(reader, value, at) for value, at in places.items()}

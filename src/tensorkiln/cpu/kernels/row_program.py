@@ -11,18 +11,18 @@ from typing import TypeAlias
 
 from tensorkiln import ops
 from tensorkiln.base.scalars import identity_of
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import first_lanes, fold, operate
 from tensorkiln.codegen.reader import LONGEST_SUM, Reader, Source
-from tensorkiln.codegen.sweep import Span, Step, chunks, sweep, write
+from tensorkiln.codegen.sweep import Span, VectorStep, chunks, sweep, write
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.graph import Value, unvisited
 from tensorkiln.symbolic import Dim, Index, Shape, flatten, product, unflatten
 
 _ACCUMULATORS = 4
 
-Store: TypeAlias = Callable[[Dim, Step, Expr], None]
+Store: TypeAlias = Callable[[Dim, VectorStep, Expr], None]
 """Takes a row's place among those that are run together, and a piece of that row."""
 
 
@@ -39,14 +39,20 @@ def _row_axis(shape: Shape, rows: Dim) -> int | None:
 class RowProgram:
     def __init__(
         self,
-        group: Group,
+        context: KernelContext,
         result: Value,
         rows: Dim,
         most: Dim,
         given: Mapping[Value, Matrix] | None = None,
     ) -> None:
         """All values split into `rows` rows. At `most` are run at once; `given` holds them."""
-        self.group, self.k, self.result, self.rows, self.most = group, group.k, result, rows, most
+        self.context, self.k, self.result, self.rows, self.most = (
+            context,
+            context.k,
+            result,
+            rows,
+            most,
+        )
         self.kept = dict(given or {})
         self.values = [x.results[0] for x in unvisited([result], {x.node for x in self.kept})]
         self.reductions = list(filter(ops.reduces_rows, self.values))
@@ -68,14 +74,14 @@ class RowProgram:
                 for value in self._needed_after(number):
                     row.keep_statistic(value, self._scratch(value))
         with self._each_row(count, row_at, len(self.reductions)) as row:
-            lanes = self.group.lanes(self.result.dtype)
+            lanes = self.context.lanes(self.result.dtype)
             for step in sweep(self.k, row_width(self.result, self.rows), lanes, start, length):
                 store(row.offset, step, row.read(self.result, step))
 
     @contextmanager
     def _each_row(self, count: Dim, row_at: Callable[[Dim], Dim], number: int) -> Iterator["_Row"]:
         with self.k.loop(count, "r") as offset:
-            row = _Row(self.group, self.rows, row_at(offset), offset)
+            row = _Row(self.context, self.rows, row_at(offset), offset)
             for value, kept in self.kept.items():
                 row.find_in(value, kept)
             for value in (value for value, first in self.shared.items() if first == number):
@@ -125,11 +131,11 @@ class RowProgram:
 class _Row:
     """One row during one sweep. `offset` is its place among the rows that are run together."""
 
-    def __init__(self, group: Group, rows: Dim, number: Dim, offset: Dim) -> None:
-        self.group, self.k, self.reader = group, group.k, Reader(group)
+    def __init__(self, context: KernelContext, rows: Dim, number: Dim, offset: Dim) -> None:
+        self.context, self.k, self.reader = context, context.k, Reader(context)
         self.rows, self.number, self.offset = rows, number, offset
 
-    def read(self, value: Value, step: Step) -> Expr:
+    def read(self, value: Value, step: VectorStep) -> Expr:
         shape = value.shape
         if (axis := _row_axis(shape, self.rows)) is None:
             at = unflatten(self.number * row_width(value, self.rows) + step.column, shape)
@@ -155,12 +161,14 @@ class _Row:
         self.reader.sources[value] = compute_and_keep
 
     def keep_statistic(self, value: Value, kept: Matrix) -> None:
-        self.k.store(kept.pointer, kept.offset(self.offset, 0), self.read(value, Step(0, None)))
+        self.k.store(
+            kept.pointer, kept.offset(self.offset, 0), self.read(value, VectorStep(0, None))
+        )
 
     def reduce(self, value: Value) -> None:
         assert isinstance(value.op, ops.Reduce)
         k, combine, (x,) = self.k, value.op.combine, value.operands
-        size, lanes = x.shape[value.op.axis], self.group.lanes(x.dtype)
+        size, lanes = x.shape[value.op.axis], self.context.lanes(x.dtype)
         neutral = Literal(x.dtype, lanes, identity_of(combine, x.dtype))
         total = k.variable(neutral, "total")
         with chunks(k, size, LONGEST_SUM) as (start, length):

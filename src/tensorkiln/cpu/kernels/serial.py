@@ -3,7 +3,7 @@
 from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.base.scalars import identity_of
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.codegen.reader import Reader
@@ -14,27 +14,27 @@ from tensorkiln.symbolic import Dim, ceil_div, flatten, minimum, product, unflat
 _MOST_PASSES = 48
 
 
-def scan_kernel(group: Group, scan: Value) -> None:
+def scan_kernel(context: KernelContext, scan: Value) -> None:
     assert isinstance(scan.op, ops.Cumulate)
-    k, reader, (x,), combine = group.k, Reader(group), scan.operands, scan.op.combine
+    k, reader, (x,), combine = context.k, Reader(context), scan.operands, scan.op.combine
     before, after = x.shape[: scan.op.axis], x.shape[scan.op.axis + 1 :]
     outer = unflatten(k.task(product(before), x.type.size), before)
-    for step in sweep(k, product(after), group.lanes(x.dtype)):
+    for step in sweep(k, product(after), context.lanes(x.dtype)):
         lanes = step.span.lanes if step.span else 1
         total = k.variable(Literal(x.dtype, lanes, identity_of(combine, x.dtype)), "total")
         with k.loop(x.shape[scan.op.axis]) as position:
             at = (*outer, position, *unflatten(step.column, after))
             k.assign(total, operate(combine, total, reader.read(x, at, step.span)))
-            write(k, group.output, flatten(at, x.shape), total, step.span)
+            write(k, context.output, flatten(at, x.shape), total, step.span)
 
 
-def scatter_kernel(group: Group, scatter: Value) -> None:
+def scatter_kernel(context: KernelContext, scatter: Value) -> None:
     assert isinstance(scatter.op, ops.Scatter)
-    k, reader, (data, updates, *indices) = group.k, Reader(group), scatter.operands
-    lanes, inner = group.lanes(data.dtype), data.shape[len(indices) :]
+    k, reader, (data, updates, *indices) = context.k, Reader(context), scatter.operands
+    lanes, inner = context.lanes(data.dtype), data.shape[len(indices) :]
     for step in sweep(k, data.type.size, lanes):
         element = reader.read(data, unflatten(step.column, data.shape), step.span)
-        write(k, group.output, step.column, element, step.span)
+        write(k, context.output, step.column, element, step.span)
     with k.loop(indices[0].type.size) as number:
         at = unflatten(number, indices[0].shape)
         place = [reader.position(scatter, 2 + n, at, data.shape[n]) for n in range(len(indices))]
@@ -43,46 +43,48 @@ def scatter_kernel(group: Group, scatter: Value) -> None:
             element = reader.read(updates, at + unflatten(step.column, inner), step.span)
             if combine := scatter.op.combine:
                 element = operate(
-                    combine, reader.load(group.output, start + step.column, step.span), element
+                    combine, reader.load(context.output, start + step.column, step.span), element
                 )
-            write(k, group.output, start + step.column, element, step.span)
+            write(k, context.output, start + step.column, element, step.span)
 
 
-def compact_kernel(group: Group, compact: Value) -> None:
-    k, (flags,), (count,) = group.k, compact.operands, compact.shape
+def compact_kernel(context: KernelContext, compact: Value) -> None:
+    k, (flags,), (count,) = context.k, compact.operands, compact.shape
     found = k.variable(index_value(0), "found")
     with k.loop(flags.shape[0]) as position:
         has_room = operate("less", found, index_value(count))
-        with k.when(operate("and", Reader(group).read(flags, (position,)), has_room)):
-            k.store(group.output, k.index("slot", found, count - 1), index_value(position))
+        with k.when(operate("and", Reader(context).read(flags, (position,)), has_room)):
+            k.store(context.output, k.index("slot", found, count - 1), index_value(position))
             k.assign(found, found + 1)
 
 
-def sort_kernel(group: Group, sort: Value) -> None:
+def sort_kernel(context: KernelContext, sort: Value) -> None:
     """A merge sort from the bottom up. Each pass goes to scratch and is copied back."""
-    k, (lists, size) = group.k, sort.shape
+    k, (lists, size) = context.k, sort.shape
     number = k.task(lists, lists * size * 64)
     merged, start = k.scratch("merged", INT64, size), number * size
     with k.loop(size) as at:
-        k.store(group.output, start + at, index_value(at))
+        k.store(context.output, start + at, index_value(at))
     width = k.variable(index_value(1), "width")
     with k.loop(_MOST_PASSES), k.when(operate("less", width, index_value(size))):
         run = k.index("run", width, size, low=1)
         with k.loop(ceil_div(size, 2 * run)) as pair:
             bounds = [minimum((2 * pair + n) * run, size) for n in range(3)]
-            _merge(group, sort, number, merged, bounds)
+            _merge(context, sort, number, merged, bounds)
         with k.loop(size) as at:
-            k.store(group.output, start + at, k.load(merged, at))
+            k.store(context.output, start + at, k.load(merged, at))
         k.assign(width, width * 2)
 
 
-def _merge(group: Group, sort: Value, number: Dim, merged: Pointer, bounds: list[Dim]) -> None:
-    k, size, (low, middle, high) = group.k, sort.shape[1], bounds
+def _merge(
+    context: KernelContext, sort: Value, number: Dim, merged: Pointer, bounds: list[Dim]
+) -> None:
+    k, size, (low, middle, high) = context.k, sort.shape[1], bounds
     left, right = (k.variable(index_value(each), "head") for each in (low, middle))
 
     def item(head: Expr) -> Dim:
         slot = k.index("slot", head, size - 1)
-        return k.index("item", k.load(group.output, number * size + slot), size - 1)
+        return k.index("item", k.load(context.output, number * size + slot), size - 1)
 
     with k.loop(high - low) as step:
         from_right = k.variable(operate("equal", left, index_value(middle)), "from")
@@ -91,16 +93,16 @@ def _merge(group: Group, sort: Value, number: Dim, merged: Pointer, bounds: list
                 "select", from_right, Literal(BOOL, 1, 0), operate("less", right, index_value(high))
             )
         ):
-            k.assign(from_right, _precedes(group, sort, number, item(right), item(left)))
+            k.assign(from_right, _precedes(context, sort, number, item(right), item(left)))
         k.store(merged, low + step, index_value(item(operate("select", from_right, right, left))))
         k.assign(left, operate("select", from_right, left, left + 1))
         k.assign(right, operate("select", from_right, right + 1, right))
 
 
-def _precedes(group: Group, sort: Value, number: Dim, a: Dim, b: Dim) -> Expr:
+def _precedes(context: KernelContext, sort: Value, number: Dim, a: Dim, b: Dim) -> Expr:
     """Goes from the last element of the keys to the first, which has the final say."""
     assert isinstance(sort.op, ops.Sort)
-    k, reader, (keys,) = group.k, Reader(group), sort.operands
+    k, reader, (keys,) = context.k, Reader(context), sort.operands
     precedes = k.variable(Literal(BOOL, 1, 0), "precedes")
     with k.loop(keys.shape[2]) as step:
         pair = (b, a) if sort.op.descending else (a, b)

@@ -7,12 +7,12 @@ does any transpose or pointwise work that comes before. The windows then need no
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Literal
 from tensorkiln.codegen.loop.expressions import cast, splat
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import Strided, source_of
-from tensorkiln.codegen.sweep import Span, Step, sweep
+from tensorkiln.codegen.sweep import Span, VectorStep, sweep
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.rows import keeps_order
 from tensorkiln.cpu.kernels.tile import Rows
@@ -39,7 +39,7 @@ CopyLine: TypeAlias = Callable[[Index, Rows, Matrix], None]
 
 
 def copy_line(
-    group: Group,
+    context: KernelContext,
     x: Value,
     first: Dim,
     count: Dim,
@@ -49,15 +49,15 @@ def copy_line(
     zero: int = 0,
 ) -> None:
     """With `count` channels from `first` on, in the matrix's type and less `zero`."""
-    k, lanes = group.k, group.lanes(x.dtype)
+    k, lanes = context.k, context.lanes(x.dtype)
 
     def copy(row: Dim, channel: Dim, place: Dim, span: Span | None) -> None:
-        element = cast(Reader(group).read(x, (*line, row, channel), span), into.pointer.dtype)
+        element = cast(Reader(context).read(x, (*line, row, channel), span), into.pointer.dtype)
         k.store(
             into.pointer, place, splat(element - zero if zero else element, lanes if span else 1)
         )
 
-    def copy_pixel(row: Dim, step: Step) -> None:
+    def copy_pixel(row: Dim, step: VectorStep) -> None:
         at = k.index("at", pixels.start + row, x.shape[-2] - 1)
         copy(at, step.column, into.offset(row, step.first - first), step.span)
 
@@ -91,12 +91,12 @@ def _is_scattered(x: Value) -> bool:
     return isinstance(places[0][0].op, Input) and second != first + 1
 
 
-class Stage:
+class PaddedBand:
     """A line is all windows with one image and one position along the first axis."""
 
     def __init__(
         self,
-        group: Group,
+        context: KernelContext,
         x: TensorType,
         axes: Sequence[Sliding],
         pitch: Dim,
@@ -105,8 +105,8 @@ class Stage:
         fill: float = 0,
     ) -> None:
         """It holds `pitch` channels, for `lines` lines that reach into `images` images at most."""
-        self.group, self.k, self.x, self.axes, self.fill = group, group.k, x, axes, fill
-        self.lanes, first = group.lanes(x.dtype), axes[0]
+        self.context, self.k, self.x, self.axes, self.fill = context, context.k, x, axes, fill
+        self.lanes, first = context.lanes(x.dtype), axes[0]
         shape = (*(each.extent for each in axes), pitch)
         self.strides = tuple(product(shape[axis:]) for axis in range(len(shape) + 1))
         gaps = (images - 1) * maximum(first.reach - first.stride, 0)

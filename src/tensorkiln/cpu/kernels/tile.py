@@ -7,7 +7,7 @@ from functools import partial
 from itertools import product
 from typing import TypeAlias
 
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Builder, Expr, Literal
 from tensorkiln.codegen.loop.expressions import add_product, splat
 from tensorkiln.cpu.kernels.matrix import Matrix
@@ -49,10 +49,10 @@ class RowTiles:
     """What the caller knows of the heights."""
 
     @staticmethod
-    def fitting(group: Group, rows: Dim, vectors: int) -> "RowTiles":
+    def fitting(context: KernelContext, rows: Dim, vectors: int) -> "RowTiles":
         """Beside the sums, registers hold a row of the panel and one left element."""
-        tallest = min((group.target.registers - vectors - 1) // vectors, _TALLEST)
-        return RowTiles(rows, max(tallest - group.choose("fewer_tile_rows", 0, [1, 2]), 2))
+        tallest = min((context.target.registers - vectors - 1) // vectors, _TALLEST)
+        return RowTiles(rows, max(tallest - context.choose("fewer_tile_rows", 0, [1, 2]), 2))
 
     @property
     def count(self) -> Dim:
@@ -74,7 +74,7 @@ class RowTiles:
 
 
 def multiply_tile(
-    group: Group,
+    context: KernelContext,
     left: Left,
     right: Panel,
     height: Dim,
@@ -84,8 +84,8 @@ def multiply_tile(
     each_trip: Callable[[Dim], None] | None = None,
 ) -> None:
     """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`."""
-    k, dtype = group.k, sums.pointer.dtype
-    lanes = group.lanes(dtype)
+    k, dtype = context.k, sums.pointer.dtype
+    lanes = context.lanes(dtype)
     columns = range(0, len(right.parts) * right.width, lanes)
 
     def first_value(row: int, column: int) -> Expr:
@@ -113,15 +113,17 @@ def multiply_tile(
             k.store(sums.pointer, sums.offset(*at), total)
 
 
-def prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[Dim], None] | None:
+def prefetcher(
+    context: KernelContext, panel: Panel, turn: Dim, turns: Dim
+) -> Callable[[Dim], None] | None:
     """Each of `turns` tiles fetches its share of the next panel, evenly over its own time.
 
     Weights then come from memory at a steady rate, and no tile waits for them.
     """
-    if not (group.target.vector_bytes and group.choose("prefetch", 1, [0])):
+    if not (context.target.vector_bytes and context.choose("prefetch", 1, [0])):
         return None
-    k, (weights,), per_trip = group.k, panel.parts, UNROLL * panel.width
-    line = group.target.line_bytes // weights.pointer.dtype.itemsize
+    k, (weights,), per_trip = context.k, panel.parts, UNROLL * panel.width
+    line = context.target.line_bytes // weights.pointer.dtype.itemsize
     fewest = (
         turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
     )
@@ -138,10 +140,10 @@ def prefetcher(group: Group, panel: Panel, turn: Dim, turns: Dim) -> Callable[[D
     return prefetch
 
 
-def zero(group: Group, matrix: Matrix, rows: Dim) -> None:
+def zero(context: KernelContext, matrix: Matrix, rows: Dim) -> None:
     """Its rows must be whole vectors with nothing between them."""
-    k, dtype = group.k, matrix.pointer.dtype
-    lanes = group.lanes(dtype)
+    k, dtype = context.k, matrix.pointer.dtype
+    lanes = context.lanes(dtype)
     with k.loop(rows * matrix.stride // lanes) as at:
         k.store(matrix.pointer, matrix.start + at * lanes, Literal(dtype, lanes, 0))
 

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from tensorkiln.base.dtypes import FLOAT32
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, index_value
 from tensorkiln.codegen.loop.expressions import fold, operate
-from tensorkiln.codegen.sweep import Step, sweep
+from tensorkiln.codegen.sweep import VectorStep, sweep
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Panel, multiply_tile
 from tensorkiln.cpu.ops.winograd import WinogradConv
@@ -25,10 +25,12 @@ _WIDEST_RATIO = 32.0
 """Between the largest and the smallest pixel of a patch, each summed over a panel's channels."""
 
 
-def is_uneven(group: Group, result: Value, corner: Index, outputs: Matrix, vectors: Dim) -> Expr:
+def is_uneven(
+    context: KernelContext, result: Value, corner: Index, outputs: Matrix, vectors: Dim
+) -> Expr:
     """Pixels beyond the result's edge can be the largest, but not the smallest: none reads them."""
     assert isinstance(result.op, WinogradConv)
-    k, lanes, patch = group.k, group.lanes(FLOAT32), result.op.patch
+    k, lanes, patch = context.k, context.lanes(FLOAT32), result.op.patch
     least, most, total = (k.variable(Literal(FLOAT32, 1, x)) for x in (math.inf, 0, 0))
     with k.loop(math.prod(patch), "o") as pixel:
         sizes = k.variable(Literal(FLOAT32, lanes, 0))
@@ -47,11 +49,15 @@ def is_uneven(group: Group, result: Value, corner: Index, outputs: Matrix, vecto
 
 
 def convolve_patch(
-    group: Group, result: Value, read: Callable[[Index, Step], Expr], panel: Dim, outputs: Matrix
+    context: KernelContext,
+    result: Value,
+    read: Callable[[Index, VectorStep], Expr],
+    panel: Dim,
+    outputs: Matrix,
 ) -> None:
     """For one panel of the filters. `read` gives a vector of channels at a place in the patch."""
     assert isinstance(result.op, WinogradConv)
-    k, op, lanes, filters = group.k, result.op, group.lanes(FLOAT32), result.operands[2]
+    k, op, lanes, filters = context.k, result.op, context.lanes(FLOAT32), result.operands[2]
     taps, span = (concrete(each.taps for each in axes) for axes in (op.axes, op.patches))
     _, depth, width = concrete(filters.shape)
     inputs = depth // math.prod(taps)
@@ -69,6 +75,6 @@ def convolve_patch(
             place = tuple(at * each.stride + step for at, each, step in zip(pixel, op.axes, tap))
             return k.load(data.pointer, data.offset(flatten(place, span), depth % inputs))
 
-        weights = Matrix(group.inputs[filters], 0, width).from_(panel * depth, 0)
+        weights = Matrix(context.inputs[filters], 0, width).from_(panel * depth, 0)
         right, height = Panel([weights], depth, width, inputs), op.patch[-1]
-        multiply_tile(group, element, right, height, outputs.from_(line * height, 0))
+        multiply_tile(context, element, right, height, outputs.from_(line * height, 0))

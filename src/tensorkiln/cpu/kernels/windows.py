@@ -3,10 +3,10 @@
 from functools import partial
 from itertools import pairwise
 
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr
 from tensorkiln.codegen.strided import Strided, strided
-from tensorkiln.cpu.kernels.staging import Stage, copy_line
+from tensorkiln.cpu.kernels.staging import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.tile import Left, Rows, RowTiles
 from tensorkiln.cpu.ops.packed import DotConv, PackedConv
 from tensorkiln.graph import Value
@@ -24,11 +24,11 @@ from tensorkiln.symbolic import (
 
 
 class Windows:
-    """They are read in place if they stay inside a stored tensor, and else from a `Stage`."""
+    """They are read in place if they stay inside a stored tensor, and else from a `PaddedBand`."""
 
-    def __init__(self, group: Group, conv: Value) -> None:
+    def __init__(self, context: KernelContext, conv: Value) -> None:
         assert isinstance(conv.op, PackedConv)
-        self.group, self.k, self.x, self.axes = group, group.k, conv.operands[0], conv.op.axes
+        self.context, self.k, self.x, self.axes = context, context.k, conv.operands[0], conv.op.axes
         self.grid, self.inputs = conv.shape[:-1], self.x.shape[-1] // maximum(conv.op.groups, 1)
         self._dot = conv.op if isinstance(conv.op, DotConv) else None
         self._per_step = 4 // self.x.dtype.itemsize if self._dot else 1
@@ -51,7 +51,9 @@ class Windows:
         touched = minimum(touched, images * height)
         crossed = minimum(ceil_div(touched - 1, maximum(height, 1)) + 1, images)
         fill = self._dot.fill if self._dot else 0
-        self._stage = Stage(self.group, self.x.type, self.axes, self.inputs, touched, crossed, fill)
+        self._stage = PaddedBand(
+            self.context, self.x.type, self.axes, self.inputs, touched, crossed, fill
+        )
         return blocks
 
     def prepare(self, rows: Rows, number: Dim, task: Dim, sharers: Dim) -> None:
@@ -62,7 +64,7 @@ class Windows:
         first, last = (self._line_of(row) for row in (rows.start, rows.start + rows.height - 1))
         self._band = self._stage.band_from(first)
         with self.k.once_for(task, sharers):
-            copy = partial(copy_line, self.group, self.x, number * self.inputs, self.inputs)
+            copy = partial(copy_line, self.context, self.x, number * self.inputs, self.inputs)
             self._stage.load(first, last, copy)
 
     def tile(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
@@ -98,7 +100,7 @@ class Windows:
         sizes = self.x.shape[1:]
         if not all(x.before == 0 and provably_le(x.extent, n) for x, n in zip(self.axes, sizes)):
             return None
-        found = strided(self.group, self.x)
+        found = strided(self.context, self.x)
         if (
             found
             and self._dot

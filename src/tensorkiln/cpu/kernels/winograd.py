@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from tensorkiln.base.dtypes import FLOAT32
-from tensorkiln.codegen.context import Group
+from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr
 from tensorkiln.codegen.loop.expressions import splat
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.sweep import Step, part_length, sweep
+from tensorkiln.codegen.sweep import VectorStep, part_length, sweep
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_row
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, prefetcher
@@ -29,26 +29,26 @@ from tensorkiln.symbolic import Dim, Index, ceil_div, flatten, minimum, product,
 _FEWEST_ROWS_PER_BLOCK = 24
 
 
-def winograd_kernel(group: Group, result: Value) -> None:
-    _Winograd(group, result).generate()
+def winograd_kernel(context: KernelContext, result: Value) -> None:
+    _Winograd(context, result).generate()
 
 
 class _Winograd:
-    def __init__(self, group: Group, result: Value) -> None:
+    def __init__(self, context: KernelContext, result: Value) -> None:
         assert isinstance(result.op, WinogradConv)
-        self.group, self.k, self.result, self.op = group, group.k, result, result.op
+        self.context, self.k, self.result, self.op = context, context.k, result, result.op
         self.x, self.packed, _ = result.operands
         self.panel_count, depth, self.width = concrete(self.packed.shape)
-        self.lanes = group.lanes(FLOAT32)
+        self.lanes = context.lanes(FLOAT32)
         self.points = typical(product(x.taps for x in self.op.patches))
         self.inputs = depth // self.points
         self.grid = (result.shape[0], *(each.count for each in self.op.patches))
-        self.tiles = RowTiles.fitting(group, product(self.grid), self.width // self.lanes)
-        cached = group.target.cache_bytes // FLOAT32.itemsize
+        self.tiles = RowTiles.fitting(context, product(self.grid), self.width // self.lanes)
+        cached = context.target.cache_bytes // FLOAT32.itemsize
         fitting = cached // 3 // (self.points * (self.inputs + self.width))
         # Each block reads all weights, which matters more than its own size if they are large.
         fewest = _FEWEST_ROWS_PER_BLOCK * (2 if depth * self.op.outputs > 2 * cached else 1)
-        per_block = -(-group.scaled("block_rows", max(fitting, fewest)) // self.tiles.tallest)
+        per_block = -(-context.scaled("block_rows", max(fitting, fewest)) // self.tiles.tallest)
         self.blocks = ceil_div(self.tiles.count, per_block)
         self.most = typical(minimum(per_block * self.tiles.tallest, self.tiles.rows), 2**20)
         self.data = self._scratch("data", -(-self.inputs // self.lanes) * self.lanes)
@@ -65,23 +65,23 @@ class _Winograd:
             self._evaluate(row, corner)
         with k.loop(self.points, "point") as point, block.each(k, self.tiles) as (turn, tile):
             first, data = tile.start - rows.start, self.data(point)
-            weights = Matrix(self.group.inputs[self.packed], 0, self.width)
+            weights = Matrix(self.context.inputs[self.packed], 0, self.width)
             part = weights.from_((number * self.points + point) * self.inputs, 0)
             panel = Panel([part], self.inputs, self.width, self.inputs)
             multiply_tile(
-                self.group,
+                self.context,
                 lambda row, depth: k.load(data.pointer, data.offset(first + row, depth)),
                 panel,
                 tile.height,
                 self.sums(point).from_(first, 0),
-                each_trip=prefetcher(self.group, panel, turn, block.count),
+                each_trip=prefetcher(self.context, panel, turn, block.count),
             )
         with self._each_patch(rows) as (row, corner):
             self._finish(row, corner, number)
 
     def _scratch(self, name: str, stride: int) -> Callable[[Dim], Matrix]:
         """A matrix for each point, an odd number of lines apart to spread over the cache."""
-        line = self.group.target.line_bytes // FLOAT32.itemsize
+        line = self.context.target.line_bytes // FLOAT32.itemsize
         size = (-(-self.most * stride // line) | 1) * line
         pointer = self.k.scratch(name, FLOAT32, self.points * size)
         return lambda point: Matrix(pointer, point * size, stride)
@@ -94,17 +94,17 @@ class _Winograd:
             named = (k.index("place", at, size - 1) for at, size in zip(place, self.grid))
             yield row, tuple(at * length for at, length in zip(named, (1, *self.op.patch)))
 
-    def _read(self, corner: Index, at: Index, step: Step) -> Expr:
+    def _read(self, corner: Index, at: Index, step: VectorStep) -> Expr:
         starts = [first * each.stride for first, each in zip(corner[1:], self.op.axes)]
         place = (corner[0], *map(sum, zip(starts, at)), step.column)
-        return splat(Reader(self.group).read(self.x, place, step.span), self.lanes)
+        return splat(Reader(self.context).read(self.x, place, step.span), self.lanes)
 
     def _evaluate(self, row: Dim, corner: Index) -> None:
         k = self.k
         for step in sweep(k, self.inputs, self.lanes):
             load = partial(self._read, corner, step=step)
 
-            def store(point: Dim, value: Expr, step: Step = step) -> None:
+            def store(point: Dim, value: Expr, step: VectorStep = step) -> None:
                 k.store(self.data(0).pointer, self.data(point).offset(row, step.first), value)
 
             transform(k, [each.data for each in self.op.transforms], self.lanes, load, store)
@@ -115,8 +115,8 @@ class _Winograd:
         vectors = ceil_div(columns.length, self.lanes)
         outputs = Matrix(k.local("tile", FLOAT32, pixels * self.width), 0, self.width)
         self._interpolate(row, outputs, vectors)
-        with k.when(is_uneven(self.group, self.result, corner, outputs, vectors)):
-            convolve_patch(self.group, self.result, partial(self._read, corner), panel, outputs)
+        with k.when(is_uneven(self.context, self.result, corner, outputs, vectors)):
+            convolve_patch(self.context, self.result, partial(self._read, corner), panel, outputs)
         self._write(corner, outputs, columns)
 
     def _interpolate(self, row: Dim, outputs: Matrix, vectors: Dim) -> None:
@@ -141,4 +141,4 @@ class _Winograd:
                 steps.append(loops.enter_context(k.loop(part_length(k, size, start, length), "o")))
                 place.append(k.index("at", start + steps[-1], size - 1))
             sums = outputs.from_(flatten(tuple(steps), patch), 0)
-            finish_row(self.group, self.result, sums, tuple(place), columns)
+            finish_row(self.context, self.result, sums, tuple(place), columns)
