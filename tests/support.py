@@ -9,18 +9,16 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensorkiln
-from tensorkiln.graph import RuleLog
-from tensorkiln.pipeline.order import Recipe, build
-from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime import Model
-from tensorkiln.targets import TARGETS, find_target, runs_here
+from tensorkiln.pipeline import build
+from tensorkiln.targets import TARGETS, runs_here
+from tensorkiln.targets.products import PAIRS
 
 SIXTEEN_LANES = replace(
     TARGETS["x86-64-v4"],
     name="sixteen-lanes",
     architecture=None,
     has_fma=False,
-    largest_pair=None,
+    products=(PAIRS,),
     features=(),
     instruction_sets=(),
     cpu_test="return 1;",
@@ -31,9 +29,9 @@ SIXTEEN_LANES = replace(
 """The tiles and vectors of AVX-512, in portable spellings that any machine runs."""
 
 _HOSTS = [target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags]
-_BY_WIDTH = {target.vector_bytes: target for target in reversed([*_HOSTS, SIXTEEN_LANES])}
-RUNNABLE = list({**{target.vector_bytes: None for target in _HOSTS}, **_BY_WIDTH}.values())
-"""The best for each width of vectors, the host's own first."""
+_HAS_SIXTEEN_LANES = any(target.vector_bytes == SIXTEEN_LANES.vector_bytes for target in _HOSTS)
+RUNNABLE = _HOSTS if _HAS_SIXTEEN_LANES else [*_HOSTS, SIXTEEN_LANES]
+"""Every target that this machine runs, its own first."""
 
 
 def sparingly(cases, quick, ids=None):
@@ -131,10 +129,8 @@ class Net:
         return model
 
 
-def compile_for(proto, target=None, threads=2, executor="aot", disable=(), **options):
-    graph, stages = tensorkiln.from_onnx(proto, **options), Stages()
-    stages.log = RuleLog(frozenset(disable))
-    return Model(build(graph, Recipe(target or find_target("native"), executor), stages), threads)
+def compile_for(proto, target=None, threads=2, **options):
+    return tensorkiln.compile(proto, target=target or "native", threads=threads, **options)
 
 
 def run(model, feeds):
@@ -194,3 +190,13 @@ def calls(model):
     """For each kernel call, the operations in it that compute something."""
     views = {"reshape", "transpose", "broadcast", "slice"}
     return [[op for op in kernel.ops if op not in views] for kernel in model.report.kernels]
+
+
+def add_rule(monkeypatch, name, rule):
+    """Makes a portable pass end with this rule."""
+
+    def changed(each):
+        return replace(each, run=lambda graph, context: rule(each(graph, context)))
+
+    chosen = [changed(each) if each.name == name else each for each in build.PORTABLE]
+    monkeypatch.setattr(build, "PORTABLE", chosen)

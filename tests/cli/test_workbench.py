@@ -13,9 +13,8 @@ import pytest
 from tensorkiln import memory, ops, passes
 from tensorkiln.cpu.emit import vectors
 from tensorkiln.frontends.onnx import registry
-from tensorkiln.graph import rewrite
 from tensorkiln.program import Place
-from tests.support import Net, normal
+from tests.support import Net, add_rule, normal
 from tests.tflite.test_files import small_model
 
 HOSTILE = "*/<script>alert(1)</script>\"'><img src=x>/*"
@@ -61,13 +60,10 @@ def test_verify_finds_a_wrong_pass(cli, monkeypatch, oracle):
     def drop_abs(value):
         return value.operands[0] if value.op == ops.Map("abs") else None
 
-    def fold_scale_axis(graph, log):
-        return rewrite(graph, [drop_abs])
-
     middle = chain()
-    monkeypatch.setattr(passes, "fold_scale_axis", fold_scale_axis)
+    add_rule(monkeypatch, "matmul_to_dense", drop_abs)
     found = cause(cli, f"--against {oracle}")
-    assert (found["kind"], found["name"], found["tensor"]) == ("pass", "fold_scale_axis", middle)
+    assert (found["kind"], found["name"], found["tensor"]) == ("pass", "matmul_to_dense", middle)
 
 
 def test_verify_finds_a_wrong_kernel(cli, monkeypatch):

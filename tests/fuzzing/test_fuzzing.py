@@ -9,7 +9,7 @@ from tensorkiln.codegen import scalars
 from tensorkiln.cpu.emit import vectors
 from tensorkiln.memory import liveness
 from tests.fuzzing.trial import Trial
-from tests.support import sparingly
+from tests.support import add_rule, sparingly
 
 
 @pytest.mark.parametrize("seed", sparingly(range(16), lambda seed: seed in (0, 3)))
@@ -24,10 +24,7 @@ def wrong_rewrite(monkeypatch):
             return ops.compute("add", *value.operands)
         return None
 
-    simplify = passes.simplify
-    wrong = lambda graph, log, _: simplify(graph, log, [swap_a_difference])  # noqa: E731
-    wrong.__name__ = "simplify"
-    monkeypatch.setattr(passes, "simplify", wrong)
+    add_rule(monkeypatch, "simplify", swap_a_difference)
     return "simplify", 2
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln.codegen import fusion_plan
+from tensorkiln.cpu.kernels import depthwise as depthwise_kernel
 from tests.random_cnns import RandomCnn
 from tests.support import (
     RUNNABLE,
@@ -108,7 +108,7 @@ def strided_winograd_sweep(target):
 def inverted_block_sweep(target):
     net, outputs = Net(), []
     for inputs, wide, stride in [(3, widths(target)[-1], 1), (17, widths(target)[4], 2)]:
-        side = int((fusion_plan._CACHED_BYTES / 4 / wide) ** 0.5) + 2
+        side = int((depthwise_kernel._CACHED_BYTES / 4 / wide) ** 0.5) + 2
         x = net.Clip(
             conv(net, net.input(normal(2, inputs, side, side + 1)), inputs, wide, (1, 1)), 0.0, 6.0
         )

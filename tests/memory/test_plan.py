@@ -12,7 +12,7 @@ from tensorkiln.memory.checker import PlanFault
 from tensorkiln.program import Buffer, Call, Program
 from tests.support import Net, calls, normal
 
-KERNEL = Builder().finish([], [])
+CALL = Call(name="k", kernel=Builder().finish([], []), inputs=(), outputs=(), source=None)
 
 
 def program_of(steps):
@@ -22,8 +22,10 @@ def program_of(steps):
         inputs = tuple(buffers[at % len(buffers)] for at in reads if buffers)
         buffers.append(Buffer(f"t{len(buffers)}", UINT8, (64 * lines,)))
         spare = {at for at, x in enumerate(inputs) if in_place and x.shape == buffers[-1].shape}
-        made.append(Call("k", KERNEL, inputs, (buffers[-1],), overwritable=frozenset(spare)))
-    return Program("p", (), (), tuple(made))
+        made.append(
+            replace(CALL, inputs=inputs, outputs=(buffers[-1],), overwritable=frozenset(spare))
+        )
+    return Program(name="p", inputs=(), outputs=(), steps=tuple(made))
 
 
 def planned_lines(steps):

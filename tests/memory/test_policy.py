@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensorkiln
+from tensorkiln import memory
 from tensorkiln.memory import PlanFault, check_plan
-from tensorkiln.pipeline import order
 from tests.kernels.test_windows import conv
 from tests.random_cnns import RandomCnn
 from tests.support import Net, assert_close, normal, onnx_runtime, run, sparingly
@@ -54,7 +54,7 @@ def test_the_checker_notices_a_lead_that_is_too_short(monkeypatch):
             replace(program, offsets={**program.offsets, highest: program.offsets[highest] - 8})
         )
 
-    monkeypatch.setattr(order.memory, "check_plan", shifted)
+    monkeypatch.setattr(memory, "check_plan", shifted)
     with pytest.raises(PlanFault, match="written over its input"):
         chain(goal="memory", io_in_workspace=True)
 

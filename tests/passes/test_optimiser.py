@@ -9,35 +9,17 @@ import pytest
 
 import tensorkiln
 from tensorkiln import ops, passes
-from tensorkiln.graph import interpret, verify
-from tensorkiln.targets import find_target
+from tensorkiln.graph import PassContext, RuleLog, interpret, verify
 from tests.kernels.test_windows import conv
 from tests.random_cnns import RandomCnn
 from tests.support import Net, assert_close, calls, normal, onnx_runtime
 
-TARGET = find_target("native")
-GRAPH_PASSES = (
-    passes.fold_constants,
-    passes.layout,
-    passes.simplify,
-    passes.matmul_to_dense,
-    passes.merge_common_subexpressions,
-    passes.fold_scale_axis,
-    passes.combine_parallel_dense,
-    passes.combine_parallel_conv,
-    passes.combine_parallel_batch_matmul,
-)
-LOWERING_PASSES = (
-    passes.expand_conv_transpose,
-    lambda graph: passes.winograd(graph, TARGET),
-    lambda graph: passes.pack_weights(graph, TARGET),
-    lambda graph: passes.concat_in_place(graph, TARGET),
-    passes.fuse,
-)
+ON_GRAPHS = [each for each in passes.ALL.values() if each is not passes.remove_reshapes]
+BEFORE_PACKING = ON_GRAPHS[: ON_GRAPHS.index(passes.expand_conv_transpose)]
 SCALES = np.float32([1, 2, 3, 4])
 
 
-def optimised(net, *outputs, through=GRAPH_PASSES, tolerance=1e-5):
+def optimised(net, *outputs, through=BEFORE_PACKING, tolerance=1e-5):
     """How often each op is left. The interpreter checks the graph after every pass."""
     proto = net.model(*outputs)
     graph, expected = tensorkiln.from_onnx(proto), onnx_runtime(proto, net.feeds)
@@ -58,14 +40,14 @@ def batch_norm(net, x, scales=SCALES):
 @pytest.mark.parametrize("seed", range(500, 540))
 def test_every_pass_keeps_the_meaning_of_a_convolutional_network(seed):
     case = RandomCnn(seed, symbolic=seed % 2)
-    optimised(case.net, *case.outputs, through=GRAPH_PASSES + LOWERING_PASSES, tolerance=1e-4)
+    optimised(case.net, *case.outputs, through=ON_GRAPHS, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("strides", [(1, 1), (1, 2), (2, 2)])
 def test_the_interpreter_knows_winograd(strides):
     net, x = Net(), normal(1, 200, 13 * strides[0], 18 * strides[1])
     y = conv(net, net.input(x), 200, 200, (3, 3), pads=[1] * 4, strides=strides)
-    assert optimised(net, y, through=GRAPH_PASSES + LOWERING_PASSES[:2])["winograd_conv"] == 1
+    assert optimised(net, y, through=[*BEFORE_PACKING, passes.winograd])["winograd_conv"] == 1
 
 
 @pytest.mark.parametrize(
@@ -75,7 +57,7 @@ def test_the_interpreter_knows_winograd(strides):
 def test_winograd_is_left_out_where_it_cannot_win(channels, side, attributes):
     net = Net()
     y = conv(net, net.input(normal(1, channels, side, side)), channels, 64, (3, 3), **attributes)
-    assert optimised(net, y, through=LOWERING_PASSES[:2])["conv"] == 1
+    assert optimised(net, y, through=[*BEFORE_PACKING, passes.winograd])["conv"] == 1
 
 
 class TestFoldScaleAxis:
@@ -230,7 +212,12 @@ class TestLayout:
     def test_a_real_transpose_stays(self):
         net = Net()
         y = conv(net, image(net), 4, 4, (1, 1))
-        optimised(net, net.Add(y, net.Transpose(y, perm=[0, 3, 1, 2])), net.Sub(image(net), y))
+        mixed = net.Add(y, net.Transpose(y, perm=[0, 3, 1, 2]))
+        optimised(net, mixed, net.Sub(image(net), y))
+        graph = passes.simplify(passes.layout(tensorkiln.from_onnx(net.model(mixed))))
+        total, _ = ops.behind_views(graph.outputs[0])
+        (first, views), (second, other_views) = map(ops.behind_views, total.operands)
+        assert total.op == ops.Map("add") and first is second and views != other_views
 
 
 class TestSimplify:
@@ -295,8 +282,10 @@ class TestSimplify:
         case = RandomCnn(seed)
         graph = tensorkiln.from_onnx(case.net.model(*case.outputs))
         feeds = [*case.net.feeds.values()]
-        log = passes.RuleLog(frozenset(rule.name for rule in passes.RULES if not rule.exact))
-        assert_close(interpret(passes.simplify(graph, log), feeds), interpret(graph, feeds), 0)
+        log = RuleLog(frozenset(rule.name for rule in passes.RULES if not rule.exact))
+        assert_close(
+            interpret(passes.simplify(graph, PassContext(log)), feeds), interpret(graph, feeds), 0
+        )
 
 
 class TestConcatInPlace:
@@ -337,7 +326,7 @@ class TestControl:
 
     def test_the_listing_is_what_a_build_runs(self, net):
         stages = tensorkiln.compile(net.proto).report.stages
-        assert [name for name in stages if name in passes.OPTIONAL] == list(passes.OPTIONAL)
+        assert [name for name in stages if name in passes.ALL] == list(passes.ALL)
 
     @pytest.mark.parametrize(
         "names", [*([name] for name in passes.OPTIONAL), list(passes.OPTIONAL)], ids=str
@@ -375,7 +364,14 @@ class TestControl:
     @pytest.mark.parametrize(
         ("options", "problem"),
         [
-            ({"disable": ["fuse"]}, "'fuse' is no pass or rule"),
+            ({"disable": ["fuse"]}, "'fuse' is a pass that every build needs"),
+            ({"disable": ["fusion"]}, "'fusion' is no pass or rule"),
+            (
+                {"rules": [passes.rule(ops.Map)(lambda x: ops.compute("sigmoid", x))]},
+                "'sigmoid'.*tanh",
+            ),
+            ({"rules": [passes.rule(ops.Map)(lambda x: ops.reduce("sum", x, [0]))]}, "'sum'.*add"),
+            ({"rules": [passes.rule(ops.Map)(lambda x: ops.cumulate("sub", x, 0))]}, "'sub'.*add"),
             ({"disable": "layout"}, "list of names"),
             ({"rules": [print]}, "passes.rule"),
             ({"rules": [passes.RULES[0]], "disable": ["simplify"]}, "Leave that on"),

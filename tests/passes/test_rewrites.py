@@ -5,18 +5,10 @@ import tensorkiln
 from tensorkiln import ops, passes
 from tensorkiln.graph import interpret, verify
 from tensorkiln.symbolic import symbol
-from tensorkiln.targets import find_target
 from tests.random_graphs import RandomGraph
 from tests.support import Net, calls, normal
 
-PASSES = (
-    passes.fold_constants,
-    passes.simplify,
-    passes.matmul_to_dense,
-    passes.merge_common_subexpressions,
-    lambda graph: passes.pack_weights(graph, find_target("native")),
-    passes.fuse,
-)
+PASSES = [each for each in passes.ALL.values() if each is not passes.remove_reshapes]
 
 
 def names(graph):

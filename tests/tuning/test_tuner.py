@@ -13,10 +13,8 @@ import pytest
 
 import tensorkiln
 from tensorkiln.codegen.loop.statements import Verbatim
-from tensorkiln.pipeline.order import Recipe, build
+from tensorkiln.pipeline.build import Build
 from tensorkiln.pipeline.records import Database, Trial
-from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime import Model
 from tensorkiln.targets import find_target
 from tensorkiln.tuning import tuner
 from tensorkiln.tuning.search import Search
@@ -68,7 +66,7 @@ def test_every_record_is_found_under_every_executor(tmp_path, monkeypatch, rows)
 @pytest.mark.thorough
 def test_only_a_candidate_that_is_right_and_faster_is_accepted(tmp_path, monkeypatch):
     def delayed(kernel, text):
-        return replace(kernel, body=(Verbatim(text, (), ()), *kernel.body))
+        return replace(kernel, body=(Verbatim(text), *kernel.body))
 
     def kernel(workload, schedule):
         return delayed(plain[workload], list(planted.values())[schedule["planted"]])
@@ -159,7 +157,7 @@ class Everywhere(dict):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(("percent", "fewer", "others"), [(25, 2, 0), (400, 1, 1)])
-def test_the_far_ends_of_every_choice_are_right(percent, fewer, others):
+def test_the_far_ends_of_every_choice_are_right(monkeypatch, percent, fewer, others):
     schedule = dict.fromkeys(
         ["block_rows", "panel_depth", "band_lines", "block_tiles", "task_elements"], percent
     )
@@ -169,11 +167,10 @@ def test_the_far_ends_of_every_choice_are_right(percent, fewer, others):
         "run": [4, 14][others],
         "streams": [1, 6][others],
     }
+    monkeypatch.setattr(Build, "_tuned_schedules", lambda build: Everywhere(all=schedule))
     for net, outputs, expected in (
         dense_sweep(TARGET),
         attention_sweep(),
         *(x(TARGET) for x in SWEEPS),
     ):
-        graph = tensorkiln.from_onnx(net.model(*outputs))
-        model = Model(build(graph, Recipe(TARGET, schedules=Everywhere(all=schedule)), Stages()), 2)
-        assert_close(run(model, net.feeds), expected, 2e-5)
+        assert_close(net.run(*outputs), expected, 2e-5)

@@ -114,17 +114,22 @@ def compile_command(
 
 
 def list_passes(json: flags.Json = False) -> None:
-    """List the passes and rules that --disable takes. Those marked ~ can change roundings."""
+    """List what --disable takes, and the needed passes. Those marked ~ can change roundings."""
     if json:
-        described = {name: info._asdict() for name, info in passes.OPTIONAL.items()}
-        print_json(
-            {"passes": described, "rules": {x.name: {"exact": x.exact} for x in passes.RULES}}
+        described = {x.name: {"summary": x.summary, "exact": x.exact} for x in passes.ALL.values()}
+        return print_json(
+            {
+                "passes": {name: x for name, x in described.items() if name in passes.OPTIONAL},
+                "needed": {name: x for name, x in described.items() if name not in passes.OPTIONAL},
+                "rules": {rule.name: {"exact": rule.exact} for rule in passes.RULES},
+            }
         )
-        return
-    for name, info in passes.OPTIONAL.items():
-        say("pass", f"{' ' if info.exact else '~'} {name:<31}{info.summary}")
+    for each in passes.ALL.values():
+        mark = " " if each.exact else "~"
+        say("pass" if each.optional else "needed", f"{mark} {each.name:<31}{each.summary}")
     for rule in passes.RULES:
         say("rule", f"{' ' if rule.exact else '~'} {rule.name}")
+    return None
 
 
 def cache_command(

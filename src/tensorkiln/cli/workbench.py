@@ -141,7 +141,7 @@ def _profiled(
 def _profile_for_page(
     file: Exported, options: Options, inputs: list[str] | None
 ) -> profiling.Profile | str:
-    if not runs_here(options.recipes()[0].target):
+    if not runs_here(options.devices()[0].target):
         return "This machine cannot run the target."
     try:
         return _profiled(file, options, _samples(inputs, options), 1.0)[0]

@@ -1,34 +1,23 @@
 """What all parts of one kernel share while it is generated."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import DType
 from tensorkiln.codegen.loop import Builder, Expr, Pointer
 from tensorkiln.codegen.sweep import Span, write
-from tensorkiln.graph import Graph, Value
-from tensorkiln.ops import Insert
-from tensorkiln.symbolic import Dim, product
+from tensorkiln.graph import Constant, Graph, Input, Op, Value
+from tensorkiln.ops import Insert, Reinterpret
+from tensorkiln.program.kernel import Fault, Generated, Schedule
+from tensorkiln.symbolic import Dim, Symbol, product
 from tensorkiln.targets import Target
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Something wrong with the data. Nodes go by position, since equal groups share a kernel."""
-
-    node: int
-    operand: int
-    problem: str
-
-
-Schedule: TypeAlias = Mapping[str, int]
-"""What to choose where a kernel has a choice. No choice changes the order of a sum."""
 
 
 class KernelContext:
     def __init__(self, body: Graph, target: Target, schedule: Schedule) -> None:
-        self.body, self.target, self._schedule = body, target, schedule
+        self.body = body = body.with_ops(_on_storage)
+        self.target, self._schedule = target, schedule
         self.choices: dict[str, tuple[int, ...]] = {}
         """Each with its default first."""
         self.k = Builder()
@@ -40,6 +29,10 @@ class KernelContext:
         self.output = Pointer("y", self.result.dtype)
         self.faults: list[Fault] = []
         self.leads: dict[int, int] = {}
+
+    def finish(self, sizes: Sequence[Symbol]) -> Generated:
+        kernel = self.k.finish(list(self.inputs.values()), [self.output], sizes, self.leads)
+        return Generated(kernel, self.faults, self.choices)
 
     def choose(self, name: str, default: int, others: Iterable[int]) -> int:
         self.choices[name] = options = tuple(dict.fromkeys([default, *others]))
@@ -66,3 +59,15 @@ class KernelContext:
             self.faults.append(fault)
         with self.k.when(condition):
             self.k.fail(self.faults.index(fault))
+
+
+def _on_storage(op: Op) -> Op:
+    """Narrow types are only moved, so a kernel can take them for integers."""
+    match op:
+        case Input(label, type_) if narrow.is_narrow(type_.dtype):
+            return Input(label, replace(type_, dtype=narrow.storage(type_.dtype)))
+        case Constant(type_) if narrow.is_narrow(type_.dtype):
+            return Constant.of(op.load().view(narrow.storage(type_.dtype)))
+        case Reinterpret(to):
+            return Reinterpret(narrow.storage(to))
+    return op

@@ -1,18 +1,39 @@
 """Group the nodes into kernels. `fusion_plan` decides; this builds the `Fused` nodes."""
 
 from dataclasses import replace
+from functools import partial
 
 from tensorkiln import ops
+from tensorkiln.codegen.anchor import AnchorOf
 from tensorkiln.codegen.fusion_plan import FusionPlan, is_computed
-from tensorkiln.graph import Constant, Graph, Input, Parameter, Value, apply, unvisited
+from tensorkiln.graph import (
+    Constant,
+    Graph,
+    GraphPass,
+    Input,
+    Parameter,
+    Pass,
+    Value,
+    apply,
+    unvisited,
+)
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(anchor_of: AnchorOf) -> GraphPass:
+    return Pass(
+        "fuse",
+        lambda graph, _: _in_groups(anchor_of, graph),
+        "group the nodes into kernels",
+        optional=False,
+    )
+
+
+def _in_groups(anchor_of: AnchorOf, graph: Graph) -> Graph:
     graph = _with_computed_outputs(graph)
-    plan = FusionPlan(graph)
+    plan = FusionPlan(graph, anchor_of)
     new: dict[Value, Value] = {}
     for node in (node for node in graph.nodes if node in plan.stored or not node.operands):
-        op, operands = node.op.with_regions(fuse), list(node.operands)
+        op, operands = node.op.with_regions(partial(_in_groups, anchor_of)), list(node.operands)
         if node in plan.stored and is_computed(op):
             op, operands = _fused(node.results[0], plan)
         new.update(zip(node.results, node.rebuilt(op, [new[x] for x in operands]).results))

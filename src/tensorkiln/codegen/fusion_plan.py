@@ -8,41 +8,23 @@ Attention, for one, is a product whose left operand is row-wise work on another 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import BOOL, is_float
-from tensorkiln.cpu.ops.packed import DepthwiseConv, DirectConv, DirectPool, PackedConv, PackedDense
+from tensorkiln.base.dtypes import BOOL
+from tensorkiln.codegen.anchor import Anchor, AnchorOf, Role
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.portable.tails import Chains
-from tensorkiln.symbolic import Dim, Shape, maximum, product, provably_le, typical
+from tensorkiln.symbolic import Dim, Shape, product
 
 _LONGEST_ROUTE = 48
 _MOST_ROUTES = 64
-_CACHED_BYTES = 400_000
-_MOST_REPEATED_WORK = 128
-_SERIAL = (ops.Cumulate, ops.Scatter, ops.Compact, ops.Sort)
-"""Their elements depend on each other, so each ends its kernel."""
 
 
 def is_computed(op: Op) -> bool:
     """Whether it takes a kernel, as opposed to being given or being a step of the program."""
     is_given = isinstance(op, Input | Constant | Parameter | ops.Recall)
     return not (is_given or isinstance(op, ops.Extern) or op.binds or op.regions)
-
-
-class Role(Enum):
-    RESULT = auto()
-    ROW_OPERAND = auto()
-    """The left operand of a batched product, prepared one row at a time."""
-    ELEMENT_OPERAND = auto()
-    """An operand of which each element is asked for once."""
-    STORED_OPERAND = auto()
-    """An operand that is read over and over, as those of a dense product are."""
-    STAGED_OPERAND = auto()
-    """The data under sliding windows. It is read a band at a time, and bands overlap."""
 
 
 @dataclass(eq=False)
@@ -100,10 +82,11 @@ def _repeats_along_rows(value: Value) -> bool:
 
 
 class FusionPlan:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, anchor_of: AnchorOf) -> None:
+        self._anchor_of = anchor_of
         self.stored: set[Node] = set()
         self._routes: defaultdict[Value, dict[Route, None]] = defaultdict(dict)
-        self._epilogues, self._row_work = epilogues(graph), _ends_of_row_work(graph)
+        self._epilogues, self._row_work = epilogues(graph, anchor_of), _ends_of_row_work(graph)
         needed = set(graph.roots)
         for node in reversed(graph.nodes):
             value, routes = node.results[0], list(self._routes[node.results[0]])
@@ -123,12 +106,11 @@ class FusionPlan:
         return alike and all(each.within_row and each.nest.role is Role.RESULT for each in routes)
 
     def _can_inline(self, value: Value, routes: list[Route]) -> bool:
-        op = value.op
-        if isinstance(op, (*_SERIAL, ops.Insert)) or not (
-            is_computed(op) or isinstance(op, Constant)
-        ):
+        op, anchor = value.op, self._anchor_of(value)
+        ends_its_kernel = isinstance(op, ops.Insert) or (anchor and not anchor.takes_epilogue)
+        if ends_its_kernel or not (is_computed(op) or isinstance(op, Constant)):
             return False
-        nests = [route.nest for route in routes if route.nest.role is Role.STORED_OPERAND]
+        nests = [route.nest for route in routes if route.nest.role.is_stored]
         if nests:
             return all(_is_read_in_place(value, nest) for nest in nests) and _is_modest(routes)
         if not value.operands:
@@ -137,21 +119,31 @@ class FusionPlan:
             return _is_modest(routes)
         if not _is_modest(routes) or any(route.nest is not routes[0].nest for route in routes):
             return False
-        if isinstance(op, ops.BatchMatmul):
+        if anchor and Role.BY_ROW in anchor.operands:
             return _takes_epilogue(routes) or _takes_scores(value, routes)
         if value in self._epilogues:
-            return _takes_epilogue(routes) or _fills_stage(self._epilogues[value], routes)
+            return _takes_epilogue(routes) or self._fills_band(self._epilogues[value], routes)
         is_costly = value in self._row_work or isinstance(op, ops.Reduce | ops.ArgReduce)
-        if is_costly and routes[0].nest.role is Role.STAGED_OPERAND:
+        if is_costly and routes[0].nest.role is Role.BY_BAND:
             return False
         return _takes_elements(value, routes)
 
+    def _fills_band(self, product: Value, routes: list[Route]) -> bool:
+        """Whether the product should run inside the kernel that reads it."""
+        nest = routes[0].nest
+        if len(routes) > 1 or routes[0].turns or nest.has_product or not nest.user:
+            return False
+        anchor = self._anchor_of(nest.user)
+        return bool(anchor and anchor.hosts and anchor.hosts(nest.user, product))
+
     def _continue(self, value: Value, routes: list[Route]) -> None:
         nest = routes[0].nest
-        if roles := _operand_roles(value, nest):
+        if anchor := self._anchor_of(value):
             nest.has_product = True
-            for position, (operand, role) in enumerate(zip(value.operands, roles)):
-                self._routes[operand][Route(_operand_nest(value, position, role, nest))] = None
+            for position, operand in enumerate(value.operands):
+                self._routes[operand][Route(_operand_nest(value, anchor.role(position), nest))] = (
+                    None
+                )
             return
         if ops.reduces_rows(value):
             nest.rows = value.type.size
@@ -162,33 +154,17 @@ class FusionPlan:
             self._routes[operand].update((x.through(value.node, position), None) for x in routes)
 
 
-_OPERAND_ROLES = {
-    PackedDense: (Role.STORED_OPERAND, Role.STORED_OPERAND),
-    ops.BatchMatmul: (Role.ROW_OPERAND, Role.ELEMENT_OPERAND),
-    ops.Sort: (Role.STORED_OPERAND,),
-}
-
-
-def _operand_roles(value: Value, nest: Nest) -> Sequence[Role]:
-    """Empty unless the op has loops of its own."""
-    if isinstance(value.op, DirectConv | DirectPool):
-        return Role.STORED_OPERAND, Role.STORED_OPERAND
-    if isinstance(value.op, ops.Windowed):
-        data = Role.STAGED_OPERAND if nest.role is Role.RESULT else Role.STORED_OPERAND
-        return data, *(Role.STORED_OPERAND for _ in value.operands[1:])
-    has_loops = isinstance(value.op, _SERIAL) or ops.reduces_columns(value)
-    return _OPERAND_ROLES.get(
-        type(value.op), [Role.ELEMENT_OPERAND] * len(value.operands) * has_loops
-    )
-
-
-def _operand_nest(value: Value, position: int, role: Role, outer: Nest) -> Nest:
-    if isinstance(value.op, PackedDense) and position == 0:
-        return Nest(outer.root, role, value.shape[0])
-    if role is not Role.ROW_OPERAND:
-        return Nest(outer.root, role, user=value)
-    leading = value.shape[:-1]
-    return Nest(outer.root, role, product(leading), leading if outer.role is Role.RESULT else None)
+def _operand_nest(value: Value, role: Role, outer: Nest) -> Nest:
+    leading, is_outermost = value.shape[:-1], outer.role is Role.RESULT
+    match role:
+        case Role.STORED_ROWS:
+            return Nest(outer.root, role, rows=product(leading))
+        case Role.BY_ROW:
+            product_rows = leading if is_outermost else None
+            return Nest(outer.root, role, rows=product(leading), product_rows=product_rows)
+        case Role.BY_BAND if not is_outermost:
+            return Nest(outer.root, Role.STORED, user=value)
+    return Nest(outer.root, role, user=value)
 
 
 def _is_modest(routes: list[Route]) -> bool:
@@ -203,33 +179,9 @@ def _takes_epilogue(routes: list[Route]) -> bool:
     return is_free and len(routes) == 1 and routes[0].one_to_one
 
 
-def _fills_stage(product: Value, routes: list[Route]) -> bool:
-    """Whether a pointwise convolution should run inside the depthwise one that follows it.
-
-    Its result then never goes to memory, but the lines where bands overlap are computed twice.
-    """
-    nest = routes[0].nest
-    if len(routes) > 1 or routes[0].turns or nest.has_product:
-        return False
-    match nest.user, product.op:
-        case Value(DepthwiseConv([top, _, *_]), [staged, _]), PackedConv(axes, groups=1):
-            (x, weights), overlap = product.operands, top.reach - top.stride
-            is_pointwise = axes == tuple(ops.Sliding(1, size) for size in x.shape[1:-1])
-            is_cheap = provably_le(overlap * weights.shape[1], _MOST_REPEATED_WORK)
-            is_large = typical(product.type.nbytes // maximum(product.shape[0], 1)) > _CACHED_BYTES
-            fits = (
-                is_pointwise
-                and is_float(product.dtype)
-                and product.shape == staged.shape
-                and weights.type.is_static
-            )
-            return fits and is_cheap and is_large
-    return False
-
-
 def _takes_scores(value: Value, routes: list[Route]) -> bool:
     nest = routes[0].nest
-    fits = isinstance(value.op, ops.BatchMatmul) and value.shape[:-1] == nest.product_rows
+    fits = value.shape[:-1] == nest.product_rows
     return fits and not nest.has_product and all(route.within_row for route in routes)
 
 
@@ -237,9 +189,7 @@ def _takes_elements(value: Value, routes: list[Route]) -> bool:
     nest = routes[0].nest
     within_row = all(route.within_row for route in routes)
     if ops.reduces_rows(value):
-        has_rows = nest.role is Role.ROW_OPERAND or (
-            nest.role is Role.RESULT and not nest.has_product
-        )
+        has_rows = nest.role is Role.BY_ROW or (nest.role is Role.RESULT and not nest.has_product)
         return has_rows and within_row and nest.rows in (None, value.type.size)
     is_cheap = isinstance(value.op, ops.Map | ops.Cast)
     if any(route.repeats for route in routes) and not (within_row and is_cheap):
@@ -252,19 +202,20 @@ def _is_read_in_place(value: Value, nest: Nest) -> bool:
         case Value(ops.Slice(axis, step=1)):
             return axis == value.rank - 1 and product(value.shape[:-1]) == nest.rows
         case Value(ops.Cast()):
-            return nest.user is not None and isinstance(nest.user.op, DirectPool)
+            return nest.role is Role.STORED_AS_ANY_TYPE
     return isinstance(value.op, ops.Reshape)
 
 
-def _has_epilogue(value: Value) -> bool:
-    return isinstance(value.op, PackedDense | ops.Windowed) or ops.reduces_columns(value)
+def _leads_a_chain(anchor: Anchor | None) -> bool:
+    """A product that goes by row is left out, since row work after it may join another."""
+    return anchor is not None and anchor.takes_epilogue and Role.BY_ROW not in anchor.operands
 
 
-def epilogues(graph: Graph) -> dict[Value, Value]:
+def epilogues(graph: Graph, anchor_of: AnchorOf) -> dict[Value, Value]:
     """Products and the pointwise chains after them, cheapest in one kernel, with the product."""
     chains, values = Chains(graph), (node.results[0] for node in graph.nodes)
     found = {}
-    for start in filter(_has_epilogue, values):
+    for start in (value for value in values if _leads_a_chain(anchor_of(value))):
         narrowest = start.dtype.itemsize
         for value in chains.after(start):
             # What a widening makes is better made again than stored.

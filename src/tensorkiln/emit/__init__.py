@@ -1,4 +1,4 @@
-"""The only writer of C."""
+"""The C around the kernels: the interface, the steps and the weights."""
 
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.source import Settings, Sources

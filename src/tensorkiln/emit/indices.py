@@ -3,13 +3,35 @@
 from collections.abc import Callable
 from functools import reduce
 
-from tensorkiln.cpu.emit.helpers import Helpers
+from tensorkiln.emit.text import inline_function
 from tensorkiln.symbolic import Atom, Dim, Symbol, provably_le, render
+
+_ON_INDICES = {
+    "div": "b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0))",
+    "mod": "b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
+    "quotient": "b == 0 ? 0 : a / b",
+    "remainder": "b == 0 ? 0 : a % b",
+    "min": "a < b ? a : b",
+    "max": "a > b ? a : b",
+    "broadcast": "a == 1 ? b : a",
+}
+
+
+class IndexFunctions:
+    """The inline functions that sizes and indices need, written out only when one is used."""
+
+    def __init__(self) -> None:
+        self.definitions: dict[str, str] = {}
+
+    def __call__(self, function: str) -> str:
+        name, body = f"tk_{function}", _ON_INDICES[function]
+        self.definitions[name] = inline_function(name, "int64_t", "int64_t a, int64_t b", body)
+        return name
 
 
 class IndexWriter:
-    def __init__(self, helpers: Helpers, name: Callable[[Symbol], str]) -> None:
-        self._helpers, self._name = helpers, name
+    def __init__(self, on_indices: Callable[[str], str], name: Callable[[Symbol], str]) -> None:
+        self._on_indices, self._name = on_indices, name
 
     def __call__(self, dim: Dim) -> str:
         return render(dim, self._atom)
@@ -25,5 +47,5 @@ class IndexWriter:
                 a, b = (f"({part})" if " " in part else part for part in parts)
                 return f"({a} {'/' if function == 'div' else '%'} {b})"
             function = "quotient" if function == "div" else "remainder"
-        helper = self._helpers.on_indices(function)
+        helper = self._on_indices(function)
         return reduce(lambda a, b: f"{helper}({a}, {b})", parts)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tensorkiln.cpu.emit.helpers import Helpers
-from tensorkiln.cpu.emit.kernels import KernelWriter
 from tensorkiln.emit import pools, tensors
+from tensorkiln.emit.indices import IndexFunctions
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.names import cmake_target
 from tensorkiln.emit.steps import StepWriter
@@ -13,7 +12,7 @@ from tensorkiln.emit.table import StepTable
 from tensorkiln.emit.text import comment, indent, string, template
 from tensorkiln.emit.weights import weights_header
 from tensorkiln.errors import OptionError
-from tensorkiln.program import Place
+from tensorkiln.program import Device, Place
 
 _STEPS_IN_A_FUNCTION = 100
 
@@ -30,17 +29,20 @@ class Settings:
 class Sources:
     """`files` by name. For an executor that steps from Python, `table` is what it follows."""
 
-    def __init__(self, interface: Interface, is_stepped: bool, settings: Settings) -> None:
-        self._interface, self._helpers = interface, Helpers(interface.target)
-        self._settings = settings
+    def __init__(
+        self, interface: Interface, device: Device, is_stepped: bool, settings: Settings
+    ) -> None:
+        self._interface, self._settings, on_indices = interface, settings, IndexFunctions()
         self._is_firmware = bool(interface.target.firmware_flags)
-        self._writer, name = StepWriter(interface, self._helpers), interface.name
-        parts = self._kernels() | self._steps() | self._bodies()
+        self._writer, name = StepWriter(interface, on_indices), interface.name
+        kernels = device.source(interface.program.kernels(), on_indices)
+        parts: dict[str, object] = {"kernels": kernels.functions, "launchers": kernels.launchers}
+        parts |= self._steps() | self._bodies()
         self.weights_header = weights_header(interface.program, repr(parts))
         table = StepTable(self._writer) if is_stepped else None
         self.table: dict[str, Any] | None = table.data if table else None
         parts["stepping"] = table.functions() if table else ""
-        parts["kernels"] = self._helpers.around(str(parts["kernels"]))
+        parts["kernels"] = "\n".join([*on_indices.definitions.values(), kernels.with_helpers])
         parts["built_in"] = self._built_in_weights()
         self.files = {
             f"{name}.h": interface.header(),
@@ -68,15 +70,6 @@ class Sources:
             total = interface.footprint.weight_bytes
             return pools.built_in_weights(interface.program, self.weights_header, total)
         return interface.fill("embedded_weights.c.in") if embeds else "#define TK_BUILT_IN NULL"
-
-    def _kernels(self) -> dict[str, object]:
-        writer, kernels = KernelWriter(self._helpers), self._interface.program.kernels().items()
-        functions = (
-            f"#if TK_HAS_KERNEL({number})\n{writer.function(*each)}#endif\n"
-            for number, each in enumerate(kernels)
-        )
-        launchers = (writer.launcher(*each) for each in kernels)
-        return {"kernels": "\n".join(functions), "launchers": "\n".join(launchers)}
 
     def _steps(self) -> dict[str, object]:
         """In several functions, since a C compiler's time grows faster than a function's length."""

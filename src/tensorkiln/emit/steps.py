@@ -1,7 +1,6 @@
 """A Program's steps as C statements: the `aot` executor."""
 
-from tensorkiln.cpu.emit.helpers import Helpers
-from tensorkiln.emit.indices import IndexWriter
+from tensorkiln.emit.indices import IndexFunctions, IndexWriter
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.text import indent, string
 from tensorkiln.errors import NO_MEMORY
@@ -22,11 +21,11 @@ def fail_if(condition: str, status: str, problem: str) -> list[str]:
 
 
 class StepWriter:
-    def __init__(self, interface: Interface, helpers: Helpers) -> None:
+    def __init__(self, interface: Interface, on_indices: IndexFunctions) -> None:
         self.interface, self.program = interface, interface.program
         self.slots = {size: at for at, size in enumerate(self.program.dims)}
         self.blocks: dict[Buffer, int] = {}
-        self.index = IndexWriter(helpers, self.size)
+        self.index = IndexWriter(on_indices, self.size)
 
     def slot(self, size: Symbol) -> int:
         return self.slots.setdefault(size, len(self.slots))

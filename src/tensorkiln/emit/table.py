@@ -69,7 +69,7 @@ class StepTable:
     def _step(self, step: s.Step) -> list[Any]:
         size, buffer, slot = self._size, self._buffer, self._writer.slot
         match step:
-            case s.Call(name, _, inputs, outputs, sizes):
+            case s.Call(name=name, inputs=inputs, outputs=outputs, sizes=sizes):
                 return [
                     "call",
                     self._calls[step],

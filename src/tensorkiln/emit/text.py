@@ -80,3 +80,17 @@ def indent(lines: Iterable[str]) -> list[str]:
 
 def template(package: str, file: str, **fields: object) -> str:
     return Template(files(f"tensorkiln.{package}").joinpath(file).read_text()).substitute(fields)
+
+
+def inline_function(name: str, result: str, parameters: str, body: str) -> str:
+    statements = as_statements(body, returns=result != "void")
+    return f"static inline {result} {name}({parameters}) {{{statements}\n}}\n"
+
+
+def as_statements(body: str, returns: bool = True) -> str:
+    """A body is lines that start with a line break, one line of statements, or an expression."""
+    if body.startswith("\n"):
+        return body
+    if body.endswith(";"):
+        return f"\n    {body}"
+    return f"\n    return {body};" if returns else f"\n    {body};"

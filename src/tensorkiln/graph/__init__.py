@@ -3,6 +3,7 @@
 from tensorkiln.graph.graph import Graph
 from tensorkiln.graph.interpreter import interpret
 from tensorkiln.graph.node import Node, Op, TensorType, Value, apply, unvisited
+from tensorkiln.graph.passes import GraphPass, Pass, PassContext, graph_pass, rule_pass
 from tensorkiln.graph.printer import format_graph
 from tensorkiln.graph.rewrite import (
     Plan,
@@ -10,7 +11,8 @@ from tensorkiln.graph.rewrite import (
     Rewriter,
     Rule,
     RuleLog,
-    SharingRewriter,
+    Sharing,
+    Watcher,
     rewrite,
     rule,
     with_replacements,
@@ -21,23 +23,29 @@ from tensorkiln.graph.verifier import verify
 __all__ = [
     "Constant",
     "Graph",
+    "GraphPass",
     "Input",
     "Node",
     "Op",
     "Parameter",
+    "Pass",
+    "PassContext",
     "Plan",
     "Renaming",
     "Rewriter",
     "Rule",
     "RuleLog",
-    "SharingRewriter",
+    "Sharing",
     "TensorType",
     "Value",
+    "Watcher",
     "apply",
     "format_graph",
+    "graph_pass",
     "interpret",
     "rewrite",
     "rule",
+    "rule_pass",
     "unvisited",
     "verify",
     "with_replacements",

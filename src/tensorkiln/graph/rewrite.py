@@ -18,19 +18,49 @@ _DEEPEST = 20_000
 """Replacements of replacements. Only rules that undo each other get this far."""
 
 
+class Watcher:
+    """What some rules have to know of a sweep so far. Each sweep makes its own."""
+
+    def enter(self, graph: Graph) -> None:
+        """Called before the sweep goes through a graph or a region."""
+
+    def note(self, old: Node, results: tuple[Value, ...]) -> None:
+        """Called with what each node has become."""
+
+
+class Sharing(Watcher):
+    """For rules that would repeat work if they changed a value that has another user."""
+
+    def __init__(self) -> None:
+        self.shared: set[Value] = set()
+
+    def enter(self, graph: Graph) -> None:
+        self.shared.update(value for value, users in graph.users.items() if len(users) > 1)
+
+    def note(self, old: Node, results: tuple[Value, ...]) -> None:
+        self.shared.update(new for value, new in zip(old.results, results) if value in self.shared)
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
     kinds: tuple[type[Op], ...]
-    replace: Callable[[Value], Replacement]
+    replace: Callable[..., Replacement] = field(repr=False)
     """Takes a node's first result. Gives what stands for each result, or `None` to leave it."""
     exact: bool = True
     """Whether floating-point results keep every bit."""
+    watcher: Callable[[], Watcher] | None = field(default=None, repr=False)
+    """If there is one, `replace` takes what it makes before the value."""
+
+    def __call__(self, graph: Graph) -> Graph:
+        return rewrite(graph, [self])
 
 
-def rule(*kinds: type[Op], exact: bool = True) -> Callable[[Callable[[Value], Replacement]], Rule]:
+def rule(
+    *kinds: type[Op], exact: bool = True, watcher: Callable[[], Watcher] | None = None
+) -> Callable[[Callable[..., Replacement]], Rule]:
     """Makes a function a rule for the nodes of these kinds."""
-    return lambda function: Rule(function.__name__, kinds, function, exact)
+    return lambda function: Rule(function.__name__, kinds, function, exact, watcher)
 
 
 @dataclass(frozen=True)
@@ -47,17 +77,17 @@ class Rewriter:
     def __init__(self, rules: Iterable[Rule], log: RuleLog | None = None) -> None:
         self.log = log or RuleLog()
         self.rules = tuple(each for each in rules if each.name not in self.log.disabled)
+        self._watchers = {make: make() for make in {each.watcher for each in self.rules} if make}
         self._settled: MutableMapping[Node, tuple[Value, ...]] = {}
 
     def run(self, graph: Graph) -> Graph:
+        for watcher in self._watchers.values():
+            watcher.enter(graph)
         return graph.with_values(dict(zip(graph.roots, self.settle(graph.roots))))
 
     def update(self, op: Op) -> Op:
         """What an op becomes before any rule sees it."""
         return op.with_regions(self.run)
-
-    def note(self, old: Node, results: tuple[Value, ...]) -> None:
-        """Called with what each node has become."""
 
     def settle(self, values: Sequence[Value], origin: str | None = None) -> tuple[Value, ...]:
         """What the values become once no rule applies. New nodes are marked with `origin`."""
@@ -85,14 +115,20 @@ class Rewriter:
                 yield replacement, node.origin
                 results = tuple(map(self._current, replacement))
             self._settled[old] = self._settled[node] = results
-            self.note(old, results)
+            for watcher in self._watchers.values():
+                watcher.note(old, results)
 
     def _current(self, value: Value) -> Value:
         return self._settled[value.node][value.node.results.index(value)]
 
+    def _try(self, rule: Rule, value: Value) -> Replacement:
+        if rule.watcher:
+            return rule.replace(self._watchers[rule.watcher], value)
+        return rule.replace(value)
+
     def _first_replacement(self, node: Node) -> tuple[Value, ...] | None:
         for each in self.rules:
-            if isinstance(node.op, each.kinds) and (found := each.replace(node.results[0])):
+            if isinstance(node.op, each.kinds) and (found := self._try(each, node.results[0])):
                 values = found if isinstance(found, tuple) else (found,)
                 if not all(isinstance(x, Value) for x in values):
                     raise OptionError(
@@ -106,21 +142,6 @@ class Rewriter:
                 self.log.fired[each.name] += 1
                 return values
         return None
-
-
-class SharingRewriter(Rewriter):
-    """For rules that would repeat work if they changed a value that has another user."""
-
-    def __init__(self, rules: Iterable[Rule], log: RuleLog | None = None) -> None:
-        super().__init__(rules, log)
-        self.shared: set[Value] = set()
-
-    def run(self, graph: Graph) -> Graph:
-        self.shared.update(value for value, users in graph.users.items() if len(users) > 1)
-        return super().run(graph)
-
-    def note(self, old: Node, results: tuple[Value, ...]) -> None:
-        self.shared.update(new for value, new in zip(old.results, results) if value in self.shared)
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule], log: RuleLog | None = None) -> Graph:

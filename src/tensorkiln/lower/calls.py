@@ -1,24 +1,14 @@
 """The call for one fused node."""
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import UINT8, Array
-from tensorkiln.cpu.kernels import Fault
 from tensorkiln.graph import Graph, Input, Node, unvisited
 from tensorkiln.lower.catalogue import Catalogue
-from tensorkiln.program import Buffer, Call, Place
-from tensorkiln.symbolic import substitute
-
-
-@dataclass(frozen=True)
-class CallSource:
-    body: Graph
-    """What the call computes, in terms of its kernel's sizes."""
-    origins: tuple[str, ...]
-    """The nodes of the user's model, in order."""
-    choices: Mapping[str, tuple[int, ...]]
+from tensorkiln.program import Buffer, Call, CallSource, Fault, Kernel, Place
+from tensorkiln.symbolic import Dim, substitute
 
 
 def origins_in(body: Graph) -> tuple[str, ...]:
@@ -40,22 +30,28 @@ def call_for(
     assert isinstance(node.op, ops.Fused)
     body = node.op.body
     entry, sizes = catalogue.entry(body)
-    scratch_bytes = substitute(entry.kernel.scratch_bytes, dict(zip(entry.kernel.sizes, sizes)))
     only_reshapes = all(isinstance(each.op, Input | ops.Reshape) for each in body.nodes)
     return Call(
-        entry.name,
-        entry.kernel,
-        tuple(operands),
-        (result,),
-        sizes,
-        Buffer("scratch", UINT8, (scratch_bytes,)) if entry.kernel.scratch else None,
-        frozenset(node.op.overwritable),
+        name=entry.name,
+        kernel=entry.kernel,
+        inputs=tuple(operands),
+        outputs=(result,),
+        sizes=sizes,
+        scratch=scratch_for(entry.kernel, sizes),
+        overwritable=frozenset(node.op.overwritable),
         is_reshape=only_reshapes and operands[0] not in changing,
         faults=tuple(_explain(fault, node, body, names_inputs) for fault in entry.faults),
         key=entry.key,
         ops=ops_in(body),
-        source=CallSource(entry.body, origins_in(body), entry.choices),
+        source=CallSource(entry.body, entry.choices, origins_in(body)),
     )
+
+
+def scratch_for(kernel: Kernel, sizes: Sequence[Dim]) -> Buffer | None:
+    if kernel.scratch_bytes == 0:
+        return None
+    nbytes = substitute(kernel.scratch_bytes, dict(zip(kernel.sizes, sizes)))
+    return Buffer("scratch", UINT8, (nbytes,))
 
 
 def in_prepare(call: Call, fused: ops.Fused) -> Call:

@@ -1,71 +1,58 @@
 """Generates each distinct kernel once, and names it for what it does."""
 
-import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorkiln import ops
-from tensorkiln.codegen.loop import Kernel, format_kernel
-from tensorkiln.cpu import kernels
-from tensorkiln.cpu.ops.winograd import WinogradConv
-from tensorkiln.graph import Constant, Graph, Input, Node, format_graph
+from tensorkiln.graph import Constant, Graph, Op
+from tensorkiln.lower.keys import key_of
+from tensorkiln.program import Choices, Device, Fault, Kernel, Schedule
 from tensorkiln.symbolic import Dim, Symbol, from_atom, symbols_in
-from tensorkiln.targets import Target
 
 _OPS_IN_A_NAME = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     name: str
     kernel: Kernel
-    faults: list[kernels.Fault]
+    faults: Sequence[Fault]
     key: str
     body: Graph
-    """With the kernel's names for its sizes."""
-    choices: Mapping[str, tuple[int, ...]]
+    """The group, with the kernel's names for its sizes."""
+    choices: Choices
 
 
 class Catalogue:
-    def __init__(self, target: Target, schedules: Mapping[str, kernels.Schedule]) -> None:
-        self._target, self._schedules = target, schedules
+    def __init__(self, device: Device, schedules: Mapping[str, Schedule]) -> None:
+        self.device, self._schedules = device, schedules
         self._by_group: dict[Hashable, Entry] = {}
-        self._names_by_code: dict[str, str] = {}
+        self._names: dict[Kernel, str] = {}
 
     def entry(self, body: Graph) -> tuple[Entry, tuple[Dim, ...]]:
         """The kernel, and the values for its sizes. Groups that differ only in names share one."""
         sizes = _symbols_in_order(body)
-        plain = [replace(each, name=f"n_{at}") for at, each in enumerate(sizes)]
+        plain = tuple(replace(each, name=f"n_{at}") for at, each in enumerate(sizes))
         body = body.substitute({each: from_atom(new) for each, new in zip(sizes, plain)})
-        bounds = repr([(each.low, each.high) for each in sizes])
-        numbers = (x.op.load().tobytes() for x in body.nodes if isinstance(x.op, Constant))
-        identity = format_graph(body, contents=False), bounds, *numbers
-        if identity not in self._by_group:
-            key = key_of(body)
-            schedule = self._schedules.get(key, {})
-            kernel, faults, choices = kernels.generate(body, plain, self._target, schedule)
-            fresh = f"{_describe(body)}_{len(self._names_by_code)}"
-            name = self._names_by_code.setdefault(format_kernel("", kernel) + bounds, fresh)
-            self._by_group[identity] = Entry(name, kernel, faults, key, body, choices)
+        if (identity := _identity(body)) not in self._by_group:
+            self._by_group[identity] = self._generated(body, plain)
         return self._by_group[identity], tuple(map(from_atom, sizes))
 
+    def _generated(self, body: Graph, sizes: Sequence[Symbol]) -> Entry:
+        key = key_of(body)
+        kernel, faults, choices = self.device.kernel(body, sizes, self._schedules.get(key, {}))
+        name = self._names.setdefault(kernel, f"{_describe(body)}_{len(self._names)}")
+        return Entry(name=name, kernel=kernel, faults=faults, key=key, body=body, choices=choices)
 
-def key_of(body: Graph) -> str:
-    """A hash of the structure, without names or the values of constants."""
-    text = format_graph(_without_plain_filters(body), contents=False)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
+def _identity(body: Graph) -> Hashable:
+    """Each op with the positions of its operands. A constant counts by its type and its bytes."""
+    places = {node: at for at, node in enumerate(body.nodes)}
 
-def _without_plain_filters(body: Graph) -> Graph:
-    """The keys in tuning databases know Winograd's convolution by its first two operands."""
-    if not (conv := next((x for x in body.nodes if isinstance(x.op, WinogradConv)), None)):
-        return body
-    (result,), (*operands, filters) = conv.results, conv.operands
-    shorter = Node(conv.op, operands, types=[result.type]).results[0]
-    inputs = tuple(x for x in body.inputs if x is not filters)
-    cut = Graph(inputs, (body.copy(lambda op: op, {result: shorter})[body.outputs[0]],))
-    labels = {x.op: Input(f"x_{at}", x.type) for at, x in enumerate(inputs)}
-    return cut.with_ops(lambda op: labels.get(op, op))
+    def what(op: Op) -> Hashable:
+        return (op.type, op.load().tobytes()) if isinstance(op, Constant) else op
+
+    return tuple((what(x.op), *(places[y.node] for y in x.operands)) for x in body.nodes)
 
 
 def _symbols_in_order(body: Graph) -> list[Symbol]:

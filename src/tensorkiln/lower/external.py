@@ -4,38 +4,29 @@ import hashlib
 from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.base import narrow
-from tensorkiln.base.dtypes import UINT8
-from tensorkiln.codegen.loop import Kernel, Pointer
-from tensorkiln.codegen.loop.statements import Verbatim, aligned
-from tensorkiln.lower.calls import CallSource, ops_in, origins_in
-from tensorkiln.lower.catalogue import key_of
-from tensorkiln.program import Buffer, Call
+from tensorkiln.lower.calls import ops_in, origins_in, scratch_for
+from tensorkiln.lower.keys import key_of
+from tensorkiln.program import Buffer, Call, CallSource, Device
 
 
 def external_call(
-    op: ops.Extern, operands: Sequence[Buffer], weights: Sequence[Buffer], results: Sequence[Buffer]
+    op: ops.Extern, device: Device, inputs: Sequence[Buffer], results: Sequence[Buffer]
 ) -> Call:
     """For a back end in Python the kernel is empty, and the stepper calls the function instead."""
     code = op.code if isinstance(op.code, ops.CCode) else ops.CCode("")
-    inputs, outputs = (*_pointers("x", operands), *_pointers("w", weights)), _pointers("y", results)
-    scratch_bytes = aligned(code.scratch_bytes)
-    body = (Verbatim(code.body, tuple(code.headers), tuple(code.libraries)),)
-    kernel = Kernel(inputs, outputs, (), (), scratch_bytes, 1, 0, body, {})
+    kernel, origins = device.external_kernel(op.body, code), origins_in(op.body)
     return Call(
-        f"external_{hashlib.sha256(repr(kernel).encode()).hexdigest()[:16]}",
-        kernel,
-        (*operands, *weights),
-        tuple(results),
-        scratch=Buffer("scratch", UINT8, (scratch_bytes,)) if scratch_bytes else None,
-        faults=(f"the back end {op.backend} failed in {', '.join(origins_in(op.body))}",),
+        name=f"external_{hashlib.sha256(repr(kernel).encode()).hexdigest()[:16]}",
+        kernel=kernel,
+        inputs=tuple(inputs),
+        outputs=tuple(results),
+        source=CallSource(op.body, origins=origins),
+        scratch=scratch_for(kernel, ()),
+        faults=(f"the back end {op.backend} failed in {', '.join(origins)}",),
         key=key_of(op.body),
         ops=ops_in(op.body),
         backend=op.backend,
         callback=None if isinstance(op.code, ops.CCode) else op.code,
-        source=CallSource(op.body, origins_in(op.body), {}),
+        headers=tuple(code.headers),
+        libraries=tuple(code.libraries),
     )
-
-
-def _pointers(letter: str, buffers: Sequence[Buffer]) -> tuple[Pointer, ...]:
-    return tuple(Pointer(f"{letter}_{at}", narrow.storage(x.dtype)) for at, x in enumerate(buffers))

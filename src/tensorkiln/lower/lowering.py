@@ -6,21 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from tensorkiln import ops
-from tensorkiln.cpu.kernels import Schedule
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.lower.calls import call_for, in_prepare
 from tensorkiln.lower.catalogue import Catalogue
 from tensorkiln.lower.external import external_call
-from tensorkiln.program import Buffer, Place, Program
+from tensorkiln.program import Buffer, Device, Place, Program, Schedule
 from tensorkiln.program import steps as s
 from tensorkiln.program.guards import guards
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, symbols_in
-from tensorkiln.targets import Target
 
 
-def lower(graph: Graph, target: Target, schedules: Mapping[str, Schedule] | None = None) -> Program:
+def lower(graph: Graph, device: Device, schedules: Mapping[str, Schedule] | None = None) -> Program:
     """`schedules` goes by the keys of kernels."""
-    model = _Model(Catalogue(target, schedules or {}), graph)
+    model = _Model(Catalogue(device, schedules or {}), graph)
     inputs = {
         x: Buffer(name, x.dtype, x.shape, Place.INPUT) for name, x in graph.named_inputs.items()
     }
@@ -29,18 +27,19 @@ def lower(graph: Graph, target: Target, schedules: Mapping[str, Schedule] | None
     block = _Block(model, inputs | outputs, None)
     block.lower(graph)
     parameters = (buffer for op, buffer in model.weights.items() if isinstance(op, Parameter))
+    resets = (s.Copy(model.weight(op.initial), x, 0, x.nbytes) for op, x in model.states.items())
     return Program(
-        graph.name,
-        tuple(inputs.values()),
-        tuple(outputs.values()),
-        (*block.steps, *model.updates),
-        tuple(model.entry),
-        model.limits,
-        tuple(parameters),
-        tuple(model.prepare),
-        tuple(s.Copy(model.weight(op.initial), x, 0, x.nbytes) for op, x in model.states.items()),
-        graph.quantisation,
-        graph.metadata,
+        name=graph.name,
+        inputs=tuple(inputs.values()),
+        outputs=tuple(outputs.values()),
+        steps=(*block.steps, *model.updates),
+        entry=tuple(model.entry),
+        limits=model.limits,
+        parameters=tuple(parameters),
+        prepare=tuple(model.prepare),
+        reset=tuple(resets),
+        quantisation=graph.quantisation,
+        metadata=graph.metadata,
     )
 
 
@@ -141,7 +140,8 @@ class _Block:
             case ops.Extern(code=code) as op:
                 arrays = code.weights if isinstance(code, ops.CCode) else ()
                 weights = [self.model.weight(Constant.of(array)) for array in arrays]
-                self.steps.append(external_call(op, operands, weights, self._results(node)))
+                device, results = self.model.catalogue.device, self._results(node)
+                self.steps.append(external_call(op, device, operands + weights, results))
             case ops.Bind(targets, at_most):
                 self.steps.append(
                     s.ReadSizes(

@@ -13,11 +13,11 @@ from tensorkiln.base import host
 from tensorkiln.base.dtypes import FLOAT32, Array
 from tensorkiln.codegen.loop import Builder, Pointer
 from tensorkiln.codegen.loop.expressions import add_product
-from tensorkiln.cpu.emit.helpers import Helpers
-from tensorkiln.cpu.emit.kernels import KernelWriter
+from tensorkiln.cpu.emit.kernels import kernel_source
+from tensorkiln.emit.indices import IndexFunctions
 from tensorkiln.errors import storage
 from tensorkiln.runtime.raw import allocate
-from tensorkiln.targets import find_target
+from tensorkiln.targets import MultiplyAdd, find_target
 from tensorkiln.toolchain import find_compiler
 
 _TRIPS, _CHAINS = 10_000_000, 12
@@ -25,6 +25,7 @@ _READ_BYTES, _STREAMS = 256 << 20, 4
 _DATA = Pointer("data", FLOAT32)
 _LANES = find_target("native").lanes(FLOAT32)
 _SURROUNDINGS = """\
+#define TK_HAS_KERNEL(number) 1
 #define TK_KERNEL(name) \\
     static int name(void *const *buffers, int *sizes, int task, int previous, int scratch)
 {kernel}
@@ -67,7 +68,7 @@ def _fma_kernel() -> Callable[[ctypes.c_void_p], object]:
     factor, *sums = (k.variable(k.load(_DATA, at * _LANES, _LANES)) for at in range(_CHAINS + 1))
     with k.loop(_TRIPS):
         for total in sums:
-            k.assign(total, add_product(total, total, factor))
+            k.assign(total, add_product(MultiplyAdd.plain(FLOAT32), total, total, factor))
     for at, total in enumerate(sums):
         k.store(_DATA, at * _LANES, total)
     return _compiled(k)
@@ -86,8 +87,8 @@ def _read_kernel() -> Callable[[ctypes.c_void_p], object]:
 
 
 def _compiled(k: Builder) -> Callable[[ctypes.c_void_p], object]:
-    helpers = Helpers(target := find_target("native"))
-    kernel = helpers.around(KernelWriter(helpers).function("kernel", k.finish([], [_DATA])))
+    target = find_target("native")
+    kernel = kernel_source({"kernel": k.finish([], [_DATA])}, target, IndexFunctions()).with_helpers
     includes = "".join(f"#include <{name}>\n" for name in ("stdint.h", *target.headers))
     source = includes + _SURROUNDINGS.format(kernel=kernel)
     with storage("load a test of the machine"), tempfile.NamedTemporaryFile(suffix=".so") as file:

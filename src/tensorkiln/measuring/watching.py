@@ -6,11 +6,9 @@ from typing import Any
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Graph
-from tensorkiln.lower import CallSource
 from tensorkiln.ops.movement import concrete
-from tensorkiln.pipeline.api import imported, planned
+from tensorkiln.pipeline.build import Build
 from tensorkiln.pipeline.options import Options
-from tensorkiln.pipeline.order import Recipe, assemble
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.program import Call
 from tensorkiln.runtime.model import Model, run_flat
@@ -28,14 +26,9 @@ class Pending:
     addresses: list[int]
     sizes: list[int]
 
-    @property
-    def source(self) -> CallSource:
-        source: CallSource = self.call.source
-        return source
-
     def body(self) -> Graph:
         """With the sizes of this call."""
-        return self.source.body.substitute(dict(zip(self.call.kernel.sizes, self.sizes)))
+        return self.call.source.body.substitute(dict(zip(self.call.kernel.sizes, self.sizes)))
 
     def arrays(self) -> tuple[list[Array], list[Array]]:
         """Views of the operands and of the results."""
@@ -50,23 +43,22 @@ class Pending:
         return operands, results
 
 
-def recipe_here(options: Options) -> Recipe:
-    """For the level that this machine would choose, with a library that Python can call."""
-    first, *better = options.recipes()
-    recipe = [first, *(each for each in better if runs_here(each.target))][-1]
-    settings = replace(recipe.settings, embeds_weights=False)
-    return replace(recipe, library="shared", settings=settings)
+def build_here(source: Any, options: Options, stages: Stages) -> Build:
+    """The build for the level that this machine would choose."""
+    portable, *better = options.devices()
+    device = [portable, *(each for each in better if runs_here(each.target))][-1]
+    return Build(source, options, device, stages)
 
 
 class WatchedBuild:
     """Its kernels and its memory plan are those of the build that the options ask for."""
 
-    def __init__(self, source: Any, options: Options, stage: Stages) -> None:
-        self.recipe = recipe = recipe_here(options)
-        self.graph = imported(source, options, recipe, stage)
-        self.program = planned(self.graph, options, recipe, stage)
-        stepped = replace(recipe, executor="vm" if recipe.executor == "vm" else "graph")
-        self.model = Model(assemble(self.program, stepped, stage), options.threads)
+    def __init__(self, source: Any, options: Options, stages: Stages) -> None:
+        build = build_here(source, options, stages)
+        self.device, self.program = build.device, build.program
+        executor = "vm" if options.executor == "vm" else "graph"
+        stepped = replace(options, executor=executor, library="shared", embed_weights=False)
+        self.model = Model(build.packaged(stepped), options.threads)
 
     def run(self, feeds: Mapping[str, Array], visit: Callable[[Pending], None]) -> dict[str, Array]:
         """`visit` has to run the call."""

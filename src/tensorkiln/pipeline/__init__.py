@@ -1,4 +1,4 @@
-"""From a user's file to a compiled model. `order` shows every stage."""
+"""From a user's file to a compiled model. `build` shows every stage."""
 
 from tensorkiln.pipeline.api import compile
 

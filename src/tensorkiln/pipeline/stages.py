@@ -5,11 +5,12 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
+from tensorkiln.base import host
 from tensorkiln.emit import Sources
 from tensorkiln.errors import StorageError, storage
-from tensorkiln.graph import Graph, RuleLog
+from tensorkiln.graph import Graph
 from tensorkiln.program import Program, format_program
 
 Arguments = ParamSpec("Arguments")
@@ -24,7 +25,6 @@ class Stages:
     ) -> None:
         self._dump, self._on_start = dump, on_start
         self.seconds: dict[str, float] = {}
-        self.log = RuleLog()
         self.graphs: dict[str, Graph] | None = None
         """If set, it collects the graph after each stage."""
 
@@ -33,17 +33,6 @@ class Stages:
         level = Stages(self._dump and self._dump / name, self._on_start)
         level.seconds = dict(self.seconds)
         return level
-
-    def optional(
-        self,
-        work: Callable[Concatenate[Result, Arguments], Result],
-        subject: Result,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        """A stage that the user can turn off by the name of its function."""
-        name = work.__name__
-        return subject if name in self.log.disabled else self(name, work, subject, *args, **kwargs)
 
     def __call__(
         self,
@@ -55,7 +44,8 @@ class Stages:
         if self._on_start:
             self._on_start(name)
         start = time.perf_counter()
-        result = work(*args, **kwargs)
+        with host.default_arithmetic():
+            result = work(*args, **kwargs)
         self.seconds[name] = time.perf_counter() - start
         if self.graphs is not None and isinstance(result, Graph):
             self.graphs[name] = result

@@ -1,19 +1,19 @@
 """Compute once what is written twice."""
 
-from tensorkiln.graph import Graph, Node, Op, Rule, RuleLog, Value, rewrite, rule
+from tensorkiln.graph import Node, Op, Value, Watcher, rule, rule_pass
 
 
-def merge_common_subexpressions(graph: Graph, log: RuleLog | None = None) -> Graph:
-    return rewrite(graph, [reusing_equal_nodes()], log)
+class _Seen(Watcher):
+    def __init__(self) -> None:
+        self.nodes: dict[tuple[Op, tuple[Value, ...]], Node] = {}
 
 
-def reusing_equal_nodes() -> Rule:
-    """The rule remembers the nodes that it has seen, so each sweep needs a new one."""
-    seen: dict[tuple[Op, tuple[Value, ...]], Node] = {}
+@rule(Op, watcher=_Seen)
+def reuse_equal_node(seen: _Seen, value: Value) -> tuple[Value, ...] | None:
+    first = seen.nodes.setdefault((value.op, value.operands), value.node)
+    return None if first is value.node else first.results
 
-    @rule(Op)
-    def reuse_equal_node(value: Value) -> tuple[Value, ...] | None:
-        first = seen.setdefault((value.op, value.operands), value.node)
-        return None if first is value.node else first.results
 
-    return reuse_equal_node
+merge_common_subexpressions = rule_pass(
+    "merge_common_subexpressions", "compute once what is written twice", [reuse_equal_node]
+)

@@ -10,7 +10,7 @@ from tensorkiln import ops
 from tensorkiln.errors import ModelError, located
 from tensorkiln.graph import Graph, Node, Op, Rewriter, Rule, Value
 from tensorkiln.ops.control import failing_like
-from tensorkiln.portable.common_subexpressions import reusing_equal_nodes
+from tensorkiln.portable.common_subexpressions import reuse_equal_node
 from tensorkiln.portable.fold_constants import fold_constant
 from tensorkiln.portable.fold_dims import fold_dims, fold_numeric_dims
 from tensorkiln.portable.rules.views import merge_broadcasts
@@ -49,7 +49,7 @@ class StaticSweep(Rewriter):
                 Rule("take_branch", (ops.Cond,), self._take_branch),
                 Rule("enter_regions", (ops.Cond, ops.Loop), self._enter_regions),
                 *folding,
-                reusing_equal_nodes(),
+                reuse_equal_node,
                 Rule("note_binding", (Op,), self._note_binding),
             ]
         )

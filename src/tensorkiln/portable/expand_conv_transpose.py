@@ -12,7 +12,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tensorkiln import ops
-from tensorkiln.graph import Graph, Plan, Renaming, Value, with_replacements
+from tensorkiln.graph import (
+    Graph,
+    PassContext,
+    Plan,
+    Renaming,
+    Value,
+    graph_pass,
+    with_replacements,
+)
 from tensorkiln.ops import Sliding
 from tensorkiln.portable.tails import Chains, Tail, apply_tails
 from tensorkiln.symbolic import Dim, ceil_div, product
@@ -30,7 +38,8 @@ class _Phases:
     """How far apart the taps of one phase are."""
 
 
-def expand_conv_transpose(graph: Graph) -> Graph:
+@graph_pass("write a transposed convolution as plain ones", optional=False)
+def expand_conv_transpose(graph: Graph, _: PassContext) -> Graph:
     return with_replacements(graph, _plan)
 
 

@@ -1,7 +1,13 @@
 """Compute at compile time what depends on no input, unless that would make the model grow."""
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Op, RuleLog, Value, rewrite, rule
+from tensorkiln.graph import (
+    Constant,
+    Op,
+    Value,
+    rule,
+    rule_pass,
+)
 from tensorkiln.graph.interpreter import evaluate
 from tensorkiln.symbolic import Dim, provably_le
 
@@ -9,11 +15,7 @@ SMALL = 4096
 """A constant of this many elements is always worth having."""
 
 
-def fold_constants(graph: Graph, log: RuleLog | None = None) -> Graph:
-    return rewrite(graph, [fold_constant], log)
-
-
-@rule(Op)
+@rule(Op, exact=False)
 def fold_constant(value: Value) -> tuple[Value, ...] | None:
     node = value.node
     if not node.operands or node.op.binds or node.op.regions or _is_compact_form(value):
@@ -42,3 +44,8 @@ def _grows(value: Value) -> bool:
 def _stored_size(value: Value) -> Dim:
     source = value.operands[0] if isinstance(value.op, ops.Broadcast) else value
     return source.type.size if isinstance(source.op, Constant) else 0
+
+
+fold_constants = rule_pass(
+    "fold_constants", "compute what depends on no input", [fold_constant], exact=False
+)

@@ -4,14 +4,22 @@ On its way it crosses shifts, which it scales too, and Relu and max pools if it 
 Nothing moves through a value that has another user, or into weights whose sums are exact.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import is_float
-from tensorkiln.cpu.passes.halves import half_type
-from tensorkiln.graph import Graph, Rule, RuleLog, SharingRewriter, Value, apply
+from tensorkiln.graph import (
+    GraphPass,
+    Rule,
+    Sharing,
+    Value,
+    apply,
+    rule_pass,
+)
 from tensorkiln.ops import Conv, ConvTranspose, Dense, Map
 from tensorkiln.ops.movement import concrete
 from tensorkiln.portable.filters import sums_exactly
@@ -28,20 +36,23 @@ _LARGEST_SHIFT = 2.0**12
 """Adding a huge number and taking it away again is a way to round."""
 
 
-def fold_scale_axis(graph: Graph, log: RuleLog | None = None) -> Graph:
-    return _Folder(log).run(graph)
+def fold_scale_axis(must_keep: Callable[[Value], bool]) -> GraphPass:
+    """`must_keep` tells the products whose weights the device wants to stay as they are."""
+    folder = partial(_Folder, must_keep)
+    rules = (
+        Rule("fold_scale_backward", (Map,), _Folder.backward, exact=False, watcher=folder),
+        Rule("fold_scale_forward", _PRODUCTS, _Folder.forward, exact=False, watcher=folder),
+        Rule("merge_biases", (Map,), _Folder.merge_biases, exact=False, watcher=folder),
+    )
+    return rule_pass("fold_scale_axis", "move scales into weights", rules, exact=False)
 
 
-class _Folder(SharingRewriter):
-    def __init__(self, log: RuleLog | None) -> None:
-        rules = (
-            Rule("fold_scale_backward", (Map,), self._backward, exact=False),
-            Rule("fold_scale_forward", _PRODUCTS, self._forward, exact=False),
-            Rule("merge_biases", (Map,), self._merge_biases, exact=False),
-        )
-        super().__init__(rules, log)
+class _Folder(Sharing):
+    def __init__(self, must_keep: Callable[[Value], bool]) -> None:
+        super().__init__()
+        self._must_keep = must_keep
 
-    def _backward(self, value: Value) -> Value | None:
+    def backward(self, value: Value) -> Value | None:
         scaling = _scaling(value)
         return scaling and self._times(*scaling, _FARTHEST)
 
@@ -53,16 +64,16 @@ class _Folder(SharingRewriter):
             data, weight = x.operands
             sizes = weight.shape[-1:] if isinstance(x.op, Dense) else weight.shape[-2:]
             spread = ops.reshape(scale, sizes if scale.rank else ())
-            return apply(x.op, data, _times(weight, spread)) if _takes_scales(x) else None
+            return apply(x.op, data, _times(weight, spread)) if self._takes_scales(x) else None
         if shifting := _shifting(x):
             inner = self._times(shifting[0], scale, reach - 1)
             return inner and _plus(inner, _combined("mul", shifting[1], scale))
         inner = self._times(x.operands[0], scale, reach - 1) if _commutes(x, scale) else None
         return inner and apply(x.op, inner, *x.operands[1:])
 
-    def _forward(self, value: Value) -> Value | None:
+    def forward(self, value: Value) -> Value | None:
         data, weight = value.operands
-        if not ((found := self._factored(data, _FARTHEST)) and _takes_scales(value)):
+        if not ((found := self._factored(data, _FARTHEST)) and self._takes_scales(value)):
             return None
         data, scale = found
         if scale.rank and isinstance(value.op, Dense):
@@ -90,7 +101,7 @@ class _Folder(SharingRewriter):
             return apply(x.op, inner, *x.operands[1:]), scale
         return None
 
-    def _merge_biases(self, value: Value) -> Value | None:
+    def merge_biases(self, value: Value) -> Value | None:
         outer = _shifting(value)
         if not outer or outer[0] in self.shared or not (inner := _shifting(outer[0])):
             return None
@@ -100,13 +111,12 @@ class _Folder(SharingRewriter):
             return None
         return _plus(inner[0], _combined("add", inner[1], outer[1]))
 
-
-def _takes_scales(product: Value) -> bool:
-    weight = product.operands[1]
-    if not ops.is_known(weight) or half_type(product) is not None:
-        return False
-    columns = concrete(product.shape[-1:])[0]
-    return not (columns and sums_exactly(ops.contents(weight).reshape(-1, columns)))
+    def _takes_scales(self, product: Value) -> bool:
+        weight = product.operands[1]
+        if not ops.is_known(weight) or self._must_keep(product):
+            return False
+        columns = concrete(product.shape[-1:])[0]
+        return not (columns and sums_exactly(ops.contents(weight).reshape(-1, columns)))
 
 
 def _scaling(value: Value) -> Split | None:
@@ -131,7 +141,7 @@ def _shifting(value: Value) -> Split | None:
 def _with_constant(value: Value, function: str, inverse: str) -> Split | None:
     match value:
         case Value(Map(name), [a, b]) if name in (function, inverse) and is_float(value.dtype):
-            for x, other in [(a, b), (b, a)][: 1 + (name == function)]:
+            for x, other in [(a, b), (b, a)] if name == function else [(a, b)]:
                 numbers = along_channels(other)
                 if numbers and ops.is_known(numbers) and numbers.type.size != 0:
                     return x, numbers

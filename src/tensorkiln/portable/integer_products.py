@@ -9,7 +9,15 @@ import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import INT8, INT16, INT32, UINT8, Array, limits
-from tensorkiln.graph import Graph, RuleLog, Value, apply, rewrite, rule
+from tensorkiln.graph import (
+    Graph,
+    PassContext,
+    Value,
+    apply,
+    graph_pass,
+    rewrite,
+    rule,
+)
 from tensorkiln.portable.fold_constants import fold_constant
 from tensorkiln.portable.rules.views import compute_before_broadcasting
 from tensorkiln.symbolic import provably_le
@@ -17,14 +25,6 @@ from tensorkiln.symbolic import provably_le
 _BYTES = (INT8, UINT8)
 _DEEPEST = 2**31 // 255**2
 """No sum of this many products overflows."""
-
-
-def integer_products(graph: Graph, log: RuleLog | None = None) -> Graph:
-    """For the products of dequantised operands. What is still dequantised is then spelt out."""
-    if not any(isinstance(node.op, ops.Dequantise) for node in graph.all_nodes()):
-        return graph
-    graph = rewrite(graph, [multiply_before_dequantising], log)
-    return rewrite(graph, [spell_dequantise, compute_before_broadcasting, fold_constant])
 
 
 @rule(ops.BatchMatmul, ops.Conv, ops.ConvTranspose, exact=False)
@@ -53,6 +53,19 @@ def multiply_before_dequantising(value: Value) -> Value | None:
     columns = ops.constant(by_column[0].copy())
     factors = ops.compute("mul", columns, ops.broadcast(scale, columns.shape))
     return ops.compute("mul", ops.cast(sums, value.dtype), ops.broadcast(factors, sums.shape))
+
+
+@graph_pass(
+    "multiply 8-bit operands as integers, and write dequantisation as arithmetic",
+    optional=False,
+    exact=False,
+    rules=[multiply_before_dequantising],
+)
+def integer_products(graph: Graph, context: PassContext) -> Graph:
+    if not any(isinstance(node.op, ops.Dequantise) for node in graph.all_nodes()):
+        return graph
+    graph = rewrite(graph, [multiply_before_dequantising], context.log)
+    return rewrite(graph, [spell_dequantise, compute_before_broadcasting, fold_constant])
 
 
 @rule(ops.Dequantise)

@@ -10,7 +10,14 @@ from itertools import accumulate, pairwise
 from operator import mul
 
 from tensorkiln import ops
-from tensorkiln.graph import Graph, Node, Rule, RuleLog, SharingRewriter, Value, apply
+from tensorkiln.graph import (
+    Node,
+    Sharing,
+    Value,
+    apply,
+    rule,
+    rule_pass,
+)
 from tensorkiln.ops import Broadcast, Reshape, Transpose
 from tensorkiln.portable.fold_constants import fold_constant
 from tensorkiln.portable.rules.views import drop_unchanged, merge_reshapes, merge_transposes
@@ -31,97 +38,110 @@ _ALONG_AN_AXIS = (
 )
 
 
-def layout(graph: Graph, log: RuleLog | None = None) -> Graph:
-    return _Sinker(log).run(graph)
-
-
-class _Sinker(SharingRewriter):
-    def __init__(self, log: RuleLog | None) -> None:
-        sinking = (
-            Rule("transpose_after_op", (*_POINTWISE, *_ALONG_AN_AXIS), self._after_op),
-            Rule("transpose_after_reshape", (Reshape,), self._after_reshape),
-            Rule("transpose_before_op", (ops.Windowed,), self._before_ops),
-            Rule("transpose_before_broadcast", (Transpose,), _before_broadcast),
-        )
-        tidying = (drop_unchanged, merge_transposes, merge_reshapes)
-        super().__init__([*tidying, *sinking, fold_constant], log)
-        self._channels_last: set[Value] = set()
+class _Layouts(Sharing):
+    def __init__(self) -> None:
+        super().__init__()
+        self.channels_last: set[Value] = set()
 
     def note(self, old: Node, results: tuple[Value, ...]) -> None:
         super().note(old, results)
         value = results[0]
         passes_on = isinstance(value.op, (*_POINTWISE, *_ALONG_AN_AXIS, Reshape))
-        follows = passes_on and not self._channels_last.isdisjoint(value.operands)
+        follows = passes_on and not self.channels_last.isdisjoint(value.operands)
         if follows or isinstance(value.op, ops.Windowed):
-            self._channels_last.add(value)
+            self.channels_last.add(value)
 
-    def _order(self, value: Value) -> tuple[int, ...] | None:
+    def order(self, value: Value) -> tuple[int, ...] | None:
         """How the value was transposed away from channels-last, if it was."""
         match value:
-            case Value(Transpose(order), [x]) if x in self._channels_last:
+            case Value(Transpose(order), [x]) if x in self.channels_last:
                 return order
         return None
 
-    def _after_op(self, value: Value) -> Value | None:
-        op, count = value.op, 1 if isinstance(value.op, ops.Gather) else len(value.operands)
-        data, indices = value.operands[:count], value.operands[count:]
-        order = next(filter(None, map(self._order, data)), None)
-        if not order or not self._channels_last.isdisjoint(data):
-            return None
-        if [each.rank for each in indices] not in ([], [1]):
-            return None
-        if isinstance(op, _ALONG_AN_AXIS):
-            op = replace(op, axis=order[op.axis])
-        back = sorted(range(len(order)), key=order.__getitem__)
-        return ops.transpose(apply(op, *(ops.transpose(x, back) for x in data), *indices), order)
-
-    def _before_ops(self, value: Value) -> Value | None:
-        match value:
-            case Value(op, [Value(Transpose(order), [x]) as data, *others]):
-                if self._can_lift(x) and (data not in self.shared or isinstance(x.op, ops.Pad)):
-                    return apply(op, self._lifted(x, order, _FARTHEST), *others)
-        return None
-
-    def _can_lift(self, x: Value) -> bool:
+    def can_lift(self, x: Value) -> bool:
         """Padding costs nothing to repeat for each user."""
         is_free = isinstance(x.op, ops.Pad) or (
             isinstance(x.op, _POINTWISE) and x not in self.shared
         )
-        return is_free and x not in self._channels_last
+        return is_free and x not in self.channels_last
 
-    def _lifted(self, x: Value, order: tuple[int, ...], reach: int) -> Value:
-        if not (reach and self._can_lift(x)):
-            return ops.transpose(x, order)
-        op = replace(x.op, axis=order.index(x.op.axis)) if isinstance(x.op, ops.Pad) else x.op
-        reach = reach if x not in self.shared or isinstance(x.operands[0].op, ops.Pad) else 1
-        lifted = {each: self._lifted(each, order, reach - 1) for each in dict.fromkeys(x.operands)}
-        return apply(op, *(lifted[each] for each in x.operands))
 
-    def _after_reshape(self, value: Value) -> Value | None:
-        """Possible if the axes that it merges lie side by side before the transpose too."""
-        (x,) = value.operands
-        if not (order := self._order(x)) or x.type.size == 0:
+@rule(*_POINTWISE, *_ALONG_AN_AXIS, exact=False, watcher=_Layouts)
+def transpose_after_op(layouts: _Layouts, value: Value) -> Value | None:
+    op, count = value.op, 1 if isinstance(value.op, ops.Gather) else len(value.operands)
+    data, indices = value.operands[:count], value.operands[count:]
+    order = next(filter(None, map(layouts.order, data)), None)
+    if not order or not layouts.channels_last.isdisjoint(data):
+        return None
+    if [each.rank for each in indices] not in ([], [1]):
+        return None
+    if isinstance(op, _ALONG_AN_AXIS):
+        op = replace(op, axis=order[op.axis])
+    back = sorted(range(len(order)), key=order.__getitem__)
+    return ops.transpose(apply(op, *(ops.transpose(x, back) for x in data), *indices), order)
+
+
+@rule(Reshape, watcher=_Layouts)
+def transpose_after_reshape(layouts: _Layouts, value: Value) -> Value | None:
+    """Possible if the axes that it merges lie side by side before the transpose too."""
+    (x,) = value.operands
+    if not (order := layouts.order(x)) or x.type.size == 0:
+        return None
+    stored = sorted((axis for axis in range(x.rank) if x.shape[axis] != 1), key=order.__getitem__)
+    groups = []
+    for sources, targets in _groups(x.shape, value.shape):
+        places = [stored.index(axis) for axis in sources if axis in stored]
+        if any(b != a + 1 for a, b in pairwise(places)):
             return None
-        stored = sorted(
-            (axis for axis in range(x.rank) if x.shape[axis] != 1), key=order.__getitem__
-        )
-        groups = []
-        for sources, targets in _groups(x.shape, value.shape):
-            places = [stored.index(axis) for axis in sources if axis in stored]
-            if any(b != a + 1 for a, b in pairwise(places)):
-                return None
-            groups.append((places[:1], targets))
-        axes = [axis for _, targets in sorted(groups) for axis in targets]
-        reshaped = ops.reshape(x.operands[0], (value.shape[axis] for axis in axes))
-        return ops.transpose(reshaped, map(axes.index, range(value.rank)))
+        groups.append((places[:1], targets))
+    axes = [axis for _, targets in sorted(groups) for axis in targets]
+    reshaped = ops.reshape(x.operands[0], (value.shape[axis] for axis in axes))
+    return ops.transpose(reshaped, map(axes.index, range(value.rank)))
 
 
-def _before_broadcast(value: Value) -> Value | None:
+@rule(ops.Windowed, watcher=_Layouts)
+def transpose_before_op(layouts: _Layouts, value: Value) -> Value | None:
+    match value:
+        case Value(op, [Value(Transpose(order), [x]) as data, *others]):
+            if layouts.can_lift(x) and (data not in layouts.shared or isinstance(x.op, ops.Pad)):
+                return apply(op, _lifted(layouts, x, order, _FARTHEST), *others)
+    return None
+
+
+@rule(Transpose)
+def transpose_before_broadcast(value: Value) -> Value | None:
     match value:
         case Value(Transpose(order), [Value(Broadcast(), [x])]):
             padded = ops.reshape(x, (1,) * (value.rank - x.rank) + x.shape)
             return ops.broadcast(ops.transpose(padded, order), value.shape)
     return None
+
+
+layout = rule_pass(
+    "layout",
+    "keep channels last between convolutions",
+    [
+        drop_unchanged,
+        merge_transposes,
+        merge_reshapes,
+        transpose_after_op,
+        transpose_after_reshape,
+        transpose_before_op,
+        transpose_before_broadcast,
+        fold_constant,
+    ],
+    exact=False,
+)
+
+
+def _lifted(layouts: _Layouts, x: Value, order: tuple[int, ...], reach: int) -> Value:
+    """`x` transposed, with the transpose moved up through at most `reach` ops."""
+    if not (reach and layouts.can_lift(x)):
+        return ops.transpose(x, order)
+    op = replace(x.op, axis=order.index(x.op.axis)) if isinstance(x.op, ops.Pad) else x.op
+    reach = reach if x not in layouts.shared or isinstance(x.operands[0].op, ops.Pad) else 1
+    lifted = {each: _lifted(layouts, each, order, reach - 1) for each in dict.fromkeys(x.operands)}
+    return apply(op, *(lifted[each] for each in x.operands))
 
 
 def _groups(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:

@@ -1,15 +1,16 @@
 """`[..., M, K] x [K, N]` is one dense product over all the rows, whatever the leading axes."""
 
 from tensorkiln import ops
-from tensorkiln.graph import Constant, Graph, Parameter, RuleLog, Value, rewrite, rule
+from tensorkiln.graph import (
+    Constant,
+    Parameter,
+    Value,
+    rule,
+    rule_pass,
+)
 from tensorkiln.portable.fold_constants import fold_constant
 from tensorkiln.portable.rules.views import drop_unchanged, merge_reshapes
 from tensorkiln.symbolic import product
-
-
-def matmul_to_dense(graph: Graph, log: RuleLog | None = None) -> Graph:
-    tidying = (drop_unchanged, merge_reshapes, fold_constant)
-    return rewrite(graph, [shared_right_operand_is_dense, *tidying], log)
 
 
 @rule(ops.BatchMatmul)
@@ -34,3 +35,10 @@ def _shared_matrix(right: Value) -> Value | None:
             return None
     is_one_matrix = product(shared.shape[:-2]) == 1 and shared.shape[-2:] == right.shape[-2:]
     return shared if is_one_matrix else None
+
+
+matmul_to_dense = rule_pass(
+    "matmul_to_dense",
+    "make one product of all rows that share a weight",
+    [shared_right_operand_is_dense, drop_unchanged, merge_reshapes, fold_constant],
+)

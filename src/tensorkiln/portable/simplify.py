@@ -1,14 +1,13 @@
 """Local identities. They run after constant folding, which exposes their operands."""
 
-from collections.abc import Iterable
-
-from tensorkiln.graph import Graph, Rule, RuleLog, rewrite
+from tensorkiln.graph import Graph, PassContext, graph_pass, rewrite
 from tensorkiln.portable.fold_constants import fold_constant
 from tensorkiln.portable.rules import algebra, views, windows
 
-RULES = (*views.RULES, *windows.RULES, *algebra.RULES)
+_RULES = (*views.RULES, *windows.RULES, *algebra.RULES, fold_constant)
 
 
-def simplify(graph: Graph, log: RuleLog | None = None, rules: Iterable[Rule] = ()) -> Graph:
-    """The given `rules` are tried before the built-in ones."""
-    return rewrite(graph, [*rules, *RULES, fold_constant], log)
+@graph_pass("apply the local rules", exact=False, rules=_RULES)
+def simplify(graph: Graph, context: PassContext) -> Graph:
+    """The user's rules are tried before the built-in ones."""
+    return rewrite(graph, [*context.user_rules, *_RULES], context.log)

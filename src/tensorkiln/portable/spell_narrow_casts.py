@@ -8,13 +8,21 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, INT32, DType
-from tensorkiln.graph import Graph, Value, rewrite, rule
+from tensorkiln.graph import (
+    Graph,
+    PassContext,
+    Value,
+    graph_pass,
+    rewrite,
+    rule,
+)
 from tensorkiln.ops import compute
 
 _FRACTION, _BIAS, _INFINITY, _NAN = 23, 127, 0x7F800000, 0x7FC00000
 
 
-def spell_narrow_casts(graph: Graph) -> Graph:
+@graph_pass("write casts of narrow types as arithmetic on bits", optional=False)
+def spell_narrow_casts(graph: Graph, _: PassContext) -> Graph:
     return rewrite(graph, [spell_narrow_cast])
 
 

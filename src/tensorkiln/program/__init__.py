@@ -1,8 +1,26 @@
 """A model after lowering: buffers, and the steps that fill them."""
 
+from tensorkiln.program.device import Device, KernelSource
+from tensorkiln.program.kernel import Choices, Fault, Generated, Kernel, Schedule
 from tensorkiln.program.pools import FilledPool, MemoryPool
 from tensorkiln.program.printer import format_program
 from tensorkiln.program.program import Program
-from tensorkiln.program.steps import Buffer, Call, Place
+from tensorkiln.program.steps import Buffer, Call, CallSource, Place
 
-__all__ = ["Buffer", "Call", "FilledPool", "MemoryPool", "Place", "Program", "format_program"]
+__all__ = [
+    "Buffer",
+    "Call",
+    "CallSource",
+    "Choices",
+    "Device",
+    "Fault",
+    "FilledPool",
+    "Generated",
+    "Kernel",
+    "KernelSource",
+    "MemoryPool",
+    "Place",
+    "Program",
+    "Schedule",
+    "format_program",
+]

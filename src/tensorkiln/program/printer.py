@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from tensorkiln.base.dtypes import short_name
-from tensorkiln.codegen.loop import format_kernel
 from tensorkiln.program.program import Program
 from tensorkiln.program.steps import Buffer, Call, Steps
 
@@ -23,11 +22,12 @@ def format_program(program: Program) -> str:
             parts = (getattr(step, x.name) for x in fields(step) if x.repr)
             yield f"    {type(step).__name__.lower()}({', '.join(map(str, parts))})"
             for number, inner in enumerate(step.blocks):
-                yield from ["    else"] * number + [f"    {line}" for line in lines(inner)]
+                yield from ["    else"] if number else []
+                yield from (f"    {line}" for line in lines(inner))
 
     head = f"program {program.name}({', '.join(map(spell, program.inputs))}):"
     body = [head, *lines(program.entry + program.steps)]
     body.append(f"    return {', '.join(buffer.name for buffer in program.outputs)}")
     body += ["prepare:", *lines(program.prepare)] if program.prepare else []
-    kernels = (format_kernel(name, kernel) for name, kernel in program.kernels().items())
+    kernels = (kernel.text(name) for name, kernel in program.kernels().items())
     return "\n\n".join(["\n".join(body), *kernels])

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensorkiln.base.metadata import Metadata
-from tensorkiln.codegen.loop.statements import Kernel, Verbatim
+from tensorkiln.program.kernel import Kernel
 from tensorkiln.program.pools import FilledPool
 from tensorkiln.program.steps import Buffer, Call, Draw, Place, Steps, walk
 from tensorkiln.symbolic import Dim, Symbol, as_symbol, symbols_in
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Program:
     name: str
     inputs: tuple[Buffer, ...]
@@ -29,7 +29,7 @@ class Program:
     quantisation: Mapping[str, tuple[float, int]] = field(default_factory=dict)
     metadata: Metadata = field(default_factory=Metadata)
     pools: tuple[FilledPool, ...] = ()
-    """Those that the user asked for."""
+    """The pools that the user asked for."""
     offsets: Mapping[Buffer, Dim] = field(default_factory=dict)
     """Where buffers lie in the workspace or the weights, once memory is planned."""
     shared_bytes: Dim = 0
@@ -80,15 +80,9 @@ class Program:
 
     @property
     def headers(self) -> list[str]:
-        """Those that external code needs."""
-        return list(dict.fromkeys(name for each in self._verbatim for name in each.headers))
+        """The headers that external code needs."""
+        return list(dict.fromkeys(name for each in self.calls for name in each.headers))
 
     @property
     def libraries(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self._verbatim for name in each.libraries))
-
-    @cached_property
-    def _verbatim(self) -> list[Verbatim]:
-        return [
-            x for kernel in self.kernels().values() for x in kernel.body if isinstance(x, Verbatim)
-        ]
+        return list(dict.fromkeys(name for each in self.calls for name in each.libraries))

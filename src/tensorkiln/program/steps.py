@@ -8,7 +8,8 @@ from enum import Enum
 from typing import Any, Self, TypeAlias
 
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.codegen.loop.statements import Kernel
+from tensorkiln.graph import Graph
+from tensorkiln.program.kernel import Choices, Kernel
 from tensorkiln.symbolic import Condition, Dim, Shape, Symbol, product
 
 
@@ -76,16 +77,28 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
             yield from walk(block)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class CallSource:
+    """Where in the graph a call comes from."""
+
+    body: Graph
+    """What the call computes, in terms of its kernel's sizes."""
+    choices: Choices = field(default_factory=dict)
+    origins: tuple[str, ...] = ()
+    """The nodes of the user's model, in order."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Call(Step):
     name: str
     """Calls of equal kernels have equal names."""
     kernel: Kernel
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
+    source: CallSource
     sizes: tuple[Dim, ...] = ()
     scratch: Buffer | None = None
-    """That of the calling thread, which is planned like any tensor."""
+    """The calling thread's scratch, which is planned like any tensor."""
     overwritable: frozenset[int] = frozenset()
     """Positions of the inputs on top of which the first output may be placed."""
     is_reshape: bool = False
@@ -97,8 +110,9 @@ class Call(Step):
     """The external back end that does the work."""
     callback: Callable[..., Any] | None = None
     """From arrays to arrays, in place of the kernel."""
-    source: Any = None
-    """Where in the graph it comes from. Only tools look at that."""
+    headers: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    """What the back end's code needs."""
 
     @property
     def reads(self) -> tuple[Buffer, ...]:

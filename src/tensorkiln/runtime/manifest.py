@@ -48,7 +48,7 @@ class KernelInfo:
     """The external back end that does the work, if any."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
     workspace_bytes: int | None
     """For one thread, scratch included. `None` if it has no bound."""
@@ -95,7 +95,7 @@ class Platform:
             )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     name: str
     platform: Platform
@@ -130,21 +130,21 @@ class Manifest:
             for x in report["kernels"]
         )
         return Manifest(
-            data["name"],
-            Platform(**platform | {"features": tuple(platform["features"])}),
-            tuple(map(_tensor_info, data["inputs"])),
-            tuple(map(_tensor_info, data["outputs"])),
-            Report(**report | {"kernels": tuple(kernels)}),
-            tuple((_tensor_info(info), offset) for info, offset in data["parameters"]),
-            data["has_state"],
-            data["has_built_in_weights"],
-            data["executor"],
-            data["table"],
-            Metadata(**data.get("metadata", {})),
-            data.get("flushes_denormals", False),
-            data.get("state_bytes", 0),
-            data.get("threads"),
-            data.get("interface", 1),
+            name=data["name"],
+            platform=Platform(**platform | {"features": tuple(platform["features"])}),
+            inputs=tuple(map(_tensor_info, data["inputs"])),
+            outputs=tuple(map(_tensor_info, data["outputs"])),
+            report=Report(**report | {"kernels": tuple(kernels)}),
+            parameters=tuple((_tensor_info(info), offset) for info, offset in data["parameters"]),
+            has_state=data["has_state"],
+            has_built_in_weights=data["has_built_in_weights"],
+            executor=data["executor"],
+            table=data["table"],
+            metadata=Metadata(**data.get("metadata", {})),
+            flushes_denormals=data.get("flushes_denormals", False),
+            state_bytes=data.get("state_bytes", 0),
+            threads=data.get("threads"),
+            interface=data.get("interface", 1),
         )
 
 

@@ -97,7 +97,7 @@ class Stepper:
         arguments = (
             (ctypes.c_void_p * len(addresses))(*addresses),
             (ctypes.c_int64 * len(values))(*values),
-            *self._scratch(scratch),
+            *self._scratch_addresses(scratch),
         )
 
         def call() -> None:
@@ -112,8 +112,8 @@ class Stepper:
         else:
             call()
 
-    def _scratch(self, buffer: int | None) -> tuple[int | None, int | None]:
-        """That of the calling thread, and where that of the others starts if it lies apart."""
+    def _scratch_addresses(self, buffer: int | None) -> tuple[int | None, int | None]:
+        """The caller's scratch, and the workers' scratch if the plan places it separately."""
         if buffer is None:
             return None, None
         is_planned = self._table["buffers"][buffer][0] == "workspace"

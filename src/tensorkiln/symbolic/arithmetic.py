@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from typing import overload
 
 from tensorkiln.symbolic.bounds import interval, provably_le
 from tensorkiln.symbolic.polynomial import (
@@ -25,6 +26,10 @@ from tensorkiln.symbolic.polynomial import (
 )
 
 
+@overload
+def ceil_div(dividend: int, divisor: int) -> int: ...
+@overload
+def ceil_div(dividend: Dim, divisor: Dim) -> Dim: ...
 def ceil_div(dividend: Dim, divisor: Dim) -> Dim:
     return (dividend + divisor - 1) // divisor
 
@@ -39,6 +44,15 @@ def maximum(*dims: Dim) -> Dim:
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
     return minimum(maximum(dim, low), high)
+
+
+def one_if_above(dim: Dim, limit: Dim) -> Dim:
+    """A truth value as 1 or 0, by which a formula for a size can choose."""
+    return clamp(dim - limit, 0, 1)
+
+
+def one_if_equal(a: Dim, b: Dim) -> Dim:
+    return clamp(1 - maximum(a - b, b - a), 0, 1)
 
 
 def broadcast_size(*sizes: Dim) -> Dim:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from tensorkiln.base import host
 from tensorkiln.errors import OptionError
 from tensorkiln.targets import arm, wasm, x86
+from tensorkiln.targets.products import MultiplyAdd
 from tensorkiln.targets.target import Target
 
-__all__ = ["TARGETS", "Target", "find_target", "find_targets", "runs_here"]
+__all__ = ["TARGETS", "MultiplyAdd", "Target", "find_target", "find_targets", "runs_here"]
 
 _TARGETS = (
     *x86.TARGETS,
@@ -33,15 +34,9 @@ def find_target(name: str) -> Target:
     return TARGETS[name]
 
 
-def find_targets(names: str | Sequence[str], system: str | None = None) -> list[Target]:
+def find_targets(names: str | Sequence[str] | Target, system: str | None = None) -> list[Target]:
     """One, or several levels of one architecture with the most portable first."""
-    listed = names.split(",") if isinstance(names, str) else names
-    if not (isinstance(listed, Sequence) and listed):
-        raise OptionError(f"target must be a name or a list of names, not {names!r}.")
-    chosen = {find_target(name).name for name in listed}
-    targets = [target for target in reversed(_TARGETS) if target.name in chosen]
-    if len(targets) > 1 and {x.architecture for x in targets} not in ({"x86_64"}, {"aarch64"}):
-        raise OptionError("several targets must be levels of x86-64 or of aarch64.")
+    targets = [names] if isinstance(names, Target) else _levels(names)
     if system is None:
         return targets
     if system not in _SYSTEMS:
@@ -49,6 +44,17 @@ def find_targets(names: str | Sequence[str], system: str | None = None) -> list[
     if targets[0].system or targets[0].firmware_flags:
         raise OptionError(f"target {targets[0].name} has no choice of system. Leave that out.")
     return [replace(target, system=system) for target in targets]
+
+
+def _levels(names: str | Sequence[str]) -> list[Target]:
+    listed = names.split(",") if isinstance(names, str) else names
+    if not (isinstance(listed, Sequence) and listed):
+        raise OptionError(f"target must be a name or a list of names, not {names!r}.")
+    chosen = {find_target(name).name for name in listed}
+    targets = [target for target in reversed(_TARGETS) if target.name in chosen]
+    if len(targets) > 1 and {x.architecture for x in targets} not in ({"x86_64"}, {"aarch64"}):
+        raise OptionError("several targets must be levels of x86-64 or of aarch64.")
+    return targets
 
 
 def runs_here(target: Target) -> bool:

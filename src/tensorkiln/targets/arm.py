@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tensorkiln.base.dtypes import INT8
+from tensorkiln.base.dtypes import INT8, INT32
+from tensorkiln.targets.products import HALVES, PAIRS, MultiplyAdd
 from tensorkiln.targets.target import Target
 
 _NEON = Target(
@@ -14,6 +15,7 @@ _NEON = Target(
     cache_bytes=512 << 10,
     has_fma=True,
     headers=("arm_neon.h",),
+    products=(PAIRS, *HALVES),
     spellings={
         "load_float16": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)))",
         "load_bfloat16": "vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16))",
@@ -37,7 +39,7 @@ _DOT_PRODUCT = replace(
     flags=("-march=armv8.2-a+dotprod",),
     cpu_test="#ifdef __linux__\nextern unsigned long getauxval(unsigned long);\n"
     "return getauxval(16) >> 20 & 1; /* AT_HWCAP, HWCAP_ASIMDDP */\n#else\nreturn 1;\n#endif",
-    dot_operand=INT8,
+    products=(MultiplyAdd("dot_bytes", INT8, INT8, INT32, depth=4), *_NEON.products),
     spellings={**_NEON.spellings, "int_dot_bytes": "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)"},
 )
 
@@ -48,7 +50,6 @@ MICROCONTROLLERS = tuple(
         has_threads=False,
         has_dsp=has_dsp,
         firmware_flags=(f"-mcpu={name}", "-mthumb"),
-        saves_memory=True,
     )
     for name, has_dsp in {
         "cortex-m0": False,

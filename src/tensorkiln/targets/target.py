@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tensorkiln.base import host
-from tensorkiln.base.dtypes import IN_VECTORS, INT16, DType
+from tensorkiln.base.dtypes import IN_VECTORS, DType
+from tensorkiln.targets.products import PAIRS, MultiplyAdd
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,15 @@ class Target:
     gcc_spellings: Mapping[str, str] = field(default_factory=dict)
     """Instructions that GCC, unlike Clang, does not find from portable vector code."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """Instructions that neither finds. See `emit.vectors` for the parameters' names."""
-    dot_operand: DType = INT16
-    """The widest multiply-add of integers takes a lane of these, and as many weights."""
-    largest_pair: int | None = None
-    """Bytes can be multiplied too, but saturate if two neighbouring weights add up to more."""
+    """Instructions that neither finds. See `cpu.emit.vectors` for the parameters' names."""
+    products: tuple[MultiplyAdd, ...] = (PAIRS,)
+    """The multiply instructions for narrow operands, best first."""
     prefers_pairs: bool = False
     """Whether multiplying pairs of int16 is cheaper than multiplying int32."""
     has_dsp: bool = False
     """Whether one scalar instruction multiplies and adds two pairs of int16."""
     firmware_flags: tuple[str, ...] = ()
     """For a microcontroller, how to build for it. Its C also builds, and runs, on the host."""
-    saves_memory: bool = False
-    """The goal. The user changes only this and the system."""
     system: str | None = None
     """`None` for this machine's, or Linux if the architecture is another."""
 
@@ -58,6 +55,9 @@ class Target:
     @property
     def can_flush_denormals(self) -> bool:
         return self.platform[1] in ("x86_64", "aarch64") and not self.firmware_flags
+
+    def product(self, data: DType, weights: DType) -> MultiplyAdd | None:
+        return next((x for x in self.products if (x.data, x.weights) == (data, weights)), None)
 
     def lanes(self, dtype: DType) -> int:
         return max(self.vector_bytes // 4, 1) if dtype in IN_VECTORS else 1

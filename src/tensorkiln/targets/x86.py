@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from tensorkiln.base.dtypes import UINT8
+from tensorkiln.base.dtypes import INT8, INT32, UINT8
+from tensorkiln.targets.products import HALVES, PAIRS, MultiplyAdd
 from tensorkiln.targets.target import Target
 
 _FEATURES = {
@@ -43,6 +44,8 @@ def _needing(last: str) -> dict[str, Any]:
 # Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
 _FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
 
+_BYTES = MultiplyAdd("dot_bytes", UINT8, INT8, INT32, depth=4)
+_SATURATING_BYTES = replace(_BYTES, largest_pair=128)
 _DOT_IN_PAIRS = (
     'tk_shorts t; __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0" '
     ': "+v"(c), "=&v"(t) : "v"(a), "vm"(b), "vm"((tk_shorts){0} + 1)); return c;'
@@ -54,7 +57,7 @@ def _summed(multiply: str) -> str:
     return f'c += {multiply.format("(tk_shorts)a, (tk_shorts)b")}; __asm__("" : "+v"(c)); return c;'
 
 
-def _products(lanes: int, multiply: str) -> dict[str, str]:
+def _upper_halves(lanes: int, multiply: str) -> dict[str, str]:
     """The instruction multiplies even lanes into 64 bits, so odd ones take a second turn."""
     odd, vector = ", ".join(str(lane | 1) for lane in range(lanes)), f"i32x{lanes}"
     both = multiply.format("a", "b"), multiply.format(*(f"TK_SHUFFLE({x}, {odd})" for x in "ab"))
@@ -87,7 +90,7 @@ _V4_INTEGERS = {
     "int_max": "__builtin_ia32_pmaxsd512_mask(a, b, a, 0xffff)",
     "int_min": "__builtin_ia32_pminsd512_mask(a, b, a, 0xffff)",
     "int_dot_pairs": _summed("__builtin_ia32_pmaddwd512_mask({}, a, 0xffff)"),
-    **_products(16, "__builtin_ia32_pmuldq512_mask({}, {}, (tk_longs){{0}}, 0xff)"),
+    **_upper_halves(16, "__builtin_ia32_pmuldq512_mask({}, {}, (tk_longs){{0}}, 0xff)"),
     **_for_bytes(
         "load_first",
         "__builtin_ia32_pmovXxbd512_mask(__builtin_ia32_loaddquqi128_mask("
@@ -101,7 +104,7 @@ _V4_INTEGERS = {
 _V3_INTEGERS = {
     "int_max": "__builtin_ia32_pmaxsd256(a, b)",
     "int_min": "__builtin_ia32_pminsd256(a, b)",
-    **_products(8, "__builtin_ia32_pmuldq256({}, {})"),
+    **_upper_halves(8, "__builtin_ia32_pmuldq256({}, {})"),
     **_for_bytes(
         "load_first",
         "long long n = 0; memcpy(&n, from, (size_t)count); "
@@ -114,7 +117,7 @@ _V4 = Target(
     "x86-64-v4",
     "x86_64",
     prefers_pairs=True,
-    largest_pair=128,
+    products=(_SATURATING_BYTES, PAIRS, *HALVES),
     vector_bytes=64,
     registers=32,
     tile_vectors=4,
@@ -140,7 +143,7 @@ _AVX2 = Target(
     "x86-64-v3",
     "x86_64",
     prefers_pairs=True,
-    largest_pair=128,
+    products=(_SATURATING_BYTES, PAIRS, *HALVES),
     vector_bytes=32,
     tile_vectors=3,
     cache_bytes=512 << 10,
@@ -179,8 +182,7 @@ _VNNI = replace(
     _V4,
     name="x86-64-v4-vnni",
     **_needing("AVX512VNNI"),
-    dot_operand=UINT8,
-    largest_pair=None,
+    products=(_BYTES, PAIRS, *HALVES),
     spellings={
         **_V4.spellings,
         "int_dot_bytes": '__asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;',

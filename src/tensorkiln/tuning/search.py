@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tensorkiln.codegen.loop import Kernel
-from tensorkiln.cpu.kernels import Schedule
 from tensorkiln.pipeline.records import Trial, best
+from tensorkiln.program import Kernel, Schedule
 from tensorkiln.tuning.workloads import Workload
 
 

@@ -12,14 +12,13 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from tensorkiln.base import host
-from tensorkiln.cpu.kernels import Schedule
 from tensorkiln.errors import OptionError
 from tensorkiln.measuring.samples import Samples
 from tensorkiln.measuring.watching import WatchedBuild
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.records import Database, Trial, best
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.program import Place
+from tensorkiln.program import Place, Schedule
 from tensorkiln.tuning.cluster import ray_workers
 from tensorkiln.tuning.measuring import Job, Outcome
 from tensorkiln.tuning.search import Search
@@ -74,17 +73,17 @@ def tune_with(
     path: str | os.PathLike[str],
     budget: float,
     ray: str | None,
-    stage: Stages,
+    stages: Stages,
     on_progress: Callable[[float], None],
 ) -> list[Tuned]:
     if not (isinstance(budget, int | float) and 0 <= budget < math.inf):
         raise OptionError(f"the budget must be a number of seconds, not {budget!r}.")
     with Database.open(path, create=True) as database:
-        build = WatchedBuild(source, replace(options, tuning=None), stage)
-        if build.recipe.target.firmware_flags:
+        build = WatchedBuild(source, replace(options, tuning=None), stages)
+        if build.device.target.firmware_flags:
             raise OptionError("a microcontroller's times cannot be measured here. Do not tune.")
-        workloads = stage("extract", extract, build, samples.for_model(build.model))
-        searches = [Search(x, database.trials(x.target.name, x.call.key)) for x in workloads]
+        workloads = stages("extract", extract, build, samples.for_model(build.model))
+        searches = [Search(x, database.trials(x.device.target.name, x.call.key)) for x in workloads]
         with ThreadPoolExecutor(256) as pool, _measurers(ray, build.model.threads) as idle:
             _Campaign(build, database, searches, idle, pool).run(budget, on_progress)
     return list(map(_result, searches))
@@ -141,7 +140,7 @@ class _Campaign:
                 job = Job(
                     workload.source_of(workload.call.kernel),
                     workload.source_of(kernel),
-                    workload.target,
+                    workload.device.target,
                     model.threads,
                     workload.operands,
                     [buffer.place is Place.WEIGHTS for buffer in workload.call.inputs],
@@ -153,7 +152,7 @@ class _Campaign:
     def _record(self, search: Search, schedule: Schedule, outcome: Outcome) -> None:
         """Reading back brings in what another tuner has found."""
         trial = Trial(schedule, outcome.ratio, outcome.accepted, outcome.problem)
-        place = search.workload.target.name, search.workload.call.key
+        place = search.workload.device.target.name, search.workload.call.key
         self.database.add(*place, trial, host.cpu_name(), self.build.model.threads)
         search.trials = self.database.trials(*place)
 

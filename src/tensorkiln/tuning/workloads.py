@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 
 from tensorkiln import memory
 from tensorkiln.base.dtypes import UINT8, Array
-from tensorkiln.codegen.loop import Kernel
-from tensorkiln.cpu import kernels
-from tensorkiln.cpu.kernels import Schedule
+from tensorkiln.lower.calls import scratch_for
 from tensorkiln.measuring.watching import Pending, WatchedBuild
-from tensorkiln.pipeline.order import Recipe, assemble
+from tensorkiln.pipeline.options import BuildOptions
+from tensorkiln.pipeline.packaging import Packager
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.program import Buffer, Call, Place, Program
+from tensorkiln.program import Buffer, Call, Choices, Device, Kernel, Place, Program, Schedule
 from tensorkiln.runtime.bundle import Bundle
-from tensorkiln.symbolic import substitute
-from tensorkiln.targets import Target
 from tensorkiln.workbench.profiling import timed_runs
 
 _TIMING_SECONDS = 0.3
@@ -24,7 +21,7 @@ _TIMING_SECONDS = 0.3
 @dataclass(frozen=True, eq=False)
 class Workload:
     call: Call
-    target: Target
+    device: Device
     sizes: tuple[int, ...]
     operands: tuple[Array, ...]
     """As bytes. Weights are views of the build's own, which has to outlive this."""
@@ -33,13 +30,12 @@ class Workload:
     """Of the model's time, over all calls with this key."""
 
     @property
-    def choices(self) -> Mapping[str, tuple[int, ...]]:
-        choices: Mapping[str, tuple[int, ...]] = self.call.source.choices
-        return choices
+    def choices(self) -> Choices:
+        return self.call.source.choices
 
     def kernel(self, schedule: Schedule) -> Kernel:
         sizes = self.call.kernel.sizes
-        return kernels.generate(self.call.source.body, sizes, self.target, schedule).kernel
+        return self.device.kernel(self.call.source.body, sizes, schedule).kernel
 
     def source_of(self, kernel: Kernel) -> Bundle:
         """A model of this one call, with every operand as an input."""
@@ -48,17 +44,18 @@ class Workload:
             for at, each in enumerate(self.operands)
         )
         outputs = (Buffer("y", UINT8, (self.result_bytes,), Place.OUTPUT),)
-        needed = substitute(kernel.scratch_bytes, dict(zip(kernel.sizes, self.sizes)))
         call = replace(
             self.call,
             kernel=kernel,
             inputs=inputs,
             outputs=outputs,
             sizes=self.sizes,
-            scratch=Buffer("scratch", UINT8, (needed,)) if kernel.scratch else None,
+            scratch=scratch_for(kernel, self.sizes),
         )
-        program = memory.plan_memory(Program("trial", inputs, outputs, (call,)))
-        return assemble(program, Recipe(self.target, library="source"), Stages())
+        program = memory.plan_memory(
+            Program(name="trial", inputs=inputs, outputs=outputs, steps=(call,))
+        )
+        return Packager(program, self.device, BuildOptions(library="source"), Stages()).bundle({})
 
 
 def extract(build: WatchedBuild, feeds: Mapping[str, Array]) -> list[Workload]:
@@ -75,7 +72,7 @@ def extract(build: WatchedBuild, feeds: Mapping[str, Array]) -> list[Workload]:
 
     def capture(pending: Pending) -> None:
         call = pending.call
-        if pending.source.choices and slowest.get(call.key) == (pending.number, pending.sizes):
+        if call.source.choices and slowest.get(call.key) == (pending.number, pending.sizes):
             operands, (result,) = pending.arrays()
             raw = (each.reshape(-1).view(UINT8) for each in operands)
             kept = (
@@ -84,7 +81,7 @@ def extract(build: WatchedBuild, feeds: Mapping[str, Array]) -> list[Workload]:
             )
             share = seconds[call.key] / sum(seconds.values())
             found[call.key] = Workload(
-                call, build.recipe.target, tuple(pending.sizes), tuple(kept), result.nbytes, share
+                call, build.device, tuple(pending.sizes), tuple(kept), result.nbytes, share
             )
         pending.run()
 

@@ -10,7 +10,7 @@ from tensorkiln.frontends.exported import Exported
 from tensorkiln.frontends.onnx.interface import NeedsRank
 from tensorkiln.frontends.outline import outline
 from tensorkiln.pipeline.admission import dynamic_parts
-from tensorkiln.pipeline.api import imported, planned
+from tensorkiln.pipeline.build import Build
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.program import Buffer, Program
@@ -37,21 +37,20 @@ class Inspection:
 
 
 def inspect(
-    file: Exported, name: str, options: Options, stage: Stages
+    file: Exported, name: str, options: Options, stages: Stages
 ) -> tuple[Inspection, Program | None]:
     """It needs no C compiler."""
-    recipe, parts = options.recipes()[-1], outline(file.source)
+    build, parts = Build(file, options, options.devices()[-1], stages), outline(file.source)
     inputs, outputs = ([{"name": x} for x in side] for side in (parts.inputs, parts.outputs))
     found = Inspection(
         name, parts.format, inputs, outputs, dict(Counter(parts.operators).most_common())
     )
-    if parts.unsupported and not any(each.adopt for each in recipe.backends):
+    if parts.unsupported and not any(each.adopt for each in build.backends):
         return replace(
             found, obstacles=[f"{each} is not supported" for each in parts.unsupported]
         ), None
     try:
-        graph = imported(file, options, recipe, stage)
-        program = planned(graph, options, recipe, stage)
+        program = build.program
     except (UnsupportedError, ModelError, NeedsRank) as error:
         return replace(found, obstacles=[str(error)]), None
     sizes = memory.footprint(program)
@@ -59,8 +58,8 @@ def inspect(
         found,
         inputs=list(map(_tensor, program.inputs)),
         outputs=list(map(_tensor, program.outputs)),
-        dynamic=dynamic_parts(graph),
-        target=recipe.target.name,
+        dynamic=dynamic_parts(build.graph),
+        target=build.device.target.name,
         kernels=tuple(KernelInfo(x.name, x.key, x.ops, x.backend) for x in program.calls),
         weight_bytes=sizes.weight_bytes,
         workspace_bytes=sizes.workspace_bytes,

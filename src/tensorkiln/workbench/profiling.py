@@ -95,7 +95,11 @@ def chrome_trace(events: list[Event]) -> dict[str, Any]:
     for event in events:
         place = {"ph": "X", "pid": 0, "tid": 0, "ts": now, "dur": event.seconds * 1e6}
         entries.append(
-            {"name": event.call.call.name, **place, "args": {"nodes": event.call.source.origins}}
+            {
+                "name": event.call.call.name,
+                **place,
+                "args": {"nodes": event.call.call.source.origins},
+            }
         )
         now += event.seconds * 1e6
     return {"traceEvents": entries, "displayTimeUnit": "ms"}
@@ -111,7 +115,7 @@ def _summary(occasions: list[Pending], seconds: float) -> CallProfile:
     return CallProfile(
         last.number,
         last.call.name,
-        last.source.origins,
+        last.call.source.origins,
         str(last.body().outputs[0].type),
         len(occasions),
         seconds,

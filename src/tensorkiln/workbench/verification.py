@@ -15,9 +15,9 @@ from tensorkiln.frontends.outline import SourceNode, outline
 from tensorkiln.graph import Graph, interpret
 from tensorkiln.measuring.rivals import difference, open_rival, rival_inputs, usual_rival
 from tensorkiln.measuring.samples import Samples
-from tensorkiln.measuring.watching import Pending, WatchedBuild, recipe_here
+from tensorkiln.measuring.watching import Pending, WatchedBuild, build_here
 from tensorkiln.ops.movement import concrete
-from tensorkiln.pipeline.api import compile_with, imported, optimised
+from tensorkiln.pipeline.api import compile_with
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime import Model, containers
@@ -52,18 +52,18 @@ def verify(
     samples: Samples,
     against: str | None,
     tolerance: float,
-    stage: Stages,
+    stages: Stages,
 ) -> Verdict:
     """The interpreter draws the random numbers of seed 0."""
     options = replace(options, library="shared", seed=options.seed or 0)
-    model = compile_with(file := exported(source), options, stage)
+    model = compile_with(file := exported(source), options, stages)
     feeds = samples.for_model(model)
     against = against or _available_oracle(file.source)
     search = _Search(file, options, model, feeds, against, tolerance)
     expected = search.expected(options.outputs)
     differences = {x: difference(ours, expected[x]) for x, ours in run_flat(model, feeds).items()}
     wrong = next((name for name, error in differences.items() if error > tolerance), None)
-    cause = None if wrong is None else stage("find_the_cause", search.cause, wrong, expected)
+    cause = None if wrong is None else stages("find_the_cause", search.cause, wrong, expected)
     shapes = {name: list(array.shape) for name, array in feeds.items()}
     return Verdict(against, tolerance, shapes, differences, wrong is None, cause)
 
@@ -111,7 +111,7 @@ class _Search:
         results = build.run(self.feeds, lambda call: self._check(call, wrong))
         if wrong:
             made = {each.origin: each.outputs[0] for each in nodes}
-            node = next((x for x in reversed(wrong[0].source.origins) if x in made), None)
+            node = next((x for x in reversed(wrong[0].call.source.origins) if x in made), None)
             return Cause("kernel", wrong[0].call.name, node and made[node], node)
         if not self._differs(results, expected):
             return Cause("executor", self.options.executor, output, None)
@@ -160,11 +160,11 @@ class _Search:
             wrong.append(pending)
 
     def _graphs(self, outputs: Sequence[str] | None) -> dict[str, Graph]:
-        options, stage = replace(self.options, outputs=outputs), Stages()
-        stage.graphs = {}
-        recipe = recipe_here(options)
-        optimised(imported(self.file, options, recipe, stage), options, recipe, stage)
-        return stage.graphs
+        """The graph after each stage, by the stage's name."""
+        stages = Stages()
+        stages.graphs = {}
+        _ = build_here(self.file, replace(self.options, outputs=outputs), stages).fused
+        return stages.graphs
 
     def _interpreted(self, graph: Graph) -> Tensors:
         inputs = [self.feeds[name] for name in graph.named_inputs]

@@ -2,7 +2,6 @@
 
 from tensorkiln.codegen.loop.builder import Builder
 from tensorkiln.codegen.loop.expressions import Expr, Literal, Pointer, Var, index_value
-from tensorkiln.codegen.loop.printer import format_kernel
-from tensorkiln.codegen.loop.statements import Kernel
+from tensorkiln.codegen.loop.kernel import LoopKernel
 
-__all__ = ["Builder", "Expr", "Kernel", "Literal", "Pointer", "Var", "format_kernel", "index_value"]
+__all__ = ["Builder", "Expr", "Literal", "LoopKernel", "Pointer", "Var", "index_value"]

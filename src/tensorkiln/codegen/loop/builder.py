@@ -16,12 +16,12 @@ from tensorkiln.codegen.loop.expressions import (
     operate,
 )
 from tensorkiln.codegen.loop.hoisting import with_hoisted_indices
+from tensorkiln.codegen.loop.kernel import LoopKernel
 from tensorkiln.codegen.loop.liveness import without_dead_variables
 from tensorkiln.codegen.loop.statements import (
     Assign,
     Fail,
     If,
-    Kernel,
     Let,
     Local,
     Loop,
@@ -51,18 +51,18 @@ class Builder:
         outputs: Sequence[Pointer],
         sizes: Sequence[Symbol] = (),
         leads: Mapping[int, int] | None = None,
-    ) -> Kernel:
+    ) -> LoopKernel:
         body = without_dead_variables(tuple(self._block), set())
-        return Kernel(
-            tuple(inputs),
-            tuple(outputs),
-            tuple(sizes),
-            tuple(self._scratch),
-            self._scratch_bytes,
-            self._tasks,
-            self._work,
-            with_hoisted_indices(body) if sizes else body,
-            leads or {},
+        return LoopKernel(
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            body=with_hoisted_indices(body) if sizes else body,
+            sizes=tuple(sizes),
+            scratch=tuple(self._scratch),
+            scratch_bytes=self._scratch_bytes,
+            tasks=self._tasks,
+            work=self._work,
+            leads=leads or {},
         )
 
     def task(self, count: Dim, work: Dim) -> Dim:
@@ -112,9 +112,10 @@ class Builder:
         return pointer
 
     def scratch(self, name: str, dtype: DType, size: Dim) -> Pointer:
+        """Even an empty array takes some room, so that it has an address."""
         pointer = Pointer(self.fresh(name), dtype)
         self._scratch.append((pointer, self._scratch_bytes))
-        self._scratch_bytes += aligned(size * dtype.itemsize)
+        self._scratch_bytes += aligned(1 if size == 0 else size * dtype.itemsize)
         return pointer
 
     def load(self, pointer: Pointer, offset: Dim, lanes: int = 1, count: Dim | None = None) -> Expr:

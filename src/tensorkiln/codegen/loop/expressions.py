@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tensorkiln.base.dtypes import BOOL, INT64, DType, is_float
 from tensorkiln.base.scalars import SCALARS, given_by
 from tensorkiln.symbolic import Dim
+from tensorkiln.targets import MultiplyAdd
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,22 @@ class Expr:
         return operate("div", self, other)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Literal(Expr):
+    """Floats are compared by their bits, since 0 is not -0 and NaN is itself."""
+
     number: float
+
+    @property
+    def _identity(self) -> Hashable:
+        exact = float(self.number).hex() if is_float(self.dtype) else self.number
+        return self.dtype, self.lanes, exact
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
 
 @dataclass(frozen=True)
@@ -86,16 +101,13 @@ def fma(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
     return operate("fma", a, b, c)
 
 
-def add_product(total: Expr, a: Expr, b: Expr) -> Expr:
-    """Like `fma`, for a running sum that should stay in one register."""
-    if not is_float(total.dtype):
-        return a * b + total
-    return operate("add_product" if total.lanes > 1 else "fma", a, b, total)
-
-
-def add_dot(element: DType, total: Expr, a: Expr, b: Expr) -> Expr:
-    """Each int32 of `a` is a word of such elements, and each of `b` as many signed weights."""
-    return operate("dot_bytes" if element.itemsize == 1 else "dot_pairs", a, b, total)
+def add_product(instruction: MultiplyAdd, total: Expr, data: Expr, weights: Expr) -> Expr:
+    """A step of a running sum. A lane of an operand holds `instruction.depth` elements."""
+    if instruction.depth == 1 and not is_float(total.dtype):
+        return data * weights + total
+    if instruction.depth == 1 and total.lanes == 1:
+        return fma(data, weights, total)
+    return operate(instruction.spelling, data, weights, total)
 
 
 def splat(x: Expr, lanes: int) -> Expr:

@@ -1,4 +1,4 @@
-"""Kernels as text that reads like Python."""
+"""Statements as text that reads like Python."""
 
 from collections.abc import Iterator
 
@@ -16,15 +16,7 @@ from tensorkiln.codegen.loop.expressions import (
 from tensorkiln.symbolic import Dim
 
 
-def format_kernel(name: str, kernel: s.Kernel) -> str:
-    pointers = (*kernel.inputs, *kernel.outputs, *(pointer for pointer, _ in kernel.scratch))
-    parameters = ", ".join(f"{each.name}: {short_name(each.dtype)}[]" for each in pointers)
-    parameters += "".join(f", {size}" for size in kernel.sizes)
-    head = f"kernel {name}({parameters}) for task in range({kernel.tasks}):"
-    return "\n".join([head, *_block(kernel.body)])
-
-
-def _block(block: s.Block) -> Iterator[str]:
+def block_lines(block: s.Block) -> Iterator[str]:
     return (f"    {line}" for statement in block for line in _statement(statement))
 
 
@@ -42,9 +34,9 @@ def _statement(statement: s.Statement) -> list[str]:
         case s.Prefetch(pointer, offset):
             return [f"prefetch({_elements(pointer, offset, 1)})"]
         case s.Loop(index, extent, body):
-            return [f"for {index} in range({extent}):", *_block(body)]
+            return [f"for {index} in range({extent}):", *block_lines(body)]
         case s.If(condition, body):
-            return [f"if {_expression(condition)}:", *_block(body)]
+            return [f"if {_expression(condition)}:", *block_lines(body)]
         case s.Fail(fault):
             return [f"fail({fault})"]
         case s.Verbatim(text):

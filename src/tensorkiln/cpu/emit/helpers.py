@@ -13,18 +13,8 @@ from tensorkiln.cpu.emit.vectors import (
     vector_prelude,
     vector_type,
 )
-from tensorkiln.emit.text import scalar_type, template
+from tensorkiln.emit.text import as_statements, inline_function, scalar_type, template
 from tensorkiln.targets import Target
-
-_ON_INDICES = {
-    "div": "b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0))",
-    "mod": "b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
-    "quotient": "b == 0 ? 0 : a / b",
-    "remainder": "b == 0 ? 0 : a % b",
-    "min": "a < b ? a : b",
-    "max": "a > b ? a : b",
-    "broadcast": "a == 1 ? b : a",
-}
 
 
 def c_type(dtype: DType, lanes: int) -> str:
@@ -35,21 +25,13 @@ class Helpers:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._definitions: dict[str, str] = {}
-        self._on_indices: dict[str, str] = {}
 
     def around(self, kernels: str) -> str:
         """The kernels with all that they call. Only they may use the target's instruction sets."""
         lanes, sets = self.target.lanes(FLOAT32), ",".join(self.target.instruction_sets)
         prelude = [vector_prelude(lanes)] if lanes > 1 else []
         code = "\n".join([*prelude, *self._definitions.values(), kernels])
-        if sets:
-            code = template("cpu.emit", "instruction_sets.c.in", sets=sets, code=code)
-        return "\n".join([*self._on_indices.values(), code])
-
-    def on_indices(self, function: str) -> str:
-        name, body = f"tk_{function}", _ON_INDICES[function]
-        self._on_indices[name] = _function(name, "int64_t", "int64_t a, int64_t b", body)
-        return name
+        return template("cpu.emit", "instruction_sets.c.in", sets=sets, code=code) if sets else code
 
     def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
         vector, element = vector_type(dtype, lanes), scalar_type(dtype)
@@ -101,7 +83,7 @@ class Helpers:
         builtin = self.target.gcc_spellings.get(spelling_name(function, dtype))
         if dtype == BOOL or not builtin:
             return body
-        for_clang, for_gcc = (_statements(each, returns) for each in (body, builtin))
+        for_clang, for_gcc = (as_statements(each, returns) for each in (body, builtin))
         return f"\n#ifdef __clang__{for_clang}\n#else{for_gcc}\n#endif"
 
     def _fold(self, function: str, x: Expr) -> str:
@@ -118,20 +100,10 @@ class Helpers:
 
     def _define(self, name: str, result: str, parameters: str, body: Callable[[], str]) -> str:
         if name not in self._definitions:
-            self._definitions[name] = _function(name, result, parameters, body())
+            self._definitions[name] = inline_function(name, result, parameters, body())
         return name
 
 
-def _function(name: str, result: str, parameters: str, body: str) -> str:
-    statements = _statements(body, returns=result != "void")
-    return f"static inline {result} {name}({parameters}) {{{statements}\n}}\n"
-
-
 def _suffix(value: Expr) -> str:
-    return short_name(value.dtype) + f"x{value.lanes}" * (value.lanes > 1)
-
-
-def _statements(body: str, returns: bool = True) -> str:
-    if body.startswith("\n"):
-        return body
-    return f"\n    {body}" if body.endswith(";") else f"\n    {'return ' * returns}{body};"
+    name = short_name(value.dtype)
+    return f"{name}x{value.lanes}" if value.lanes > 1 else name

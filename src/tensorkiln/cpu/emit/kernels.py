@@ -1,6 +1,9 @@
 """Loop IR as C functions."""
 
+from collections.abc import Callable, Mapping
+
 from tensorkiln.base.dtypes import FLOAT32, is_float
+from tensorkiln.codegen.loop import LoopKernel
 from tensorkiln.codegen.loop import statements as s
 from tensorkiln.codegen.loop.expressions import (
     Expr,
@@ -14,19 +17,35 @@ from tensorkiln.codegen.loop.expressions import (
 from tensorkiln.cpu.emit.helpers import Helpers, c_type
 from tensorkiln.emit.indices import IndexWriter
 from tensorkiln.emit.text import indent, number, scalar_type
+from tensorkiln.program import KernelSource
 from tensorkiln.symbolic import Dim, interval, provably_le
+from tensorkiln.targets import Target
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 _WORK_WORTH_THREADS = 50_000
 
 
-class KernelWriter:
-    def __init__(self, helpers: Helpers) -> None:
-        self._helpers = helpers
-        self.index = IndexWriter(helpers, lambda symbol: symbol.name)
+def kernel_source(
+    kernels: Mapping[str, LoopKernel], target: Target, on_indices: Callable[[str], str]
+) -> KernelSource:
+    """Each kernel can be switched off, so that a long source can be compiled in parts."""
+    helpers = Helpers(target)
+    writer = _KernelWriter(helpers, on_indices)
+    launchers = (writer.launcher(*each) for each in kernels.items())
+    functions = "\n".join(
+        f"#if TK_HAS_KERNEL({number})\n{writer.function(*each)}#endif\n"
+        for number, each in enumerate(kernels.items())
+    )
+    return KernelSource(functions, helpers.around(functions), "\n".join(launchers))
 
-    def function(self, name: str, kernel: s.Kernel) -> str:
+
+class _KernelWriter:
+    def __init__(self, helpers: Helpers, on_indices: Callable[[str], str]) -> None:
+        self._helpers = helpers
+        self.index = IndexWriter(on_indices, lambda symbol: symbol.name)
+
+    def function(self, name: str, kernel: LoopKernel) -> str:
         """Does one task."""
         lines, self._has_sizes = [], bool(kernel.sizes)
         for at, pointer in enumerate((*kernel.inputs, *kernel.outputs)):
@@ -44,7 +63,7 @@ class KernelWriter:
         head = f"TK_KERNEL({name}) {{"
         return "\n".join([head, *indent(lines), "}\n"])
 
-    def launcher(self, name: str, kernel: s.Kernel) -> str:
+    def launcher(self, name: str, kernel: LoopKernel) -> str:
         """Does all tasks, on threads if that pays. Every kernel's has the same signature."""
         is_small = kernel.tasks == 1 or provably_le(kernel.work, _WORK_WORTH_THREADS)
         is_large = "0" if is_small else f"{self.index(kernel.work)} > {_WORK_WORTH_THREADS}"
@@ -145,11 +164,11 @@ class KernelWriter:
         return f"{self._helpers.for_operation(operation)}({arguments})"
 
 
-def _sizes(kernel: s.Kernel) -> list[str]:
+def _sizes(kernel: LoopKernel) -> list[str]:
     return [f"const int64_t {size} = sizes[{at}];" for at, size in enumerate(kernel.sizes)]
 
 
-def _may_be_unused(kernel: s.Kernel, *others: str) -> str:
+def _may_be_unused(kernel: LoopKernel, *others: str) -> str:
     return ", ".join(f"(void){name}" for name in (*others, "sizes", *kernel.sizes)) + ";"
 
 

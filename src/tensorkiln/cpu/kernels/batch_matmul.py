@@ -6,10 +6,12 @@ scores of an attention therefore never leave the cache, and memory grows linearl
 """
 
 from tensorkiln import ops
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop.expressions import splat
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import chunks, sweep, write
+from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.row_program import RowProgram
@@ -33,6 +35,7 @@ _PACKED_DEPTH = 16
 _USUAL_LENGTH = 64
 
 
+@generates(ops.BatchMatmul, Role.BY_ROW, Role.BY_ELEMENT)
 def batch_matmul_kernel(context: KernelContext, result: Value) -> None:
     k, matrices = context.k, result.shape[:-2]
     values = [node.results[0] for node in unvisited([result])]
@@ -153,7 +156,7 @@ class _Product:
         multiply_tile(
             self.context,
             lambda row, depth: self.k.load(self.left.pointer, self.left.offset(row, depth)),
-            Panel([self.right.from_(panel * self.depth, 0)], self.depth, self.width, self.depth),
+            Panel.stored(self.context, [self.right.from_(panel * self.depth, 0)], self.depth),
             rows.height,
             sums,
         )

@@ -2,11 +2,13 @@
 
 from tensorkiln import ops
 from tensorkiln.base.scalars import identity_of
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.codegen.reader import LONGEST_SUM, Reader
 from tensorkiln.codegen.sweep import chunks, sweep
+from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_row
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.graph import Value
@@ -16,6 +18,7 @@ _ROWS_AT_ONCE = 32
 """Few enough that their columns are still in the first-level cache for the panel's next vector."""
 
 
+@generates(ops.Reduce, Role.BY_ELEMENT, when=ops.reduces_columns)
 def columns_kernel(context: KernelContext, result: Value) -> None:
     assert isinstance(result.op, ops.Reduce)
     k, (x,), combine = context.k, result.operands, result.op.combine

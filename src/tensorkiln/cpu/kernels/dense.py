@@ -7,17 +7,15 @@ symbolic, the kernel holds both.
 """
 
 from dataclasses import replace
-from functools import partial
 
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
-from tensorkiln.codegen.loop.expressions import add_dot
-from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import chunks
+from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import (
     UNROLL,
-    Left,
     Panel,
     Rows,
     RowTiles,
@@ -26,21 +24,23 @@ from tensorkiln.cpu.kernels.tile import (
     prefetcher,
     zero,
 )
-from tensorkiln.cpu.kernels.windows import Windows
+from tensorkiln.cpu.kernels.windows import StoredRows, Windows
 from tensorkiln.cpu.ops.packed import DotConv, PackedConv, PackedDense
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import (
     Condition,
     Dim,
     ceil_div,
-    clamp,
     interval,
     maximum,
     minimum,
+    one_if_above,
+    one_if_equal,
     product,
     provably_le,
     typical,
 )
+from tensorkiln.targets import MultiplyAdd, Target
 
 _FEWEST_ROWS_PER_BLOCK = 128
 _MOST_STREAMS = 4
@@ -48,39 +48,35 @@ _MOST_UNFETCHED_WEIGHTS = 8192
 """So few make for short tiles, on which prefetching costs more than it saves."""
 
 
+@generates(PackedDense, Role.STORED_ROWS, Role.STORED)
+@generates(PackedConv, Role.BY_BAND, Role.STORED)
+@generates(DotConv, Role.BY_BAND, Role.STORED)
 def dense_kernel(context: KernelContext, result: Value) -> None:
     k, dense = context.k, _Dense(context, result)
-    rows = dense.tiles.rows
-    few, (low, high) = dense.few, interval(rows)
-    streamed = range(int(max(low, 1)), int(min(high, few)) + 1)
-    tasks = dense.blocks * dense.panel_count * clamp(rows - few, 0, 1)
+    rows, most_streamed = dense.tiles.rows, dense.most_streamed_rows
+    low, high = interval(rows)
+    streamed = range(int(max(low, 1)), int(min(high, most_streamed)) + 1)
+    tasks = dense.blocking.count * dense.panel_count * one_if_above(rows, most_streamed)
     for height in streamed:
-        tasks += dense.strips(height) * clamp(1 - maximum(rows - height, height - rows), 0, 1)
+        tasks += dense.strips(height) * one_if_equal(rows, height)
     task = k.task(tasks, result.type.size * dense.depth // 4)
     for height in streamed:
         with k.when(Condition.equal(rows, height)):
             dense.stream(height, k.index("strip", task, dense.strips(height) - 1))
-    if high > few:
-        with k.when(Condition.at_most(few + 1, rows)):
+    if high > most_streamed:
+        with k.when(Condition.at_most(most_streamed + 1, rows)):
             dense.block(task)
 
 
-class _StoredRows:
-    """What `Windows` is to a convolution."""
-
-    def __init__(self, context: KernelContext, left: Value) -> None:
-        self.context, self.left = context, left
-        self.run = self.row_size = left.shape[1]
-
-    def blocks(self, tiles: RowTiles, rows: int) -> Dim:
-        return ceil_div(tiles.count, ceil_div(rows, tiles.tallest))
-
-    def prepare(self, rows: Rows, number: Dim, task: Dim, sharers: Dim) -> None:
-        pass
-
-    def tile(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
-        reader = Reader(self.context)
-        return lambda row, depth: reader.read(self.left, (rows.start + row, first_depth + depth))
+def _instruction(product: Value, target: Target) -> MultiplyAdd:
+    match product.op:
+        case DotConv(instruction=instruction):
+            return instruction
+        case PackedDense(half=half) if half is not None and (
+            found := target.product(product.dtype, half)
+        ):
+            return found
+    return MultiplyAdd.plain(product.dtype)
 
 
 class _Dense:
@@ -89,22 +85,22 @@ class _Dense:
         (left, packed), op, rows = result.operands, result.op, product(result.shape[:-1])
         self.panel_count, self.depth, width = packed.shape
         assert isinstance(width, int)
-        self.width, self.weights = width, Matrix(context.inputs[packed], 0, width)
-        if isinstance(op, PackedDense) and op.half is not None:
-            self.weights = Matrix(replace(self.weights.pointer, dtype=op.half), 0, width)
+        self.instruction, pointer = _instruction(result, context.target), context.inputs[packed]
+        if self.instruction.depth == 1:
+            pointer = replace(pointer, dtype=self.instruction.weights)
+        self.width, self.weights = width, Matrix(pointer, 0, width)
         is_conv = isinstance(op, PackedConv)
-        self.left = Windows(context, result) if is_conv else _StoredRows(context, left)
+        self.left = Windows(context, result) if is_conv else StoredRows(context, left)
         self.columns = op.outputs if isinstance(op, PackedConv) else result.shape[-1]
-        """Those of one group."""
+        """The columns of one group of channels."""
         tallest = RowTiles.fitting(context, 1, width // context.lanes(result.dtype)).tallest
-        self.few = self._most_streamed(rows, tallest)
-        self.tiles = RowTiles(rows, tallest, lowest=min(self.few + 1, 2))
+        self.most_streamed_rows = self._most_streamed(rows, tallest)
+        self.tiles = RowTiles(rows, tallest, lowest=min(self.most_streamed_rows + 1, 2))
         self.cached = context.target.cache_bytes // result.dtype.itemsize
         self.stays_cached = provably_le(packed.type.size, self.cached // 2)
         self.is_small = provably_le(packed.type.size, _MOST_UNFETCHED_WEIGHTS)
-        self.blocks = self.left.blocks(
-            self.tiles, context.scaled("block_rows", self._rows_per_block())
-        )
+        rows_per_block = context.scaled("block_rows", self._rows_per_block())
+        self.blocking = self.left.in_blocks(self.tiles, rows_per_block)
 
     def strips(self, height: int) -> Dim:
         return ceil_div(self.panel_count, self._streams(height))
@@ -115,46 +111,49 @@ class _Dense:
             k.index("panel", minimum(strip * streams + at, last), last) for at in range(streams)
         ]
         rows, width = Rows(0, height), streams * self.width
-        self.left.prepare(rows, 0, strip, self.strips(height))
+        band = self.blocking.load_band(rows, 0, strip, self.strips(height))
         sums = Matrix(k.local("tile", self.result.dtype, height * width), 0, width)
-        panel = self._panel(numbers, 0, self.depth)
-        multiply_tile(self.context, self.left.tile(rows, height, 0), panel, height, sums)
+        panel = self._panel([self._weights_from(each, 0) for each in numbers], self.depth)
+        multiply_tile(self.context, band.reader(rows, height, 0), panel, height, sums)
         columns = Columns.of_panel(k, self.columns, strip, width)
         finish_tile(self.context, self.result, sums, (), rows, columns)
 
     def block(self, task: Dim) -> None:
         k, tiles, deepest = self.k, self.tiles, self._deepest()
         number = k.index("panel", task % self.panel_count, self.panel_count - 1)
-        block = TileRange.share(k, tiles.count, self.blocks, task // self.panel_count)
+        block = TileRange.share(k, tiles.count, self.blocking.count, task // self.panel_count)
         per_group = ceil_div(self.columns, self.width)
-        self.left.prepare(block.rows(tiles), number // per_group, task, per_group)
+        band = self.blocking.load_band(block.rows(tiles), number // per_group, task, per_group)
         columns = Columns.of_panel(k, self.columns, number % per_group, self.width)
         columns = replace(columns, start=columns.start + number // per_group * self.columns)
         resumes = deepest != self.depth
         all_sums = self._sums(resumes)
         with chunks(k, self.depth, deepest) as (first, length):
-            panel = self._widened(stored := self._panel([number], first, length), deepest)
+            stored = self._weights_from(number, first)
+            panel = self._panel([self._widened(stored, length, deepest)], length)
             with block.each(k, tiles) as (turn, rows):
-                sums = all_sums.from_(turn * tiles.tallest * resumes, 0)
+                sums = all_sums.from_(turn * tiles.tallest, 0) if resumes else all_sums
                 fetch = (
-                    None if self.is_small else prefetcher(self.context, stored, turn, block.count)
+                    None
+                    if self.is_small
+                    else prefetcher(self.context, stored, length, turn, block.count)
                 )
-                left = self.left.tile(rows, tiles.tallest, first)
+                left = band.reader(rows, tiles.tallest, first)
                 multiply_tile(
                     self.context, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
                 )
                 with k.when(Condition.equal(first + length, self.depth)):
                     finish_tile(self.context, self.result, sums, (), rows, columns)
 
-    def _widened(self, panel: Panel, deepest: Dim) -> Panel:
+    def _widened(self, weights: Matrix, depth: Dim, deepest: Dim) -> Matrix:
         """Half floats are converted once for all tiles."""
-        k, (part,), dtype = self.k, panel.parts, self.result.dtype
-        if part.pointer.dtype == dtype:
-            return panel
+        k, dtype = self.k, self.result.dtype
+        if weights.pointer.dtype == dtype:
+            return weights
         copy, lanes = k.scratch("panel", dtype, deepest * self.width), self.context.lanes(dtype)
-        with k.loop(panel.depth * self.width // lanes, "w") as at:
-            k.store(copy, at * lanes, k.load(part.pointer, part.start + at * lanes, lanes))
-        return replace(panel, parts=[Matrix(copy, 0, self.width)])
+        with k.loop(depth * self.width // lanes, "w") as at:
+            k.store(copy, at * lanes, k.load(weights.pointer, weights.start + at * lanes, lanes))
+        return Matrix(copy, 0, self.width)
 
     def _most_streamed(self, rows: Dim, tallest: int) -> int:
         """Each height is more code, which an image of symbolic size would hardly ever use."""
@@ -185,21 +184,19 @@ class _Dense:
         unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
         return ceil_div(deepest, unit) * unit
 
-    def _panel(self, numbers: list[Dim], first: Dim, length: Dim) -> Panel:
-        parts = [self.weights.from_(number * self.depth + first, 0) for number in numbers]
-        run = length if self.left.run == self.depth else self.left.run
-        if isinstance(self.result.op, DotConv):
-            return Panel(
-                parts, length, self.width, run, partial(add_dot, self.result.operands[0].dtype)
-            )
-        return Panel(parts, length, self.width, run)
+    def _weights_from(self, panel: Dim, depth: Dim) -> Matrix:
+        return self.weights.from_(panel * self.depth + depth, 0)
+
+    def _panel(self, parts: list[Matrix], depth: Dim) -> Panel:
+        run = depth if self.left.run == self.depth else self.left.run
+        return Panel.stored(self.context, parts, depth, run, self.instruction)
 
     def _sums(self, resumes: bool) -> Matrix:
         """Room for one tile, or zeros for a whole block if its tiles are taken up again."""
         k, tiles, dtype = self.k, self.tiles, self.result.dtype
         if not resumes:
             return Matrix(k.local("tile", dtype, tiles.tallest * self.width), 0, self.width)
-        rows = ceil_div(tiles.count, maximum(self.blocks, 1)) * tiles.tallest
+        rows = ceil_div(tiles.count, maximum(self.blocking.count, 1)) * tiles.tallest
         sums = Matrix(k.scratch("sums", dtype, rows * self.width), 0, self.width)
         zero(self.context, sums, rows)
         return sums

@@ -1,8 +1,8 @@
 """Windows within each channel: depthwise convolutions and pools.
 
-A task stages one band of one image for a panel of channels. Neighbouring results along the last
+A task copies one band of one image for a panel of channels. Neighbouring results along the last
 axis are then held in registers together, so that each element loaded serves several taps. If a
-pointwise convolution was fused in front, it computes the band straight into the stage.
+pointwise convolution was fused in front, it computes the band in place of the copy.
 """
 
 from collections.abc import Callable
@@ -11,26 +11,58 @@ from functools import partial
 from itertools import product as all_pairs
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT16
+from tensorkiln.base.dtypes import is_float
 from tensorkiln.base.scalars import identity_of
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
-from tensorkiln.codegen.loop.expressions import add_dot, add_product, operate, splat
+from tensorkiln.codegen.loop.expressions import add_product, operate, splat
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import Strided
 from tensorkiln.codegen.sweep import part_length
+from tensorkiln.cpu.kernels.anchors import generates
+from tensorkiln.cpu.kernels.bands import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile, through_epilogue
 from tensorkiln.cpu.kernels.matrix import Matrix
-from tensorkiln.cpu.kernels.staging import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile
 from tensorkiln.cpu.ops.packed import DepthwiseConv, PackedConv
 from tensorkiln.graph import Value, unvisited
-from tensorkiln.symbolic import Dim, Index, ceil_div, product, typical, unflatten
+from tensorkiln.symbolic import (
+    Dim,
+    Index,
+    ceil_div,
+    maximum,
+    product,
+    provably_le,
+    typical,
+    unflatten,
+)
+from tensorkiln.targets.products import PAIRS, MultiplyAdd
 
 _LONGEST_RUN = 8
 _MOST_UNROLLED_TAPS = 7
+_CACHED_BYTES = 400_000
+_MOST_REPEATED_WORK = 128
 
 
+def _is_worth_hosting(depthwise: Value, product: Value) -> bool:
+    """Whether a pointwise convolution should run inside the depthwise one that follows it.
+
+    Its result then never goes to memory, but the lines where bands overlap are computed twice.
+    """
+    match depthwise, product.op:
+        case Value(DepthwiseConv([top, _, *_]), [data, _]), PackedConv(axes, groups=1):
+            (x, weights), overlap = product.operands, top.reach - top.stride
+            is_pointwise = axes == tuple(ops.Sliding(1, size) for size in x.shape[1:-1])
+            is_cheap = provably_le(overlap * weights.shape[1], _MOST_REPEATED_WORK)
+            is_large = typical(product.type.nbytes // maximum(product.shape[0], 1)) > _CACHED_BYTES
+            fits = is_float(product.dtype) and product.shape == data.shape
+            return is_pointwise and fits and weights.type.is_static and is_cheap and is_large
+    return False
+
+
+@generates(DepthwiseConv, Role.BY_BAND, Role.STORED, hosts=_is_worth_hosting)
+@generates(ops.Pool, Role.BY_BAND)
 def depthwise_kernel(context: KernelContext, result: Value) -> None:
     _Depthwise(context, result).generate()
 
@@ -59,7 +91,7 @@ class _Depthwise:
         image, number, panel = (k.index("part", at, count - 1) for at, count in places)
         first, count = number * lines, part_length(k, height, number * lines, lines)
         columns = Columns.of_panel(k, self.channels, panel, self.width)
-        band = self._staged(image, first, count, lines, columns)
+        band = self._load_band(image, first, count, lines, columns)
         if len(self.axes) == 1:
             return self._line(band, (image,), first, count, panel, columns)
         middle = self.result.shape[2:-2]
@@ -80,9 +112,11 @@ class _Depthwise:
             lines = -(-top.count // -(-top.count // lines))
         return lines if len(self.axes) > 1 else -(-lines // self.run) * self.run
 
-    def _staged(self, image: Dim, first: Dim, count: Dim, lines: int, columns: Columns) -> Strided:
+    def _load_band(
+        self, image: Dim, first: Dim, count: Dim, lines: int, columns: Columns
+    ) -> Strided:
         fill = identity_of(self.combine, self.dtype)
-        stage = PaddedBand(
+        padded = PaddedBand(
             self.context,
             replace(self.x.type, dtype=self.dtype),
             self.axes,
@@ -95,8 +129,7 @@ class _Depthwise:
         copy = partial(copy_line, self.context, self.x, columns.start, columns.length, zero=zero)
         if self.producer:
             copy = partial(self._compute_line, self.producer, columns)
-        stage.load((image, first), (image, first + count - 1), copy)
-        return stage.band_from((image, first))
+        return padded.load((image, first), (image, first + count - 1), copy)
 
     def _compute_line(
         self, conv: Value, columns: Columns, line: Index, pixels: Rows, into: Matrix
@@ -110,7 +143,7 @@ class _Depthwise:
         sums = Matrix(k.local("tile", conv.dtype, tiles.tallest * self.width), 0, self.width)
         with TileRange(0, tiles.count).each(k, tiles) as (_, rows):
             first, reader = pixels.start + rows.start, Reader(context)
-            panel = Panel([weights], depth, self.width, depth)
+            panel = Panel.stored(context, [weights], depth)
             multiply_tile(
                 context,
                 lambda row, at: reader.read(x, (*line, first + row, at)),
@@ -169,4 +202,5 @@ class _Depthwise:
 
     def _multiply(self, total: Expr, x: Expr, weight: Expr) -> Expr:
         """The upper half of each weight's pair is zero."""
-        return add_dot(INT16, total, x, weight) if self.in_pairs else add_product(total, x, weight)
+        instruction = PAIRS if self.in_pairs else MultiplyAdd.plain(self.dtype)
+        return add_product(instruction, total, x, weight)

@@ -11,21 +11,26 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base.dtypes import INT8, INT32
 from tensorkiln.base.scalars import identity_of
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, Var
 from tensorkiln.codegen.loop.expressions import add_product, cast, operate
 from tensorkiln.codegen.reader import Reader
+from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_row
 from tensorkiln.cpu.kernels.matrix import Matrix
-from tensorkiln.cpu.ops.packed import DirectConv
+from tensorkiln.cpu.ops.packed import DirectConv, DirectPool
 from tensorkiln.graph import Value
 from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import Dim, Index, ceil_div, flatten, maximum, minimum
+from tensorkiln.targets import MultiplyAdd
 
 _BLOCK = 4
 """How many output channels share each element that is loaded."""
 
 
+@generates(DirectConv, Role.STORED)
+@generates(DirectPool, Role.STORED_AS_ANY_TYPE)
 def direct_kernel(context: KernelContext, result: Value) -> None:
     _Direct(context, result).generate()
     source = _stored(result.operands[0])
@@ -130,7 +135,9 @@ class _Direct:
         if self.combine:
             return self.k.assign(total, operate(self.combine, element, total))
         weight = cast(self.k.load(*self._weight_at(channel, tap, at)), total.dtype)
-        return self.k.assign(total, add_product(total, element, weight))
+        return self.k.assign(
+            total, add_product(MultiplyAdd.plain(total.dtype), total, element, weight)
+        )
 
     def _weight_at(self, channel: Dim, tap: Dim, at: Dim) -> tuple[Pointer, Dim]:
         offset = (channel * self.weight.shape[2] + tap) * self.inputs + at

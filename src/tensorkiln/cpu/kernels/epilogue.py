@@ -7,6 +7,7 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import IN_VECTORS
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Builder, Expr
+from tensorkiln.codegen.places import places_after
 from tensorkiln.codegen.reader import Reader, Source
 from tensorkiln.codegen.sweep import VectorStep, part_length, sweep
 from tensorkiln.cpu.kernels.matrix import Matrix
@@ -85,25 +86,10 @@ def _steps(
 def _finished(
     reader: Reader, product: Value, result: Value, sums: Matrix, row: Index, step: VectorStep
 ) -> tuple[Index, Expr]:
-    places = _places(product, result, (*row, step.column))
+    places = places_after(product, result, (*row, step.column))
     reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
     reader.sources[product] = _from(reader, sums, step.column)
     return places[result], reader.read(result, places[result], step.span)
-
-
-def _places(product: Value, result: Value, start: Index) -> dict[Value, Index]:
-    """Where an element of the product ends up in each value that follows from it."""
-    places = {product: start}
-    for node in unvisited([result], {product.node}):
-        value = node.results[0]
-        if source := next((operand for operand in node.operands if operand in places), None):
-            at = places[source]
-            if isinstance(node.op, ops.Transpose):
-                at = tuple(at[axis] for axis in node.op.order)
-            elif isinstance(node.op, ops.Reshape):
-                at = ops.Reshape(source.shape).source_index(at, value.shape)
-            places[value] = at
-    return places
 
 
 def _at(reader: Reader, value: Value, place: Index) -> Source:

@@ -14,26 +14,17 @@ from tensorkiln.base.scalars import identity_of
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import first_lanes, fold, operate
+from tensorkiln.codegen.places import row_axis, row_width
 from tensorkiln.codegen.reader import LONGEST_SUM, Reader, Source
 from tensorkiln.codegen.sweep import Span, VectorStep, chunks, sweep, write
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.graph import Value, unvisited
-from tensorkiln.symbolic import Dim, Index, Shape, flatten, product, unflatten
+from tensorkiln.symbolic import Dim, Index, flatten, unflatten
 
 _ACCUMULATORS = 4
 
 Store: TypeAlias = Callable[[Dim, VectorStep, Expr], None]
 """Takes a row's place among those that are run together, and a piece of that row."""
-
-
-def row_width(value: Value, rows: Dim) -> Dim:
-    axis = _row_axis(value.shape, rows)
-    return value.type.size // rows if axis is None else product(value.shape[axis:])
-
-
-def _row_axis(shape: Shape, rows: Dim) -> int | None:
-    """The first axis inside a row, if rows end between two axes."""
-    return next((axis for axis in range(len(shape) + 1) if product(shape[:axis]) == rows), None)
 
 
 class RowProgram:
@@ -137,7 +128,7 @@ class _Row:
 
     def read(self, value: Value, step: VectorStep) -> Expr:
         shape = value.shape
-        if (axis := _row_axis(shape, self.rows)) is None:
+        if (axis := row_axis(shape, self.rows)) is None:
             at = unflatten(self.number * row_width(value, self.rows) + step.column, shape)
         else:
             at = unflatten(self.number, shape[:axis]) + unflatten(step.column, shape[axis:])
@@ -183,7 +174,7 @@ class _Row:
         self.reader.sources[value] = _always(k.let(fold(combine, total)))
 
     def _place(self, value: Value, kept: Matrix, at: Index) -> Dim:
-        if (axis := _row_axis(value.shape, self.rows)) is None:
+        if (axis := row_axis(value.shape, self.rows)) is None:
             return kept.offset(self.offset, flatten(at, value.shape) % row_width(value, self.rows))
         return kept.offset(self.offset, flatten(at[axis:], value.shape[axis:]))
 

@@ -5,8 +5,9 @@ from functools import partial
 from tensorkiln import ops
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr
+from tensorkiln.codegen.places import keeps_order, row_width
 from tensorkiln.codegen.sweep import VectorStep, part_length
-from tensorkiln.cpu.kernels.row_program import RowProgram, row_width
+from tensorkiln.cpu.kernels.row_program import RowProgram
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, ceil_div, maximum, minimum, product
 
@@ -45,11 +46,3 @@ def _natural_rows(result: Value, values: list[Value]) -> Dim:
     if all(map(keeps_order, values)):
         return 1
     return product([size for size in result.shape if size != 1][:-1])
-
-
-def keeps_order(value: Value) -> bool:
-    if isinstance(value.op, ops.Broadcast):
-        return value.operands[0].type.size == 1
-    return not value.operands or isinstance(
-        value.op, ops.Map | ops.Cast | ops.Reshape | ops.Reinterpret
-    )

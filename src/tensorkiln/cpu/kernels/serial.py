@@ -3,17 +3,20 @@
 from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.base.scalars import identity_of
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import sweep, write
+from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, ceil_div, flatten, minimum, product, unflatten
 
 _MOST_PASSES = 48
 
 
+@generates(ops.Cumulate, Role.BY_ELEMENT, takes_epilogue=False)
 def scan_kernel(context: KernelContext, scan: Value) -> None:
     assert isinstance(scan.op, ops.Cumulate)
     k, reader, (x,), combine = context.k, Reader(context), scan.operands, scan.op.combine
@@ -28,6 +31,7 @@ def scan_kernel(context: KernelContext, scan: Value) -> None:
             write(k, context.output, flatten(at, x.shape), total, step.span)
 
 
+@generates(ops.Scatter, Role.BY_ELEMENT, takes_epilogue=False)
 def scatter_kernel(context: KernelContext, scatter: Value) -> None:
     assert isinstance(scatter.op, ops.Scatter)
     k, reader, (data, updates, *indices) = context.k, Reader(context), scatter.operands
@@ -48,6 +52,7 @@ def scatter_kernel(context: KernelContext, scatter: Value) -> None:
             write(k, context.output, start + step.column, element, step.span)
 
 
+@generates(ops.Compact, Role.BY_ELEMENT, takes_epilogue=False)
 def compact_kernel(context: KernelContext, compact: Value) -> None:
     k, (flags,), (count,) = context.k, compact.operands, compact.shape
     found = k.variable(index_value(0), "found")
@@ -58,6 +63,7 @@ def compact_kernel(context: KernelContext, compact: Value) -> None:
             k.assign(found, found + 1)
 
 
+@generates(ops.Sort, Role.STORED, takes_epilogue=False)
 def sort_kernel(context: KernelContext, sort: Value) -> None:
     """A merge sort from the bottom up. Each pass goes to scratch and is copied back."""
     k, (lists, size) = context.k, sort.shape

@@ -11,7 +11,9 @@ from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Builder, Expr, Literal
 from tensorkiln.codegen.loop.expressions import add_product, splat
 from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import Condition, Dim, ceil_div, interval, maximum, minimum
+from tensorkiln.targets import MultiplyAdd
 
 UNROLL = 4
 _TALLEST = 8
@@ -19,18 +21,41 @@ _FEWEST_EXPECTED_TURNS = 3
 
 Left: TypeAlias = Callable[[int, Dim], Expr]
 """The element of the left operand at a row of the tile and a depth."""
+Right: TypeAlias = Callable[[Dim, int], Expr]
+"""The vector of the right operand at a depth and a column of the tile."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Panel:
-    """As much of the right operand as the tile is wide, in parts of `width` side by side."""
+    """As much of the right operand as the tile is wide."""
 
-    parts: Sequence[Matrix]
-    depth: Dim
+    read: Right
+    instruction: MultiplyAdd
     width: int
+    depth: Dim
     run: Dim
     """The depth is made of runs of this length, in each of which the left operand is regular."""
-    multiply: Callable[[Expr, Expr, Expr], Expr] = add_product
+
+    @staticmethod
+    def stored(
+        context: KernelContext,
+        parts: Sequence[Matrix],
+        depth: Dim,
+        run: Dim | None = None,
+        instruction: MultiplyAdd | None = None,
+    ) -> "Panel":
+        """Matrices side by side, each as wide as its stride."""
+        instruction = instruction or MultiplyAdd.plain(parts[0].pointer.dtype)
+        (width,), lanes = concrete([parts[0].stride]), context.lanes(instruction.sums)
+
+        def read(depth: Dim, column: int) -> Expr:
+            part = parts[column // width]
+            return context.k.load(part.pointer, part.offset(depth, column % width), lanes)
+
+        run = depth if run is None else run
+        return Panel(
+            read=read, instruction=instruction, width=len(parts) * width, depth=depth, run=run
+        )
 
 
 @dataclass(frozen=True)
@@ -84,9 +109,9 @@ def multiply_tile(
     each_trip: Callable[[Dim], None] | None = None,
 ) -> None:
     """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`."""
-    k, dtype = context.k, sums.pointer.dtype
+    k, dtype = context.k, right.instruction.sums
     lanes = context.lanes(dtype)
-    columns = range(0, len(right.parts) * right.width, lanes)
+    columns = range(0, right.width, lanes)
 
     def first_value(row: int, column: int) -> Expr:
         held = k.load(sums.pointer, sums.offset(row, column), lanes)
@@ -94,10 +119,6 @@ def multiply_tile(
 
     def spread(row: int, depth: Dim) -> Expr:
         return splat(left(row, depth), lanes)
-
-    def weight(depth: Dim, column: int) -> Expr:
-        part = right.parts[column // right.width]
-        return k.load(part.pointer, part.offset(depth, column % right.width), lanes)
 
     for rows in _heights(k, height):
         totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
@@ -107,14 +128,16 @@ def multiply_tile(
         for depth in _depths(k, right, each_trip, unrolled=is_usual):
             for row, column in order:
                 a = k.remember((spread, row, depth), partial(spread, row, depth))
-                b = k.remember((weight, column, depth), partial(weight, depth, column))
-                k.assign(totals[row, column], right.multiply(totals[row, column], a, b))
+                b = k.remember((right.read, column, depth), partial(right.read, depth, column))
+                k.assign(
+                    totals[row, column], add_product(right.instruction, totals[row, column], a, b)
+                )
         for at, total in totals.items():
             k.store(sums.pointer, sums.offset(*at), total)
 
 
 def prefetcher(
-    context: KernelContext, panel: Panel, turn: Dim, turns: Dim
+    context: KernelContext, weights: Matrix, depth: Dim, turn: Dim, turns: Dim
 ) -> Callable[[Dim], None] | None:
     """Each of `turns` tiles fetches its share of the next panel, evenly over its own time.
 
@@ -122,20 +145,21 @@ def prefetcher(
     """
     if not (context.target.vector_bytes and context.choose("prefetch", 1, [0])):
         return None
-    k, (weights,), per_trip = context.k, panel.parts, UNROLL * panel.width
+    k, (width,) = context.k, concrete([weights.stride])
+    per_trip = UNROLL * width
     line = context.target.line_bytes // weights.pointer.dtype.itemsize
     fewest = (
         turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
     )
     fetches = -(-per_trip // (line * fewest))
     step = k.index("step", ceil_div(per_trip, turns * fetches), per_trip)
-    ahead = weights.offset(panel.depth, turn * panel.depth * panel.width // turns)
+    ahead = weights.offset(depth, turn * depth * width // turns)
     start = k.index("ahead", ahead, ahead)
 
     def prefetch(trip: Dim) -> None:
         # Each fetch walks its own part of the share: memory serves several streams faster than one.
         for fetch in range(fetches):
-            k.prefetch(weights.pointer, start + (fetch * (panel.depth // UNROLL) + trip) * step)
+            k.prefetch(weights.pointer, start + (fetch * (depth // UNROLL) + trip) * step)
 
     return prefetch
 

@@ -76,5 +76,5 @@ def convolve_patch(
             return k.load(data.pointer, data.offset(flatten(place, span), depth % inputs))
 
         weights = Matrix(context.inputs[filters], 0, width).from_(panel * depth, 0)
-        right, height = Panel([weights], depth, width, inputs), op.patch[-1]
+        right, height = Panel.stored(context, [weights], depth, run=inputs), op.patch[-1]
         multiply_tile(context, element, right, height, outputs.from_(line * height, 0))

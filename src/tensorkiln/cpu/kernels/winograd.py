@@ -11,11 +11,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from tensorkiln.base.dtypes import FLOAT32
+from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr
 from tensorkiln.codegen.loop.expressions import splat
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import VectorStep, part_length, sweep
+from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_row
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, prefetcher
@@ -29,6 +31,7 @@ from tensorkiln.symbolic import Dim, Index, ceil_div, flatten, minimum, product,
 _FEWEST_ROWS_PER_BLOCK = 24
 
 
+@generates(WinogradConv, Role.BY_BAND, Role.STORED)
 def winograd_kernel(context: KernelContext, result: Value) -> None:
     _Winograd(context, result).generate()
 
@@ -67,14 +70,14 @@ class _Winograd:
             first, data = tile.start - rows.start, self.data(point)
             weights = Matrix(self.context.inputs[self.packed], 0, self.width)
             part = weights.from_((number * self.points + point) * self.inputs, 0)
-            panel = Panel([part], self.inputs, self.width, self.inputs)
+            panel = Panel.stored(self.context, [part], self.inputs)
             multiply_tile(
                 self.context,
                 lambda row, depth: k.load(data.pointer, data.offset(first + row, depth)),
                 panel,
                 tile.height,
                 self.sums(point).from_(first, 0),
-                each_trip=prefetcher(self.context, panel, turn, block.count),
+                each_trip=prefetcher(self.context, part, self.inputs, turn, block.count),
             )
         with self._each_patch(rows) as (row, corner):
             self._finish(row, corner, number)

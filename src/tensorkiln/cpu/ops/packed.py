@@ -1,10 +1,10 @@
 """Products and pools in the forms that kernels take, each with its own layout of the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensorkiln.base.dtypes import INT8, INT16, INT32, Array, DType, is_float
+from tensorkiln.base.dtypes import INT32, Array, DType, is_float
 from tensorkiln.codegen.panels import unpack
 from tensorkiln.graph import Op, TensorType
 from tensorkiln.ops import Dense
@@ -12,6 +12,7 @@ from tensorkiln.ops.convolution import Conv
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.sliding import Pool, Windowed, taps_of
 from tensorkiln.symbolic import Dim
+from tensorkiln.targets import MultiplyAdd
 
 
 @dataclass(frozen=True)
@@ -70,20 +71,17 @@ class DotConv(PackedConv):
 
     fill: int
     run: int
+    instruction: MultiplyAdd = field(repr=False)
 
     def evaluate(self, x: Array, panels: Array) -> Array:
         words = np.ascontiguousarray(np.moveaxis(self._unpacked(panels), 0, -1))
-        padded = -(-self.run * x.itemsize // 4) * 4 // x.itemsize
-        runs = words.view(weight_type(x.dtype)).reshape(*words.shape[:2], -1, padded)
+        padded = self.run + -self.run % self.instruction.depth
+        runs = words.view(self.instruction.weights).reshape(*words.shape[:2], -1, padded)
         weight = np.moveaxis(runs[..., : self.run].reshape(*words.shape[:2], -1), -1, 0).astype(
             INT32
         )
         sums = self._convolved(x.astype(INT32) - self.fill, weight)
         return np.asarray(sums + self.fill * weight.sum(0).ravel(), INT32)
-
-
-def weight_type(data: DType) -> DType:
-    return INT8 if data.itemsize == 1 else INT16
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ class DirectConv(Windowed):
 
 @dataclass(frozen=True)
 class DirectPool(Pool):
-    """Likewise."""
+    """One pixel after the other, with no scratch."""
 
     @property
     def name(self) -> str:

@@ -4,25 +4,40 @@ from functools import partial
 
 from tensorkiln import ops
 from tensorkiln.codegen.fusion_plan import epilogues
-from tensorkiln.graph import Graph, Plan, Renaming, RuleLog, Value, apply, with_replacements
+from tensorkiln.cpu.kernels import anchor_of
+from tensorkiln.graph import (
+    Graph,
+    GraphPass,
+    Pass,
+    PassContext,
+    Plan,
+    Renaming,
+    RuleLog,
+    Value,
+    apply,
+    with_replacements,
+)
 from tensorkiln.symbolic import Dim, provably_le
 from tensorkiln.targets import Target
 
 _SMALL = 4096
 
 
-def concat_in_place(graph: Graph, target: Target, log: RuleLog | None = None) -> Graph:
-    """Also where parts end in the middle of a vector, since one kernel for all would be slow."""
+def concat_in_place(target: Target) -> GraphPass:
+    """It also acts where parts end inside a vector, since one kernel for all would be slow."""
 
-    def plan(graph: Graph) -> Plan:
-        ends = {value for value in epilogues(graph) if len(graph.users[value]) == 1}
-        found = (node.results[0] for node in graph.nodes if _has_no_empty_part(node.results[0]))
-        chosen = [x for x in found if not ends.isdisjoint(x.operands) or _cuts_vectors(x, target)]
-        if log and chosen:
-            log.fired["concat_in_place"] += len(chosen)
-        return {value: partial(_inserted, value) for value in chosen}
+    def run(graph: Graph, context: PassContext) -> Graph:
+        return with_replacements(graph, partial(_plan, target, context.log))
 
-    return with_replacements(graph, plan)
+    return Pass("concat_in_place", run, "write the parts of a concatenation where they belong")
+
+
+def _plan(target: Target, log: RuleLog, graph: Graph) -> Plan:
+    ends = {value for value in epilogues(graph, anchor_of) if len(graph.users[value]) == 1}
+    found = (node.results[0] for node in graph.nodes if _has_no_empty_part(node.results[0]))
+    chosen = [x for x in found if not ends.isdisjoint(x.operands) or _cuts_vectors(x, target)]
+    log.fired.update("concat_in_place" for _ in chosen)
+    return {value: partial(_inserted, value) for value in chosen}
 
 
 def _has_no_empty_part(value: Value) -> bool:

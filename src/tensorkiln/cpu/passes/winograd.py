@@ -15,7 +15,13 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.codegen.panels import pack
 from tensorkiln.cpu.ops.winograd import WinogradConv, on_all_axes, patch_lengths
-from tensorkiln.graph import Graph, RuleLog, Value, apply, rewrite, rule
+from tensorkiln.graph import (
+    GraphPass,
+    Value,
+    apply,
+    rule,
+    rule_pass,
+)
 from tensorkiln.ops.movement import concrete
 from tensorkiln.portable.filters import has_holes, sums_exactly
 from tensorkiln.symbolic import typical
@@ -30,13 +36,14 @@ _WORTHWHILE = 0.85
 _MOST_POINTS = 64
 
 
-def winograd(graph: Graph, target: Target, log: RuleLog | None = None) -> Graph:
+def winograd(target: Target) -> GraphPass:
     @rule(ops.Conv, exact=False)
     def multiply_at_points(value: Value) -> Value | None:
         patch = _best_patch(value, target.lanes(FLOAT32)) if _is_eligible(value) else None
         return _transformed(value, patch, target) if patch and _is_trained(value) else None
 
-    return rewrite(graph, [multiply_at_points], log)
+    summary = "convolve with fewer multiplications"
+    return rule_pass("winograd", summary, [multiply_at_points], exact=False)
 
 
 def _is_eligible(value: Value) -> bool:

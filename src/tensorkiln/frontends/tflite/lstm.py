@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensorkiln import ops
 from tensorkiln.errors import ModelError
 from tensorkiln.frontends.conventions import elementwise, with_shape
-from tensorkiln.frontends.onnx.operators.activations import sigmoid
+from tensorkiln.frontends.shared.activations import sigmoid
 from tensorkiln.frontends.tflite.quantisation import Tensor, activated, clamped
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute

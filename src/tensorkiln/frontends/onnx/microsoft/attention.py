@@ -17,8 +17,8 @@ from tensorkiln.frontends.onnx.operators.attention import (
     rotated,
     split_heads,
 )
-from tensorkiln.frontends.onnx.operators.products import matmul
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, maximum
 

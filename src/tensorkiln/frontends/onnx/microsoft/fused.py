@@ -16,9 +16,11 @@ from tensorkiln.frontends.onnx.operators import (
     sampling,
 )
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.activations import gelu
+from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 
-converts("com.microsoft.Gelu")(activations.gelu)
+converts("com.microsoft.Gelu")(gelu)
 converts("com.microsoft.Trilu")(creation.trilu)
 converts("com.microsoft.GridSample")(sampling.grid_sample)
 
@@ -29,12 +31,12 @@ def _sum(*parts: Value | None) -> Value:
 
 @converts("com.microsoft.FastGelu")
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
-    return activations.gelu(_sum(x, bias), approximate="tanh")
+    return gelu(_sum(x, bias), approximate="tanh")
 
 
 @converts("com.microsoft.BiasGelu")
 def bias_gelu(x: Value, bias: Value) -> Value:
-    return activations.gelu(_sum(x, bias))
+    return gelu(_sum(x, bias))
 
 
 @converts("com.microsoft.QuickGelu")
@@ -47,7 +49,7 @@ def bias_split_gelu(x: Value, bias: Value) -> Value:
     whole = Term(
         with_shape(_sum(x, bias), (None, None, 2 * (half := bias.type.size // 2)), "the data")
     )
-    return (whole.part(2, 0, half) * activations.gelu(whole.part(2, half, half).value)).value
+    return (whole.part(2, 0, half) * gelu(whole.part(2, half, half).value)).value
 
 
 @converts("com.microsoft.BiasAdd")
@@ -151,7 +153,7 @@ def fused_matmul(
         x = ops.move_axis(x, 0, -2) if rotates and x.rank > 2 else x
         return ops.move_axis(x, -1, -2) if swaps and x.rank > 1 else x
 
-    result = products.matmul(oriented(a, transBatchA, transA), oriented(b, transBatchB, transB))
+    result = matmul(oriented(a, transBatchA, transA), oriented(b, transBatchB, transB))
     return ops.compute("mul", result, alpha)
 
 

@@ -9,10 +9,12 @@ from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise, one_number, with_shape
 from tensorkiln.frontends.formula import Term
-from tensorkiln.frontends.onnx.operators import activations, pooling, recurrent, reductions, shapes
+from tensorkiln.frontends.onnx.operators import pooling, recurrent, reductions
 from tensorkiln.frontends.onnx.operators import quantisation as standard
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.activations import leaky_relu, sigmoid
+from tensorkiln.frontends.shared.shapes import concat
 from tensorkiln.graph import Value
 
 converts("com.microsoft.QuantizeLinear", sees="narrow")(standard.quantize_linear)
@@ -57,7 +59,7 @@ def _through(layer: Callable[[Value], Value], q: Value, *numbers: Value | None) 
 def qlinear_sigmoid(
     q: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None
 ) -> Value:
-    return _through(activations.sigmoid, q, x_scale, x_zero, scale, zero)
+    return _through(sigmoid, q, x_scale, x_zero, scale, zero)
 
 
 @converts("com.microsoft.QLinearLeakyRelu")
@@ -70,7 +72,7 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Value:
-    return _through(partial(activations.leaky_relu, alpha=alpha), q, x_scale, x_zero, scale, zero)
+    return _through(partial(leaky_relu, alpha=alpha), q, x_scale, x_zero, scale, zero)
 
 
 @converts("com.microsoft.QLinearSoftmax")
@@ -145,7 +147,7 @@ def qlinear_average_pool(
 def qlinear_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
     require(triples and len(triples) % 3 == 0, "each part needs a scale and a zero point")
     parts = map(_real, triples[::3], triples[1::3], triples[2::3])
-    return shapes.concat(*(_requantised(x, scale, zero, zero) for x in parts), axis=axis)
+    return concat(*(_requantised(x, scale, zero, zero) for x in parts), axis=axis)
 
 
 @converts("com.microsoft.QLinearWhere")

@@ -1,22 +1,36 @@
 """Activations, and dropout at inference."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL
-from tensorkiln.errors import UnsupportedError, require
-from tensorkiln.frontends.conventions import broadcast_to, elementwise
+from tensorkiln.errors import UnsupportedError
+from tensorkiln.frontends.conventions import elementwise
 from tensorkiln.frontends.formula import Term, call
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.activations import (
+    clip_by_attributes,
+    elu,
+    gelu,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    prelu,
+    sigmoid,
+)
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+converts("LeakyRelu")(leaky_relu)
+converts("PRelu")(prelu)
+converts("Elu")(elu)
+converts("Sigmoid")(sigmoid)
+converts("HardSigmoid")(hard_sigmoid)
+converts("HardSwish")(hard_swish)
+converts("Gelu")(gelu)
+converts("Clip")(clip_by_attributes)
 
 
 @converts("Relu")
@@ -24,41 +38,9 @@ def relu(x: Value) -> Value:
     return compute("max", x, 0)
 
 
-@converts("LeakyRelu")
-def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return compute("select", compute("less", x, 0), compute("mul", x, alpha), x)
-
-
-@converts("PRelu")
-def prelu(x: Value, slope: Value) -> Value:
-    scaled = compute("mul", x, broadcast_to(slope, x.shape))
-    return compute("select", compute("less", x, 0), scaled, x)
-
-
-@converts("Elu")
-def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    negative = compute("mul", compute("sub", compute("exp", x), 1), alpha)
-    return compute("select", compute("less", x, 0), negative, x)
-
-
-@converts("Sigmoid")
-def sigmoid(x: Value) -> Value:
-    return compute("div", 1, compute("add", compute("exp", compute("neg", x)), 1))
-
-
 @converts("Swish")
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
     return compute("mul", x, sigmoid(compute("mul", x, alpha)))
-
-
-@converts("HardSigmoid")
-def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return clip_by_attributes(compute("add", compute("mul", x, alpha), beta), min=0, max=1)
-
-
-@converts("HardSwish")
-def hard_swish(x: Value) -> Value:
-    return compute("mul", x, hard_sigmoid(x, alpha=1 / 6))
 
 
 @converts("Softplus")
@@ -68,27 +50,10 @@ def softplus(x: Value) -> Value:
     return compute("add", relu(x), compute("log1p", small))
 
 
-@converts("Gelu")
-def gelu(x: Value, *, approximate: str = "none") -> Value:
-    require(approximate in ("none", "tanh"), f"there is no approximation {approximate!r}")
-    if approximate == "none":
-        return compute("mul", x, compute("normal_cdf", x))
-    scale = 2 * math.sqrt(2 / math.pi)
-    slope = compute("add", compute("mul", compute("mul", x, x), 0.044715 * scale), scale)
-    return compute("mul", x, sigmoid(compute("mul", x, slope)))
-
-
 @converts("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     x = x if low is None else elementwise("max", x, low)
     return x if high is None else elementwise("min", x, high)
-
-
-@converts("Clip")
-def clip_by_attributes(
-    x: Value, *, min: float = -_LARGEST_FLOAT, max: float = _LARGEST_FLOAT
-) -> Value:
-    return compute("min", compute("max", x, min), max)
 
 
 @converts("Softsign")

@@ -10,10 +10,10 @@ from tensorkiln.base.dtypes import BOOL, FLOAT64, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, with_shape
 from tensorkiln.frontends.formula import Operand, Term, call, joined, number, positions, where
-from tensorkiln.frontends.onnx.operators.products import matmul
-from tensorkiln.frontends.onnx.operators.shapes import concat
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.products import matmul
+from tensorkiln.frontends.shared.shapes import concat
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, maximum
 

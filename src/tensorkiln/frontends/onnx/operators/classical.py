@@ -11,12 +11,12 @@ from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, with_shape
 from tensorkiln.frontends.formula import Term, call, number, taken, where
-from tensorkiln.frontends.onnx.operators.activations import sigmoid
-from tensorkiln.frontends.onnx.operators.products import matmul
-from tensorkiln.frontends.onnx.operators.reductions import arg_reduce
-from tensorkiln.frontends.onnx.operators.shapes import concat
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.activations import sigmoid
+from tensorkiln.frontends.shared.products import matmul
+from tensorkiln.frontends.shared.reductions import arg_reduce
+from tensorkiln.frontends.shared.shapes import concat
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import product
 

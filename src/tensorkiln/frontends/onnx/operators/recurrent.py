@@ -10,9 +10,10 @@ from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise, reversed_along, with_shape
 from tensorkiln.frontends.onnx.operators import activations as unary
-from tensorkiln.frontends.onnx.operators.products import matmul
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.activations import clip_by_attributes
+from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Dim
@@ -37,7 +38,7 @@ class _Direction:
 
     def activate(self, which: int, gate: Value) -> Value:
         if self.clip is not None:
-            gate = unary.clip_by_attributes(gate, min=-self.clip, max=self.clip)
+            gate = clip_by_attributes(gate, min=-self.clip, max=self.clip)
         return self.activations[which](gate)
 
     def gates(self, x: Value, first: int, count: int = 1, axis: int = 1) -> Value:

@@ -7,16 +7,14 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT64, is_float
 from tensorkiln.frontends.conventions import (
     known_ints,
-    known_number,
-    reversed_along,
     wrap_axes,
     wrap_axis,
 )
 from tensorkiln.frontends.onnx.operators.shapes import flatten
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.reductions import arg_reduce, cumulative, keeping_axes
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Condition, minimum
 
 Reduction = Callable[[Value, Sequence[int]], Value]
 
@@ -71,11 +69,7 @@ def reduce_by_attribute(
     reduction: Reduction, x: Value, *, axes: Sequence[int] = (), keepdims: int = 1
 ) -> Value:
     chosen = wrap_axes(axes or range(x.rank), x.rank)
-    return _keeping(reduction(x, chosen), chosen, keepdims)
-
-
-def _keeping(x: Value, axes: Sequence[int], keepdims: int) -> Value:
-    return x if keepdims else ops.reshape(x, (n for at, n in enumerate(x.shape) if at not in axes))
+    return keeping_axes(reduction(x, chosen), chosen, keepdims)
 
 
 for name, reduction in _REDUCTIONS.items():
@@ -83,34 +77,11 @@ for name, reduction in _REDUCTIONS.items():
     converts(name)(partial(reduce_by_attribute, reduction))
 
 
-def arg_reduce(
-    extreme: str, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
-) -> Value:
-    axis = wrap_axis(axis, x.rank)
-    x = ops.assume(x, Condition.at_most(1, x.shape[axis]), f"an empty axis has no {extreme}")
-    found = ops.arg_reduce(extreme, reversed_along(x, axis) if select_last_index else x, axis)
-    position = compute("sub", x.shape[axis] - 1, found) if select_last_index else found
-    return _keeping(position, [axis], keepdims)
-
-
 converts("ArgMax")(partial(arg_reduce, "max"))
 converts("ArgMin")(partial(arg_reduce, "min"))
 
 
-def cumulative(
-    combine: str, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
-) -> Value:
-    along = wrap_axis(int(known_number(axis, "the axis")), x.rank)
-    x = reversed_along(x, along) if reverse else x
-    if exclusive:
-        first = minimum(x.shape[along], 1)
-        start = ops.full(x.type.with_axis(along, first).shape, int(combine == "mul"), x.dtype)
-        x = ops.concat([start, ops.slice_axis(x, along, 0, x.shape[along] - first)], along)
-    sums = ops.cumulate(combine, x, along)
-    return reversed_along(sums, along) if reverse else sums
-
-
-converts("CumSum")(cumulative_sum := partial(cumulative, "add"))
+converts("CumSum")(partial(cumulative, "add"))
 converts("CumProd")(partial(cumulative, "mul"))
 
 

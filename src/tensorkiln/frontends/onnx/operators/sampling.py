@@ -10,10 +10,10 @@ from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_shape
 from tensorkiln.frontends.formula import Term, call, number, positions, taken, total, where
-from tensorkiln.frontends.onnx.operators.products import matmul
 from tensorkiln.frontends.onnx.operators.resize import tap_weight
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.frontends.windows import Windows
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, maximum, product

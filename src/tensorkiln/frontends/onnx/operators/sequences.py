@@ -23,11 +23,11 @@ from tensorkiln.frontends.onnx.containers import (
     tensor,
 )
 from tensorkiln.frontends.onnx.operators.control import Subgraph, repeat
-from tensorkiln.frontends.onnx.operators.indexing import split_by_attribute
-from tensorkiln.frontends.onnx.operators.shapes import concat, unsqueeze_by_attribute
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.indexing import split_by_attribute
+from tensorkiln.frontends.shared.shapes import concat, unsqueeze_by_attribute
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, ceil_div, clamp, product
 

@@ -11,7 +11,7 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import INT32, Array, limits
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise
-from tensorkiln.frontends.onnx.operators import activations as real
+from tensorkiln.frontends.shared import activations as real
 from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
 from tensorkiln.frontends.tflite.quantisation import (

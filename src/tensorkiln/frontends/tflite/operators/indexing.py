@@ -9,9 +9,9 @@ from tensorkiln.base.dtypes import INT32, INT64, limits
 from tensorkiln.base.scalars import identity_of
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform, with_shape, wrap_axis
-from tensorkiln.frontends.onnx.operators import creation, selection
-from tensorkiln.frontends.onnx.operators import indexing as onnx
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared import creation, selection
+from tensorkiln.frontends.shared import indexing as shared
 from tensorkiln.frontends.tflite.operators.arithmetic import skipping_nan
 from tensorkiln.frontends.tflite.quantisation import Format, Tensor
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
@@ -55,13 +55,13 @@ def embedding_lookup(indices: Tensor, table: Tensor, *, out: Format) -> Value:
 
 @moves("GATHER_ND")
 def gather_nd(x: Value, indices: Value) -> Value:
-    return onnx.gather_nd(x, _from_the_start(indices))
+    return shared.gather_nd(x, _from_the_start(indices))
 
 
 @moves("SCATTER_ND")
 def scatter_nd(indices: Value, updates: Value, shape: Value, *, scope: Scope) -> Value:
     zeros = ops.full(tuple(scope.sizes(shape, "the shape")), 0, updates.dtype)
-    return onnx.scatter_nd(zeros, _from_the_start(indices), updates, reduction="add")
+    return shared.scatter_nd(zeros, _from_the_start(indices), updates, reduction="add")
 
 
 @moves("SPARSE_TO_DENSE")
@@ -77,7 +77,7 @@ def sparse_to_dense(
     indices = _from_the_start(indices)
     indices = ops.reshape(indices, (*indices.shape, 1, 1)[:2]) if indices.rank < 2 else indices
     blank = ops.broadcast(ops.reshape(default, ()), scope.sizes(shape, "the shape"))
-    return onnx.scatter_nd(blank, indices, broadcast_to(values, indices.shape[:-1]))
+    return shared.scatter_nd(blank, indices, broadcast_to(values, indices.shape[:-1]))
 
 
 @moves("DYNAMIC_UPDATE_SLICE")
@@ -99,7 +99,7 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: i
     limits = broadcast_to(ops.reshape(ops.cast(lengths, INT64), shape), x.shape)
     at = ops.iota(x.shape, along)
     mirrored = compute("sub", compute("sub", limits, 1), at)
-    return onnx.gather_elements(
+    return shared.gather_elements(
         x, compute("select", compute("less", at, limits), mirrored, at), axis=along
     )
 
@@ -141,7 +141,7 @@ def one_hot(
 @moves("TOPK_V2")
 def top_k(x: Value, k: Value, *, scope: Scope) -> tuple[Value, Value]:
     _, indices = selection.top_k(skipping_nan("max", x), k, scope=scope)
-    return onnx.gather_elements(x, indices, axis=-1), indices
+    return shared.gather_elements(x, indices, axis=-1), indices
 
 
 @moves("UNIQUE")

@@ -8,7 +8,7 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import INT8, INT16, INT32, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
-from tensorkiln.frontends.onnx.operators.products import matmul
+from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
 from tensorkiln.frontends.tflite.quantisation import (
     Format,

@@ -7,7 +7,7 @@ from tensorkiln.base.dtypes import BOOL, INT32, INT64, UINT8, is_integer
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import known_ints, known_number, wrap_axis
 from tensorkiln.frontends.formula import call, number
-from tensorkiln.frontends.onnx.operators import reductions as onnx
+from tensorkiln.frontends.shared import reductions as shared
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes, skipping_nan
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
@@ -78,12 +78,12 @@ def _shared(sums: Value, factor: float, count: Dim) -> Value:
 
 def arg_reduce(extreme: str, x: Value, axis: Value, *, output_type: int = 0) -> Value:
     numbers = ops.cast(x, UINT8) if x.dtype == BOOL else skipping_nan(extreme, x)
-    return onnx.arg_reduce(extreme, numbers, axis=int(known_number(axis, "the axis")), keepdims=0)
+    return shared.arg_reduce(extreme, numbers, axis=int(known_number(axis, "the axis")), keepdims=0)
 
 
 moves("ARG_MAX")(partial(arg_reduce, "max"))
 moves("ARG_MIN")(partial(arg_reduce, "min"))
-computes("CUMSUM")(onnx.cumulative_sum)
+computes("CUMSUM")(partial(shared.cumulative, "add"))
 
 
 @computes("L2_NORMALIZATION")

@@ -21,10 +21,10 @@ from tensorkiln.frontends.conventions import (
     wrap_axes,
     wrap_axis,
 )
-from tensorkiln.frontends.onnx.operators import creation
-from tensorkiln.frontends.onnx.operators import shapes as onnx
-from tensorkiln.frontends.onnx.operators.indexing import split_by_attribute
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared import creation
+from tensorkiln.frontends.shared import shapes as shared
+from tensorkiln.frontends.shared.indexing import split_by_attribute
 from tensorkiln.frontends.tflite.quantisation import Format, Tensor, limited, rounded
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
@@ -42,7 +42,7 @@ def reshape(
     if x.type.size == 0 and 0 in sizes and sizes.count(-1) == 1 and None not in sizes:
         rest = product(filter(None, x.shape)) // -product(filter(None, sizes))  # zeros cancel
         shape = ops.dims(rest if size == -1 else size for size in sizes if size is not None)
-    return onnx.reshape(x, ops.cast(shape, INT64), allowzero=1, scope=scope)
+    return shared.reshape(x, ops.cast(shape, INT64), allowzero=1, scope=scope)
 
 
 @moves("SHAPE")
@@ -100,8 +100,8 @@ def zeros_like(x: Value) -> Value:
     return ops.full(x.shape, 0, x.dtype)
 
 
-moves("EXPAND_DIMS")(onnx.unsqueeze)
-moves("TILE")(onnx.tile)
+moves("EXPAND_DIMS")(shared.unsqueeze)
+moves("TILE")(shared.tile)
 
 
 @computes("RANGE")
@@ -126,7 +126,7 @@ def concatenation(
     first: Tensor, *others: Tensor, axis: int, fused_activation_function: int, out: Format
 ) -> Value:
     parts = (_on_scale(part, out) for part in (first, *others))
-    joined = onnx.concat(*(ops.reshape(x, x.shape or [1]) for x in parts), axis=axis)
+    joined = shared.concat(*(ops.reshape(x, x.shape or [1]) for x in parts), axis=axis)
     require(not (out.is_quantised and fused_activation_function), "it cannot have an activation")
     return limited(joined, fused_activation_function)
 
@@ -146,8 +146,8 @@ def _on_scale(x: Tensor, out: Format) -> Value:
 
 @moves("PACK")
 def pack(first: Value, *others: Value, values_count: int, axis: int) -> Value:
-    return onnx.concat(
-        *(onnx.unsqueeze_by_attribute(x, axes=[axis]) for x in (first, *others)), axis=axis
+    return shared.concat(
+        *(shared.unsqueeze_by_attribute(x, axes=[axis]) for x in (first, *others)), axis=axis
     )
 
 
@@ -196,7 +196,7 @@ def _zero(x: Tensor) -> Value:
 @converts("PAD", "PADV2")
 def pad(x: Tensor, amounts: Tensor, fill: Tensor | None = None, *, scope: Scope) -> Value:
     flat = ops.dims(size for side in zip(*_pairs(amounts.value, scope)) for size in side)
-    return onnx.pad(x.value, flat, fill.value if fill else _zero(x), scope=scope)
+    return shared.pad(x.value, flat, fill.value if fill else _zero(x), scope=scope)
 
 
 @moves("MIRROR_PAD")
@@ -221,8 +221,8 @@ def between_space_and_depth(converter: Callable[..., Value], x: Value, *, block_
     return ops.move_axis(converter(ops.move_axis(x, -1, 1), blocksize=block_size), 1, -1)
 
 
-moves("DEPTH_TO_SPACE")(partial(between_space_and_depth, onnx.depth_to_space))
-moves("SPACE_TO_DEPTH")(partial(between_space_and_depth, onnx.space_to_depth))
+moves("DEPTH_TO_SPACE")(partial(between_space_and_depth, shared.depth_to_space))
+moves("SPACE_TO_DEPTH")(partial(between_space_and_depth, shared.space_to_depth))
 
 
 def _blocks(

@@ -1,5 +1,6 @@
 """Products of one operand with several weights become one product, with their pointwise tails.
 
+Examples are the projections to queries, keys and values, and the branches of Inception.
 Each user reads its share of the result in place. A branch stays apart if that would take a copy, or
 a kernel for work that could have been its own epilogue.
 """
@@ -11,6 +12,9 @@ from functools import cache, partial
 from tensorkiln import ops
 from tensorkiln.graph import (
     Graph,
+    GraphPass,
+    Pass,
+    PassContext,
     Plan,
     Renaming,
     RuleLog,
@@ -23,24 +27,43 @@ from tensorkiln.portable.rules.views import drop_unchanged, join_adjacent_slices
 from tensorkiln.portable.tails import Chains, Tail, apply_tails, is_given
 from tensorkiln.symbolic import Dim, Shape
 
+_TIDYING = (join_adjacent_slices, drop_unchanged)
 
-def combine_siblings(
-    graph: Graph, name: str, accepts: Callable[[Value], bool], log: RuleLog | None
-) -> Graph:
+
+def _combining(name: str, summary: str, accepts: Callable[[Value], bool]) -> GraphPass:
     """The accepted products have their columns on the last axis of both weight and result."""
-    log = log or RuleLog()
 
-    def plan(graph: Graph) -> Plan:
+    def run(graph: Graph, context: PassContext) -> Graph:
+        combined = with_replacements(graph, partial(plan, context.log))
+        return rewrite(combined, _TIDYING, context.log) if context.log.fired[name] else graph
+
+    def plan(log: RuleLog, graph: Graph) -> Plan:
         builders: dict[Value, Callable[[Renaming], Value]] = {}
         for tails in (tails for tails in _siblings(graph, accepts) if len(tails) > 1):
             log.fired[name] += 1
             builders |= _Combined(tails).plan()
         return builders
 
-    combined = with_replacements(graph, plan)
-    return (
-        rewrite(combined, [join_adjacent_slices, drop_unchanged], log) if log.fired[name] else graph
-    )
+    return Pass(name, run, summary, rules=_TIDYING)
+
+
+COMBINE_PARALLEL = (
+    _combining(
+        "combine_parallel_dense",
+        "make one dense product of several with the same input",
+        lambda value: isinstance(value.op, ops.Dense),
+    ),
+    _combining(
+        "combine_parallel_conv",
+        "make one convolution of several with the same input",
+        lambda value: isinstance(value.op, ops.Conv) and value.operands[1].shape[-2] == 1,
+    ),
+    _combining(
+        "combine_parallel_batch_matmul",
+        "make one batched product of several with the same input",
+        lambda value: isinstance(value.op, ops.BatchMatmul),
+    ),
+)
 
 
 def _siblings(graph: Graph, accepts: Callable[[Value], bool]) -> Iterator[list[Tail]]:

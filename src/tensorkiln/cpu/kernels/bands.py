@@ -10,11 +10,11 @@ from typing import TypeAlias
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Literal
 from tensorkiln.codegen.loop.expressions import cast, splat
+from tensorkiln.codegen.places import keeps_order
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import Strided, source_of
 from tensorkiln.codegen.sweep import Span, VectorStep, sweep
 from tensorkiln.cpu.kernels.matrix import Matrix
-from tensorkiln.cpu.kernels.rows import keeps_order
 from tensorkiln.cpu.kernels.tile import Rows
 from tensorkiln.graph import Input, TensorType, Value, unvisited
 from tensorkiln.ops import Sliding
@@ -114,22 +114,22 @@ class PaddedBand:
         # Whole vectors are stored, in order. What one spills over, the next overwrites.
         self.pointer = self.k.scratch("stage", x.dtype, held * self.strides[1] + self.lanes)
 
-    def band_from(self, line: Index) -> Strided:
-        """The padded tensor, of which only what is loaded from this line on is there."""
-        skipped = line[0] * self.strides[0] + line[1] * self.axes[0].stride * self.strides[1]
-        return Strided(self.pointer, -skipped, self.strides)
-
-    def load(self, first: Index, last: Index, copy_line: CopyLine) -> None:
+    def load(self, first: Index, last: Index, copy_line: CopyLine) -> Strided:
+        """Gives the padded tensor, of which only what these lines read is there."""
         k, top = self.k, self.axes[0]
-        self._band, self._copy_line = self.band_from(first), copy_line
+        skipped = first[0] * self.strides[0] + first[1] * top.stride * self.strides[1]
+        band = Strided(self.pointer, -skipped, self.strides)
         with k.loop(last[0] - first[0] + 1, "n") as step:
             image = k.index("image", first[0] + step, self.x.shape[0] - 1)
             low = maximum(first[1] * top.stride - step * top.extent, 0)
             end = (last[0] - first[0] - step) * top.extent + last[1] * top.stride + top.reach
             low, high = (k.index("edge", x, top.extent) for x in (low, minimum(end, top.extent)))
-            self._copy((image,), (image,), low, high)
+            self._copy(band, copy_line, (image,), (image,), low, high)
+        return band
 
-    def _copy(self, place: Index, source: Index, low: Dim, high: Dim) -> None:
+    def _copy(
+        self, band: Strided, copy_line: CopyLine, place: Index, source: Index, low: Dim, high: Dim
+    ) -> None:
         """Positions `low` to `high` along the next axis of the padded tensor."""
         k, each, size = self.k, self.axes[len(place) - 1], self.x.shape[len(place)]
         begin = (
@@ -141,18 +141,20 @@ class PaddedBand:
         end = (
             high if has_room else k.index("end", clamp(each.before + size, low, high), each.extent)
         )
-        self._pad(place, low, begin)
+        self._pad(band, place, low, begin)
         if len(place) == len(self.axes):
-            into = Matrix(self.pointer, self._band.offset((*place, begin)), self.strides[-2])
-            self._copy_line(source, Rows(begin - each.before, end - begin), into)
+            into = Matrix(self.pointer, band.offset((*place, begin)), self.strides[-2])
+            copy_line(source, Rows(begin - each.before, end - begin), into)
         else:
             with k.loop(end - begin, "p") as step:
                 inner = (*source, k.index("at", begin + step - each.before, size - 1))
-                self._copy((*place, begin + step), inner, 0, self.axes[len(place)].extent)
-        self._pad(place, end, high)
+                self._copy(
+                    band, copy_line, (*place, begin + step), inner, 0, self.axes[len(place)].extent
+                )
+        self._pad(band, place, end, high)
 
-    def _pad(self, place: Index, low: Dim, high: Dim) -> None:
-        k, start = self.k, self._band.offset((*place, low))
+    def _pad(self, band: Strided, place: Index, low: Dim, high: Dim) -> None:
+        k, start = self.k, band.offset((*place, low))
         with k.loop(ceil_div((high - low) * self.strides[len(place)], self.lanes), "z") as at:
             k.store(
                 self.pointer, start + at * self.lanes, Literal(self.x.dtype, self.lanes, self.fill)

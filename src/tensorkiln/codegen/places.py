@@ -1,0 +1,38 @@
+"""Where elements end up: along the ops after a product, and within the rows of a tensor."""
+
+from tensorkiln import ops
+from tensorkiln.graph import Value, unvisited
+from tensorkiln.symbolic import Dim, Index, Shape, product
+
+
+def places_after(anchor: Value, result: Value, start: Index) -> dict[Value, Index]:
+    """Where an element of the anchor ends up in each value that follows from it."""
+    places = {anchor: start}
+    for node in unvisited([result], {anchor.node}):
+        value = node.results[0]
+        if source := next((operand for operand in node.operands if operand in places), None):
+            at = places[source]
+            if isinstance(node.op, ops.Transpose):
+                at = tuple(at[axis] for axis in node.op.order)
+            elif isinstance(node.op, ops.Reshape):
+                at = ops.Reshape(source.shape).source_index(at, value.shape)
+            places[value] = at
+    return places
+
+
+def row_width(value: Value, rows: Dim) -> Dim:
+    axis = row_axis(value.shape, rows)
+    return value.type.size // rows if axis is None else product(value.shape[axis:])
+
+
+def row_axis(shape: Shape, rows: Dim) -> int | None:
+    """The first axis inside a row, if rows end between two axes."""
+    return next((axis for axis in range(len(shape) + 1) if product(shape[:axis]) == rows), None)
+
+
+def keeps_order(value: Value) -> bool:
+    if isinstance(value.op, ops.Broadcast):
+        return value.operands[0].type.size == 1
+    return not value.operands or isinstance(
+        value.op, ops.Map | ops.Cast | ops.Reshape | ops.Reinterpret
+    )

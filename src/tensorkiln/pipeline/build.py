@@ -1,0 +1,103 @@
+"""The whole way through, in order."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from tensorkiln import memory, passes
+from tensorkiln.errors import OptionError
+from tensorkiln.graph import Graph, Pass, PassContext, RuleLog
+from tensorkiln.graph.passes import Subject
+from tensorkiln.lower import lower
+from tensorkiln.offload import find_backends
+from tensorkiln.offload.partition import partition
+from tensorkiln.pipeline.admission import require_possible_sizes, require_static
+from tensorkiln.pipeline.options import Options
+from tensorkiln.pipeline.packaging import Packager
+from tensorkiln.pipeline.reading import read
+from tensorkiln.pipeline.records import Database
+from tensorkiln.pipeline.stages import Stages
+from tensorkiln.portable import PORTABLE
+from tensorkiln.program import Device, Program, Schedule
+from tensorkiln.runtime.bundle import Bundle
+
+
+class Build:
+    """One model for one device. Each stage is made from the one above when it is first used."""
+
+    def __init__(self, source: Any, options: Options, device: Device, stages: Stages) -> None:
+        self.source, self.options, self.device, self.stages = source, options, device, stages
+        self.backends = find_backends(options.offload)
+        self.policy = memory.Policy.of(
+            options.pools, options.planner, options.io_in_workspace, device.alignment
+        )
+        self.schedules = self._tuned_schedules()
+        self._context = PassContext(RuleLog(frozenset(options.disable)), options.rules)
+
+    def for_level(self, device: Device) -> "Build":
+        """A build for another level of the target, which starts from the same graph."""
+        graph = self.graph
+        level = Build(self.source, self.options, device, self.stages.for_level(device.target.name))
+        level.graph = graph
+        return level
+
+    @cached_property
+    def graph(self) -> Graph:
+        graph = self.stages("import", read, self.source, self.options, self.backends)
+        require_possible_sizes(graph)
+        if self.options.executor == "graph":
+            require_static(graph, "use the graph executor", "use --executor aot")
+        if self.backends:
+            require_static(graph, "be offloaded", "leave --offload out")
+        return graph
+
+    @cached_property
+    def fused(self) -> Graph:
+        graph = self._through(PORTABLE, self.graph)
+        if self.backends:
+            graph = self.stages("offload", partition, graph, self.backends)
+        return self._through(self.device.passes, graph)
+
+    @cached_property
+    def program(self) -> Program:
+        """Lowered, and with its memory planned."""
+        program = self.stages("lower", lower, self.fused, self.device, self.schedules)
+        if self.policy.io_in_workspace:
+            program = self.stages("io_in_workspace", memory.with_io_in_workspace, program)
+        program = self._through([passes.remove_reshapes], program)
+        return self._planned(self.stages("order_calls", self.device.ordered, program))
+
+    @cached_property
+    def bundle(self) -> Bundle:
+        return self.packaged(self.options)
+
+    def packaged(self, options: Options) -> Bundle:
+        """The same program can be given another executor or kind of library."""
+        packager = Packager(self.program, self.device, options, self.stages)
+        return packager.bundle(self._context.log.fired, self.schedules)
+
+    def _through(self, chosen: Iterable[Pass[Subject]], subject: Subject) -> Subject:
+        for each in chosen:
+            if each.name not in self.options.disable:
+                subject = self.stages(each.name, each.run, subject, self._context)
+        return subject
+
+    def _planned(self, program: Program) -> Program:
+        has_workspace = self.options.executor != "vm"
+        try:
+            program = self.stages(
+                "plan_memory", memory.plan_memory, program, has_workspace, self.policy
+            )
+            self.stages("check_plan", memory.check_plan, program)
+        except memory.PlanFault as fault:
+            if self.policy.has_own_planner:
+                raise OptionError(f"the planner's plan is unsound: {fault}.") from None
+            raise
+        return program
+
+    def _tuned_schedules(self) -> Mapping[str, Schedule] | None:
+        """By the keys of kernels."""
+        if self.options.tuning is None:
+            return None
+        with Database.open(self.options.tuning) as database:
+            return database.schedules(self.device.target.name)
