@@ -1,14 +1,14 @@
 """The one table of scalar operations, with the NumPy meaning that generated code must match."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorkiln.base.dtypes import BOOL, INT64, UINT64, Array, DType, is_float, is_integer, limits
 from tensorkiln.base.narrow import is_narrow, wide
-from tensorkiln.errors import require
+from tensorkiln.errors import UnsupportedError, require
 
 ALMOST_HALF = 0.49999999999999994
 """Adding it and truncating rounds every float64 as C's `round` does."""
@@ -16,6 +16,13 @@ ALMOST_HALF = 0.49999999999999994
 TRIGONOMETRIC = tuple(
     a + b + c for a in ("", "a") for b in ("sin", "cos", "tan") for c in ("", "h")
 )
+REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "greater_of": np.maximum,
+}
 FLOATS, NUMBERS, LOGIC, ANY = "f", "fiu", "b", "fiub"
 
 
@@ -156,6 +163,7 @@ SCALARS: dict[str, Scalar] = {
 
 
 def result_dtype(name: str, *operands: DType) -> DType:
+    _require_known(name, SCALARS, "scalar operation")
     scalar = SCALARS[name]
     require(len(operands) == scalar.arity, f"{name} takes {scalar.arity} operands")
     if name == "select":
@@ -166,6 +174,16 @@ def result_dtype(name: str, *operands: DType) -> DType:
     if any(other != dtype for other in operands) or not is_defined:
         require(False, f"{name} is not defined on {' and '.join(map(str, operands))}")
     return given_by(name, dtype)
+
+
+def check_reduction(combine: str, dtype: DType) -> None:
+    _require_known(combine, REDUCTIONS, "reduction")
+    result_dtype(combine, dtype, dtype)
+
+
+def _require_known(name: str, known: Collection[str], kind: str) -> None:
+    if name not in known:
+        raise UnsupportedError(f"there is no {kind} {name!r}. Use one of: {', '.join(known)}.")
 
 
 def given_by(name: str, operand: DType) -> DType:

@@ -29,7 +29,7 @@ def print_json(data: object) -> None:
 
 def say_inputs(shapes: Mapping[str, list[int]], are_made_up: bool) -> None:
     for name, shape in shapes.items():
-        say("input", f"{name}: {shape}{' (made up)' * are_made_up}")
+        say("input", f"{name}: {shape} (made up)" if are_made_up else f"{name}: {shape}")
 
 
 def memory_text(weight_bytes: int, workspace_bytes: int | None) -> str:

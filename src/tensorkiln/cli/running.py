@@ -56,7 +56,8 @@ def run(
         )
         return
     for name, array in results.items():
-        first = " ".join(f"{x:.5g}" for x in array.flat[:4].tolist()) + " ..." * (array.size > 4)
+        first = " ".join(f"{x:.5g}" for x in array.flat[:4].tolist())
+        first += " ..." if array.size > 4 else ""
         say("output", f"{name}: {array.dtype}{list(array.shape)} = {first}")
     if output:
         say("saved", output)
@@ -111,7 +112,7 @@ def _require_sizes(model: Model, dims: Dims) -> None:
 
 def _say_contest(result: Contest) -> None:
     times, (low, high) = result.seconds, result.seconds.quartiles
-    advice = "; `tensorkiln verify` finds out why" * (result.difference > _SUSPICIOUS)
+    advice = "; `tensorkiln verify` finds out why" if result.difference > _SUSPICIOUS else ""
     say("checked", f"the outputs differ by {result.difference:.1e}{advice}")
     say("speed", f"median {times.ours * 1e3:.4g} ms; {result.rival} {times.theirs * 1e3:.4g} ms")
     say("ratio", f"{times.ratio:.2f}, its time over ours (quartiles {low:.2f} and {high:.2f})")

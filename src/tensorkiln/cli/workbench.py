@@ -165,9 +165,8 @@ def _say_kernels(result: profiling.Profile, top: int) -> None:
         spent, first = sum(x.seconds for x in calls), calls[0]
         gflops = sum(x.gflops * x.seconds for x in calls) / spent
         rate = sum(x.gigabytes_per_second * x.seconds for x in calls) / spent
-        nodes = ", ".join(first.nodes[:2]) + f" and {len(first.nodes) - 2} more" * (
-            len(first.nodes) > 2
-        )
+        nodes = ", ".join(first.nodes[:2])
+        nodes += f" and {len(first.nodes) - 2} more" if len(first.nodes) > 2 else ""
         say(
             f"{spent * 1e3:9.3f}",
             f"{spent / result.seconds:5.0%} {sum(x.runs for x in calls):5} {gflops:7.0f} "

@@ -23,7 +23,7 @@ class Pack(View):
     def evaluate(self, x: Array) -> Array:
         depth, columns = x.shape
         whole, rest = divmod(columns, self.width)
-        packed = np.empty((whole + bool(rest), depth, self.width), x.dtype)
+        packed = np.empty((ceil_div(columns, self.width), depth, self.width), x.dtype)
         packed[:whole] = x[:, : columns - rest].reshape(depth, whole, self.width).swapaxes(0, 1)
         if rest:
             packed[whole] = x[:, np.minimum(np.arange(self.width) - rest, -1)]

@@ -4,8 +4,9 @@ Each spelling is the body of a function of `a`, `b` and `c`, or just the express
 """
 
 from tensorkiln.base.dtypes import BOOL, FLOAT32, UINT64, DType, is_float, is_integer
-from tensorkiln.base.scalars import ALMOST_HALF
+from tensorkiln.base.scalars import ALMOST_HALF, TRIGONOMETRIC
 from tensorkiln.emit.text import scalar_type
+from tensorkiln.errors import UnsupportedError
 
 _ANY = {
     "equal": "a == b",
@@ -34,7 +35,20 @@ _FLOAT = {
     "power_of_two": "uint32_t n; memcpy(&n, &a, 4); n <<= 23; memcpy(&a, &n, 4); return a;",
 }
 
-_LIBRARY = {"abs": "fabs", "rem": "fmod", "round": "rint"}
+_SAME_IN_LIBM = (
+    *TRIGONOMETRIC,
+    "atan2",
+    "pow",
+    "floor",
+    "ceil",
+    "sqrt",
+    "exp",
+    "log",
+    "log1p",
+    "expm1",
+    "erf",
+)
+_IN_LIBM = {"abs": "fabs", "rem": "fmod", "round": "rint", **{name: name for name in _SAME_IN_LIBM}}
 
 _UNSIGNED = {
     "add": "({T})(({U})a + ({U})b)",
@@ -103,7 +117,7 @@ def _with_dsp(function: str, arity: int) -> str:
 
 def scalar_body(function: str, operands: list[DType], result: DType, has_fma: bool) -> str:
     dtype = operands[-1]
-    suffix = "f" * (dtype == FLOAT32)
+    suffix = "f" if dtype == FLOAT32 else ""
     if function == "cast":
         return _cast(dtype, result)
     if function in ("to_bits", "from_bits"):
@@ -118,7 +132,11 @@ def scalar_body(function: str, operands: list[DType], result: DType, has_fma: bo
     if function in table:
         unsigned = "uint64_t" if dtype.itemsize == 8 else "uint32_t"
         return table[function].format(T=scalar_type(dtype), U=unsigned, f=suffix)
-    return f"{_LIBRARY.get(function, function)}{suffix}({', '.join('abc'[: len(operands)])})"
+    if not (is_float(dtype) and function in _IN_LIBM):
+        raise UnsupportedError(
+            f"{function!r} has no spelling in C for {dtype}. Compute it in another way."
+        )
+    return f"{_IN_LIBM[function]}{suffix}({', '.join('abc'[: len(operands)])})"
 
 
 def _cast(source: DType, result: DType) -> str:

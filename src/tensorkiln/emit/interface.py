@@ -9,9 +9,9 @@ from tensorkiln.emit.names import model_name
 from tensorkiln.emit.text import (
     comment,
     distinct_identifiers,
+    element_type,
     indent,
     number,
-    scalar_type,
     template,
 )
 from tensorkiln.memory import footprint, is_allocated
@@ -102,9 +102,9 @@ class Interface:
         return facts
 
     def _member(self, buffer: Buffer) -> str:
-        element = "const " * (buffer.place is Place.INPUT) + scalar_type(buffer.dtype)
+        element = element_type(buffer.dtype, is_const=buffer.place is Place.INPUT)
         shape = f" int64_t shape[{len(buffer.shape)}];" if buffer.shape else ""
-        remark = _comment(buffer, ", allocated" * is_allocated(self.program, buffer))
+        remark = _comment(buffer, ", allocated" if is_allocated(self.program, buffer) else "")
         return f"struct {{ {element} *data;{shape} }} {self.fields[buffer]}; {remark}"
 
 

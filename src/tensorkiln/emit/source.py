@@ -56,7 +56,8 @@ class Sources:
 
     def _for_cmake(self) -> dict[str, object]:
         target = self._interface.target
-        libraries = [*self._interface.program.libraries, "-lm", *["-pthread"] * target.has_threads]
+        system = ["-lm", "-pthread"] if target.has_threads else ["-lm"]
+        libraries = [*self._interface.program.libraries, *system]
         return {
             "library": cmake_target(self._interface.name),
             "standard": 11 if target.vector_bytes else 99,

@@ -88,9 +88,8 @@ class StepWriter:
                 product = " * ".join(f"(double){index(factor)}" for factor in factors)
                 return fail_if(f"fabs({product}) > {LARGEST_PRODUCT}.0", status, TOO_LARGE)
             case s.Allocate(buffer, nbytes, for_each_thread):
-                amount = (
-                    f"(int64_t)({index(nbytes)})" + " * context->config.threads" * for_each_thread
-                )
+                one = f"(int64_t)({index(nbytes)})"
+                amount = f"{one} * context->config.threads" if for_each_thread else one
                 return fail_if(
                     f"!tk_reserve(context, &{self.block(buffer)}, {amount})",
                     "NO_MEMORY",
@@ -137,7 +136,9 @@ class StepWriter:
     def _address(self, buffer: Buffer) -> str:
         if is_allocated(self.program, buffer):
             return f"{self.block(buffer)}.data"
-        if buffer.place in (Place.INPUT, Place.OUTPUT):
-            return "(void *)" * (buffer.place is Place.INPUT) + f"{self.tensor(buffer)}.data"
+        if buffer.place is Place.INPUT:
+            return f"(void *){self.tensor(buffer)}.data"
+        if buffer.place is Place.OUTPUT:
+            return f"{self.tensor(buffer)}.data"
         pool, offset = self.program.locate(buffer)
         return f"{buffer.place.value}{'' if pool is None else f'_{pool}'} + {self.index(offset)}"

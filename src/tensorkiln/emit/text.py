@@ -62,6 +62,10 @@ def scalar_type(dtype: DType) -> str:
     return {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double"}.get(dtype, f"{dtype.name}_t")
 
 
+def element_type(dtype: DType, is_const: bool) -> str:
+    return f"const {scalar_type(dtype)}" if is_const else scalar_type(dtype)
+
+
 def number(value: float, dtype: DType) -> str:
     if not is_float(dtype):
         whole = int(value)
@@ -70,7 +74,7 @@ def number(value: float, dtype: DType) -> str:
         rounded = dtype.type(value)
     if math.isfinite(rounded):
         shortest = float(np.format_float_scientific(rounded))
-        return repr(shortest) + "f" * (dtype == FLOAT32)
+        return f"{shortest!r}f" if dtype == FLOAT32 else repr(shortest)
     return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
 
 

@@ -21,7 +21,7 @@ class Comparison:
     def cells(self, target: float) -> str:
         low, high = self.quartiles
         times = f"{self.ours * 1e3:.4g} | {self.theirs * 1e3:.4g}"
-        verdict = f"{target}{' missed' * (self.ratio < target)}"
+        verdict = f"{target} missed" if self.ratio < target else str(target)
         return f"{times} | {self.ratio:.2f} ({low:.2f} to {high:.2f}) | {verdict}"
 
 

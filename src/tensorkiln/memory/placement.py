@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.program import MemoryPool
-from tensorkiln.symbolic import Dim
+from tensorkiln.symbolic import Dim, round_up
 
 _STEPS_PER_BUCKET = 32
 POOL_SPACING = 2**64
@@ -66,7 +66,7 @@ def _lowest(barred: list[tuple[int, int]], size: int, pools: Sequence[MemoryPool
         start = number * POOL_SPACING
         for low, high in barred:
             if low < start < high:
-                start = -(-high // pool.alignment) * pool.alignment
+                start = round_up(high, pool.alignment)
         if pool.size is None or start % POOL_SPACING + size <= pool.size:
             break
     return start

@@ -9,7 +9,7 @@ from tensorkiln.memory.allocations import with_allocations
 from tensorkiln.memory.liveness import Lifetime, Timeline, lifetimes, peak
 from tensorkiln.memory.placement import Plan, extent, stack_like
 from tensorkiln.memory.policy import Policy
-from tensorkiln.memory.pools import closed_up, rounded_up, side_by_side
+from tensorkiln.memory.pools import closed_up, side_by_side
 from tensorkiln.program import Buffer, FilledPool, MemoryPool, Place, Program
 from tensorkiln.program.guards import LARGEST_PRODUCT, guards
 from tensorkiln.program.steps import Define, Guard, Step
@@ -18,10 +18,10 @@ from tensorkiln.symbolic import (
     Dim,
     Function,
     Symbol,
-    ceil_div,
     from_atom,
     maximum,
     provably_le,
+    round_up,
     substitute,
     symbols_in,
     upper_bound,
@@ -94,13 +94,13 @@ def footprint(program: Program) -> Footprint:
 
 def _end(program: Program, place: Place, least: int) -> int:
     ends = (_largest(program.offsets[x] + x.nbytes) for x in program.buffers(place))
-    return rounded_up(max(ends, default=least), 8)
+    return round_up(max(ends, default=least), 8)
 
 
 def _lasting(
     program: Program, place: Place, header: int, pools: Sequence[MemoryPool]
 ) -> tuple[dict[Buffer, Dim], list[FilledPool]]:
-    sizes = {buffer: rounded_up(_largest(buffer.nbytes), 8) for buffer in program.buffers(place)}
+    sizes = {buffer: round_up(_largest(buffer.nbytes), 8) for buffer in program.buffers(place)}
     plan, filled = closed_up(side_by_side(sizes, header, pools), pools)
     return {buffer: offset for piece, offset in plan.items() for buffer in piece.buffers}, filled
 
@@ -130,9 +130,9 @@ def _planned_sizes(program: Program, alignment: int) -> dict[Buffer, Dim]:
     sizes = _sized_on_entry(program)
     is_bounded = all(each.high is not None for each in symbols_in(*sizes.values()))
     if is_bounded and all(math.isfinite(upper_bound(size)) for size in sizes.values()):
-        return {x: rounded_up(_largest(size), alignment) for x, size in sizes.items()}
+        return {x: round_up(_largest(size), alignment) for x, size in sizes.items()}
     # A formula may go negative for inputs that its branch would refuse.
-    return {x: ceil_div(maximum(size, 0), alignment) * alignment for x, size in sizes.items()}
+    return {x: round_up(maximum(size, 0), alignment) for x, size in sizes.items()}
 
 
 def _sized_on_entry(program: Program) -> dict[Buffer, Dim]:

@@ -6,12 +6,9 @@ from tensorkiln.errors import OptionError
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.memory.placement import POOL_SPACING, Plan
 from tensorkiln.program import Buffer, FilledPool, MemoryPool
+from tensorkiln.symbolic import round_up
 
 _NAMED_TENSORS = 6
-
-
-def rounded_up(nbytes: int, alignment: int) -> int:
-    return -(-nbytes // alignment) * alignment
 
 
 def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[FilledPool]]:
@@ -21,7 +18,7 @@ def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[Fille
         nbytes = max((at + piece.size for piece, at in inside.items()), default=0)
         if pool.size is not None and nbytes > pool.size:
             raise OptionError(_overflow(pool, inside, nbytes))
-        filled.append(FilledPool(pool, start := rounded_up(start, pool.alignment), nbytes))
+        filled.append(FilledPool(pool, start := round_up(start, pool.alignment), nbytes))
         start += nbytes
     return {
         x: filled[at // POOL_SPACING].start + at % POOL_SPACING for x, at in plan.items()
@@ -48,7 +45,7 @@ def side_by_side(sizes: dict[Buffer, int], header: int, pools: Sequence[MemoryPo
     """For what lives for ever. Each goes into the first pool that has room, after the `header`."""
     ends, plan = [header, *[0] * (len(pools) - 1)], {Lifetime([], header, 0, 0): 0}
     for buffer, size in sizes.items():
-        starts = [rounded_up(end, pool.alignment) for end, pool in zip(ends, pools)]
+        starts = [round_up(end, pool.alignment) for end, pool in zip(ends, pools)]
         fitting = (
             at
             for at, pool in enumerate(pools)

@@ -9,6 +9,7 @@ from tensorkiln.errors import OptionError
 from tensorkiln.graph import Constant, Graph, Node, Value
 from tensorkiln.offload.backend import Backend
 from tensorkiln.ops.movement import concrete
+from tensorkiln.symbolic import round_up
 
 _SPELLINGS = {FLOAT32: ("float", "cblas_sgemm"), FLOAT64: ("double", "cblas_dgemm")}
 _ROW_MAJOR, _AS_STORED = 101, 111
@@ -49,7 +50,7 @@ class Cblas(Backend):
         for value in (x for x in values if x.operands):
             if value not in places:
                 places[value] = f"({element} *)(void *)(scratch + {used})"
-                used += -(-concrete([value.type.nbytes])[0] // _ALIGNMENT) * _ALIGNMENT
+                used += round_up(concrete([value.type.nbytes])[0], _ALIGNMENT)
             lines += _product(gemm, value, [places[x] for x in (*value.operands, value)])
         arrays = [ops.contents(x) for x in weights]
         return ops.CCode("\n".join(lines), arrays, used, libraries=[self.library])

@@ -14,13 +14,6 @@ from tensorkiln.ops.movement import reshape
 from tensorkiln.symbolic import product, provably_le
 
 _FEW_ROWS = 8
-_UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "greater_of": np.maximum,
-}
 
 
 @dataclass(frozen=True)
@@ -31,13 +24,13 @@ class Reduce(Op):
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
-        scalars.result_dtype(self.combine, x.dtype, x.dtype)
+        scalars.check_reduction(self.combine, x.dtype)
         return x.with_axis(self.axis, 1)
 
     def evaluate(self, x: Array) -> Array:
         start = scalars.identity_of(self.combine, x.dtype)
         wide = FLOAT64 if is_float(x.dtype) else x.dtype
-        total: Array = _UFUNCS[self.combine].reduce(
+        total: Array = scalars.REDUCTIONS[self.combine].reduce(
             x, self.axis, wide, keepdims=True, initial=start
         )
         return total.astype(x.dtype)
@@ -51,6 +44,7 @@ class ArgReduce(Op):
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
+        require(self.extreme in ("max", "min"), f"{self.extreme!r} is neither 'max' nor 'min'")
         scalars.result_dtype("less", x.dtype, x.dtype)
         require(x.shape[self.axis] != 0, f"an empty axis has no {self.extreme}")
         return TensorType(INT64, x.with_axis(self.axis, 1).shape)
@@ -68,11 +62,11 @@ class Cumulate(Op):
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
-        scalars.result_dtype(self.combine, x.dtype, x.dtype)
+        scalars.check_reduction(self.combine, x.dtype)
         return x
 
     def evaluate(self, x: Array) -> Array:
-        return _UFUNCS[self.combine].accumulate(x, self.axis, x.dtype)
+        return scalars.REDUCTIONS[self.combine].accumulate(x, self.axis, x.dtype)
 
 
 def reduces_rows(value: Value) -> bool:

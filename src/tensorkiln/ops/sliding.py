@@ -63,7 +63,7 @@ class Pool(Windowed):
     combine: str
 
     def infer(self, x: TensorType) -> TensorType:
-        scalars.result_dtype(self.combine, x.dtype, x.dtype)
+        scalars.check_reduction(self.combine, x.dtype)
         return x.with_shape(self.shape(x, x.shape[-1]))
 
     def evaluate(self, x: Array) -> Array:

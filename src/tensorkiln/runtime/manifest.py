@@ -35,7 +35,8 @@ class TensorInfo:
         return f"[{', '.join(map(str, self.shape))}]"
 
     def __str__(self) -> str:
-        kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        kind = "optional " if self.is_optional else ""
+        kind += "sequence of " if self.is_sequence else ""
         return f"{self.name}: {kind}{self.dtype}{self.shape_text}"
 
 

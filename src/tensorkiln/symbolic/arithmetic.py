@@ -34,6 +34,19 @@ def ceil_div(dividend: Dim, divisor: Dim) -> Dim:
     return (dividend + divisor - 1) // divisor
 
 
+@overload
+def round_up(size: int, unit: int) -> int: ...
+@overload
+def round_up(size: Dim, unit: Dim) -> Dim: ...
+def round_up(size: Dim, unit: Dim) -> Dim:
+    return ceil_div(size, unit) * unit
+
+
+def even_part(total: int, most: int) -> int:
+    """The length of the fewest parts of at most `most` that are as equal as they can be."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def minimum(*dims: Dim) -> Dim:
     return _extreme("min", dims, provably_le)
 

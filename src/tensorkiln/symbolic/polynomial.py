@@ -187,7 +187,8 @@ def render(dim: Dim, spell: Callable[[Atom], str]) -> str:
         parts = [spell(atom) for atom in monomial]
         if abs(factor) != 1 or not parts:
             parts.append(str(abs(factor)))
-        sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+        minus, plus = (" - ", " + ") if text else ("-", "")
+        sign = minus if factor < 0 else plus
         text += sign + " * ".join(parts)
     return text or "0"
 

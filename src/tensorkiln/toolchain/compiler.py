@@ -59,7 +59,7 @@ class Compiler:
     @property
     def flags(self) -> tuple[str, ...]:
         dialect = ["-std=gnu11" if self.target.vector_bytes else "-std=c99"]
-        dialect += ["-pthread"] * self.target.has_threads
+        dialect += ["-pthread"] if self.target.has_threads else []
         return (
             *dialect,
             *_FLAGS,
@@ -139,7 +139,9 @@ def _linking(system: str, name: str) -> list[str]:
     if system == "wasi":
         exported = ["malloc", "free", *(f"{name}_{each}" for each in _EXPORTED.split())]
         return ["-mexec-model=reactor", *(f"-Wl,--export={each}" for each in exported)]
-    return ["-shared", *[f"-Wl,-install_name,@rpath/lib{name}.dylib"] * (system == "macos")]
+    if system == "macos":
+        return ["-shared", f"-Wl,-install_name,@rpath/lib{name}.dylib"]
+    return ["-shared"]
 
 
 def _linked_with(library: str) -> list[str]:
@@ -188,7 +190,7 @@ def _from_environment(target: Target) -> list[str]:
 
 def _from_system(target: Target) -> list[str]:
     system, architecture = target.platform
-    names = [f"{architecture}-linux-gnu-gcc"] * (system == "linux")
+    names = [f"{architecture}-linux-gnu-gcc"] if system == "linux" else []
     if target.platform == (host.system(), host.architecture()):
         names = ["cc", "gcc", "clang"]
     return [str(Path(path).absolute()) for path in map(shutil.which, names) if path][:1]

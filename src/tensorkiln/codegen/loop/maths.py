@@ -98,7 +98,7 @@ def normal_cdf(k: Builder, x: Expr) -> Expr:
 
 def _wave(function: str, k: Builder, x: Expr) -> Expr:
     """With x = n pi + r, the sine is that of r, negated if n is odd. Far out, libm serves."""
-    rounder, shift = 1.5 * 2**23, 0.5 * (function == "cos")
+    rounder, shift = 1.5 * 2**23, 0.5 if function == "cos" else 0.0
     x = k.let(x)
     rounded = k.let(fma(x, 1 / math.pi, shift) + rounder)
     n, r = k.let(rounded - rounder - shift), x

@@ -23,7 +23,7 @@ def block_lines(block: s.Block) -> Iterator[str]:
 def _statement(statement: s.Statement) -> list[str]:
     match statement:
         case s.Let(var, value):
-            lanes = f"x{var.lanes}" * (var.lanes > 1)
+            lanes = f"x{var.lanes}" if var.lanes > 1 else ""
             return [f"{var.name}: {short_name(var.dtype)}{lanes} = {_expression(value)}"]
         case s.Assign(var, value):
             return [f"{var.name} = {_expression(value)}"]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorkiln.codegen.loop.expressions import Expr, Pointer, Var
-from tensorkiln.symbolic import Dim, ceil_div
+from tensorkiln.symbolic import Dim, round_up
 
 _ALIGNMENT = 64
 
 
 def aligned(nbytes: Dim) -> Dim:
-    return ceil_div(nbytes, _ALIGNMENT) * _ALIGNMENT
+    return round_up(nbytes, _ALIGNMENT)
 
 
 @dataclass(frozen=True)

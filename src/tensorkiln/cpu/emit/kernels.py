@@ -16,7 +16,7 @@ from tensorkiln.codegen.loop.expressions import (
 )
 from tensorkiln.cpu.emit.helpers import Helpers, c_type
 from tensorkiln.emit.indices import IndexWriter
-from tensorkiln.emit.text import indent, number, scalar_type
+from tensorkiln.emit.text import element_type, indent, number, scalar_type
 from tensorkiln.program import KernelSource
 from tensorkiln.symbolic import Dim, interval, provably_le
 from tensorkiln.targets import Target
@@ -49,7 +49,7 @@ class _KernelWriter:
         """Does one task."""
         lines, self._has_sizes = [], bool(kernel.sizes)
         for at, pointer in enumerate((*kernel.inputs, *kernel.outputs)):
-            element = "const " * (at < len(kernel.inputs)) + scalar_type(pointer.dtype)
+            element = element_type(pointer.dtype, is_const=at < len(kernel.inputs))
             lines.append(f"{element} *{pointer.name} = buffers[{at}];")
         lines += _sizes(kernel)
         for pointer, offset in kernel.scratch:
@@ -99,7 +99,7 @@ class _KernelWriter:
                 start = f"{self._index_type(extent)} {index} = 0"
                 head = f"for ({start}; {index} < {self.index(extent)}; {index}++) {{"
                 has_pragmas = self._helpers.target.vector_bytes > 0
-                pragma = [f"#pragma GCC unroll {extent}"] * (unrolled and has_pragmas)
+                pragma = [f"#pragma GCC unroll {extent}"] if unrolled and has_pragmas else []
                 return [*pragma, head, *indent(self._block(body)), "}"]
             case s.If(condition, body):
                 return [f"if ({self._expression(condition)}) {{", *indent(self._block(body)), "}"]

@@ -1,9 +1,8 @@
 """How vector operations are spelt in the GNU vector extensions, which GCC and Clang share.
 
 Operands are `a`, `b` and `c`. A truth value is a lane of all ones or all zeros, and integers
-of up to 32 bits are held as int32. `load_first` has
-the parameters `from` and `count`, and `store_first` has `to`, `a` and `count`. What is not listed
-here is done lane by lane.
+of up to 32 bits are held as int32. `load_first` has the parameters `from` and `count`, and
+`store_first` has `to`, `a` and `count`. What is not listed here is done lane by lane.
 """
 
 import numpy as np
@@ -109,7 +108,7 @@ def vector_body(function: str, operand: DType, lanes: int, target: Target) -> st
         element = "-(a != 0)" if operand == BOOL else "a"
         return f"({vector_type(operand, lanes)}){{{', '.join([element] * lanes)}}}"
     if function in ("zip_low", "zip_high"):
-        first = lanes // 2 * (function == "zip_high")
+        first = lanes // 2 if function == "zip_high" else 0
         picks = (first + lane // 2 + lane % 2 * lanes for lane in range(lanes))
         return f"TK_PICK(a, b, {', '.join(map(str, picks))})"
     if function == "narrow":

@@ -27,6 +27,7 @@ from tensorkiln.symbolic import (
     maximum,
     minimum,
     product,
+    round_up,
     unflatten,
 )
 
@@ -71,7 +72,7 @@ class _Product:
         self.depth, self.columns = value.operands[1].shape[-2:]
         self.panel_count = ceil_div(self.columns, self.width)
         self.lanes = context.lanes(value.dtype)
-        self.left = self._scratch("left", tallest, ceil_div(self.depth, self.lanes) * self.lanes)
+        self.left = self._scratch("left", tallest, round_up(self.depth, self.lanes))
         self.right = self._scratch("right", self.panel_count * self.depth, self.width)
 
     def into_scratch(self, rows: Rows) -> Matrix:

@@ -31,6 +31,7 @@ from tensorkiln.symbolic import (
     Condition,
     Dim,
     ceil_div,
+    even_part,
     interval,
     maximum,
     minimum,
@@ -38,6 +39,7 @@ from tensorkiln.symbolic import (
     one_if_equal,
     product,
     provably_le,
+    round_up,
     typical,
 )
 from tensorkiln.targets import MultiplyAdd, Target
@@ -180,9 +182,9 @@ class _Dense:
         if provably_le(self.depth, deepest):
             return self.depth
         if isinstance(self.depth, int):
-            deepest = -(-self.depth // -(-self.depth // deepest))
+            deepest = even_part(self.depth, deepest)
         unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
-        return ceil_div(deepest, unit) * unit
+        return round_up(deepest, unit)
 
     def _weights_from(self, panel: Dim, depth: Dim) -> Matrix:
         return self.weights.from_(panel * self.depth + depth, 0)

@@ -31,9 +31,11 @@ from tensorkiln.symbolic import (
     Dim,
     Index,
     ceil_div,
+    even_part,
     maximum,
     product,
     provably_le,
+    round_up,
     typical,
     unflatten,
 )
@@ -80,8 +82,8 @@ class _Depthwise:
         self.producer = next((x for x in earlier if isinstance(x.op, PackedConv)), None)
         *outer, last = result.op.axes
         count, longest = typical(last.count), context.choose("run", _LONGEST_RUN, [14, 4])
-        self.run = -(-count // -(-count // longest)) if count == last.count else longest
-        self.axes = (*outer, replace(last, count=ceil_div(last.count, self.run) * self.run))
+        self.run = even_part(count, longest) if count == last.count else longest
+        self.axes = (*outer, replace(last, count=round_up(last.count, self.run)))
 
     def generate(self) -> None:
         k, (images, height, *_), lines = self.k, self.result.shape, self._lines_per_band()
@@ -109,8 +111,8 @@ class _Depthwise:
         )
         lines = self.context.scaled("band_lines", lines)
         if isinstance(top.count, int):
-            lines = -(-top.count // -(-top.count // lines))
-        return lines if len(self.axes) > 1 else -(-lines // self.run) * self.run
+            lines = even_part(top.count, lines)
+        return lines if len(self.axes) > 1 else round_up(lines, self.run)
 
     def _load_band(
         self, image: Dim, first: Dim, count: Dim, lines: int, columns: Columns
@@ -124,7 +126,7 @@ class _Depthwise:
             lines,
             fill=fill,
         )
-        count = count if len(self.axes) > 1 else ceil_div(count, self.run) * self.run
+        count = count if len(self.axes) > 1 else round_up(count, self.run)
         zero = self.result.op.zero if isinstance(self.result.op, DepthwiseConv) else 0
         copy = partial(copy_line, self.context, self.x, columns.start, columns.length, zero=zero)
         if self.producer:

@@ -151,7 +151,7 @@ def prefetcher(
     fewest = (
         turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
     )
-    fetches = -(-per_trip // (line * fewest))
+    fetches = ceil_div(per_trip, line * fewest)
     step = k.index("step", ceil_div(per_trip, turns * fetches), per_trip)
     ahead = weights.offset(depth, turn * depth * width // turns)
     start = k.index("ahead", ahead, ahead)

@@ -19,7 +19,7 @@ from tensorkiln.cpu.kernels.tile import Panel, multiply_tile
 from tensorkiln.cpu.ops.winograd import WinogradConv
 from tensorkiln.graph import Value
 from tensorkiln.ops.movement import concrete
-from tensorkiln.symbolic import Dim, Index, flatten, unflatten
+from tensorkiln.symbolic import Dim, Index, flatten, round_up, unflatten
 
 _WIDEST_RATIO = 32.0
 """Between the largest and the smallest pixel of a patch, each summed over a panel's channels."""
@@ -61,7 +61,7 @@ def convolve_patch(
     taps, span = (concrete(each.taps for each in axes) for axes in (op.axes, op.patches))
     _, depth, width = concrete(filters.shape)
     inputs = depth // math.prod(taps)
-    pitch = inputs + -inputs % lanes
+    pitch = round_up(inputs, lanes)
     data = Matrix(k.scratch("patch", FLOAT32, math.prod(span) * pitch), 0, pitch)
     with k.loop(math.prod(span), "p") as place:
         for step in sweep(k, inputs, lanes):

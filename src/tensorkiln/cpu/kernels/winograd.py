@@ -26,7 +26,17 @@ from tensorkiln.cpu.kernels.uneven_patches import convolve_patch, is_uneven
 from tensorkiln.cpu.ops.winograd import WinogradConv
 from tensorkiln.graph import Value
 from tensorkiln.ops.movement import concrete
-from tensorkiln.symbolic import Dim, Index, ceil_div, flatten, minimum, product, typical, unflatten
+from tensorkiln.symbolic import (
+    Dim,
+    Index,
+    ceil_div,
+    flatten,
+    minimum,
+    product,
+    round_up,
+    typical,
+    unflatten,
+)
 
 _FEWEST_ROWS_PER_BLOCK = 24
 
@@ -51,10 +61,10 @@ class _Winograd:
         fitting = cached // 3 // (self.points * (self.inputs + self.width))
         # Each block reads all weights, which matters more than its own size if they are large.
         fewest = _FEWEST_ROWS_PER_BLOCK * (2 if depth * self.op.outputs > 2 * cached else 1)
-        per_block = -(-context.scaled("block_rows", max(fitting, fewest)) // self.tiles.tallest)
+        per_block = ceil_div(context.scaled("block_rows", max(fitting, fewest)), self.tiles.tallest)
         self.blocks = ceil_div(self.tiles.count, per_block)
         self.most = typical(minimum(per_block * self.tiles.tallest, self.tiles.rows), 2**20)
-        self.data = self._scratch("data", -(-self.inputs // self.lanes) * self.lanes)
+        self.data = self._scratch("data", round_up(self.inputs, self.lanes))
         self.sums = self._scratch("sums", self.width)
 
     def generate(self) -> None:
@@ -85,7 +95,7 @@ class _Winograd:
     def _scratch(self, name: str, stride: int) -> Callable[[Dim], Matrix]:
         """A matrix for each point, an odd number of lines apart to spread over the cache."""
         line = self.context.target.line_bytes // FLOAT32.itemsize
-        size = (-(-self.most * stride // line) | 1) * line
+        size = (ceil_div(self.most * stride, line) | 1) * line
         pointer = self.k.scratch(name, FLOAT32, self.points * size)
         return lambda point: Matrix(pointer, point * size, stride)
 

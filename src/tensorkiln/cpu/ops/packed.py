@@ -11,7 +11,7 @@ from tensorkiln.ops import Dense
 from tensorkiln.ops.convolution import Conv
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.sliding import Pool, Windowed, taps_of
-from tensorkiln.symbolic import Dim
+from tensorkiln.symbolic import Dim, round_up
 from tensorkiln.targets import MultiplyAdd
 
 
@@ -75,7 +75,7 @@ class DotConv(PackedConv):
 
     def evaluate(self, x: Array, panels: Array) -> Array:
         words = np.ascontiguousarray(np.moveaxis(self._unpacked(panels), 0, -1))
-        padded = self.run + -self.run % self.instruction.depth
+        padded = round_up(self.run, self.instruction.depth)
         runs = words.view(self.instruction.weights).reshape(*words.shape[:2], -1, padded)
         weight = np.moveaxis(runs[..., : self.run].reshape(*words.shape[:2], -1), -1, 0).astype(
             INT32

@@ -62,7 +62,7 @@ def _powers(points: Array, count: int) -> Array:
 
 def patch_lengths(taps: int, stride: int) -> list[int]:
     """How many outputs along an axis a patch can have."""
-    longest = -(-taps // stride)
+    longest = ceil_div(taps, stride)
     return [1] if longest == 1 else [size - longest + 1 for size in _POINTS if size > longest]
 
 

@@ -22,7 +22,7 @@ from tensorkiln.graph.rewrite import Replacement
 from tensorkiln.ops.movement import concrete
 from tensorkiln.portable.integer_products import keep_bytes_narrow
 from tensorkiln.portable.rules.algebra import merge_integer_shifts
-from tensorkiln.symbolic import Dim, ceil_div, product
+from tensorkiln.symbolic import Dim, product, round_up
 from tensorkiln.targets import MultiplyAdd, Target
 
 
@@ -94,7 +94,7 @@ class _Packer:
         """Each group starts a panel."""
         width = self._target.panel_width(weight.dtype, columns)
         if groups != 1:
-            padded = ceil_div(columns, width) * width
+            padded = round_up(columns, width)
             by_group = ops.reshape(weight, (depth, groups, columns))
             weight, columns = apply(ops.Extend(2, 0, padded, "edge"), by_group), groups * padded
         return ops.deferred(pack(ops.reshape(weight, (depth, columns)), width))

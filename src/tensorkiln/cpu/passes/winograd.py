@@ -24,7 +24,7 @@ from tensorkiln.graph import (
 )
 from tensorkiln.ops.movement import concrete
 from tensorkiln.portable.filters import has_holes, sums_exactly
-from tensorkiln.symbolic import typical
+from tensorkiln.symbolic import ceil_div, typical
 from tensorkiln.targets import Target
 
 # Costs are counted in vector multiply-adds.
@@ -66,13 +66,13 @@ def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
     *taps, inputs, _, outputs = concrete(value.operands[1].shape)
     strides = [each.stride for each in value.op.axes]
     batch, counts = typical(value.shape[0], 1), [typical(size) for size in value.shape[1:-1]]
-    reads, writes = -(-inputs // lanes), -(-outputs // lanes)
+    reads, writes = ceil_div(inputs, lanes), ceil_div(outputs, lanes)
 
     def multiplying(rows: int, points: int) -> int:
         return points * inputs * writes * max(rows, _WEIGHT)
 
     def cost(patch: tuple[int, ...]) -> float:
-        rows = batch * math.prod(-(-count // length) for count, length in zip(counts, patch))
+        rows = batch * math.prod(ceil_div(count, length) for count, length in zip(counts, patch))
         points = math.prod((n - 1) * step + each for n, step, each in zip(patch, strides, taps))
         transforming = rows * points * (reads + writes) * _TRANSFORM
         return multiplying(rows, points) + transforming if points <= _MOST_POINTS else math.inf

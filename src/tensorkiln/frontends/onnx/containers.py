@@ -127,7 +127,7 @@ class Form:
         present, content = (
             (item.present, item.content) if isinstance(item, Maybe) else (ops.constant(True), item)
         )
-        flag = [present] * self.is_optional
+        flag = [present] if self.is_optional else []
         match content or self._placeholder():
             case Value() as tensor:
                 return [tensor, *flag]

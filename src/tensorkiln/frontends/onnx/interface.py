@@ -98,8 +98,8 @@ def _part_names(name: str, form: Form) -> list[str]:
         raise UnsupportedError(f"the name {name!r} has an ending that is reserved. Rename it.")
     return [
         name,
-        *[name + ports.SHAPES] * form.is_sequence,
-        *[name + ports.PRESENT] * form.is_optional,
+        *([name + ports.SHAPES] if form.is_sequence else []),
+        *([name + ports.PRESENT] if form.is_optional else []),
     ]
 
 

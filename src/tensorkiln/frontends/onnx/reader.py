@@ -18,6 +18,7 @@ from tensorkiln.base.metadata import Metadata
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.onnx.structure import subgraphs, with_inner_nodes
 from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
+from tensorkiln.symbolic import ceil_div
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
@@ -92,7 +93,7 @@ class ModelFile:
         try:
             if not tensor.external_data or tensor.HasField("raw_data"):
                 return numpy_helper.to_array(_inline(tensor))
-            data = self._external(tensor, -(-math.prod(shape) * narrow.bit_count(dtype) // 8))
+            data = self._external(tensor, ceil_div(math.prod(shape) * narrow.bit_count(dtype), 8))
             if narrow.bit_count(dtype) >= 8:
                 return data.view(dtype).reshape(shape)
             packed = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data.tobytes())

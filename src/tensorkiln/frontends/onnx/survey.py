@@ -197,5 +197,6 @@ def _kinds(annotation: Any, otherwise: int) -> tuple[int, ...]:
 
 
 def _listed(nodes: list[str]) -> str:
-    rest = f" and {len(nodes) - _NAMED_NODES} more" * (len(nodes) > _NAMED_NODES)
-    return f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:_NAMED_NODES])}{rest}"
+    rest = f" and {len(nodes) - _NAMED_NODES} more" if len(nodes) > _NAMED_NODES else ""
+    noun = "nodes" if len(nodes) > 1 else "node"
+    return f"{noun} {', '.join(nodes[:_NAMED_NODES])}{rest}"

@@ -60,7 +60,7 @@ def _large_fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, in
         kind = tag & 7
         if kind in (_VARINT, _BYTES):
             length, payload = _decode(data, at, end)
-            at = payload + length * (kind == _BYTES)
+            at = payload + length if kind == _BYTES else payload
         elif kind in (_FIXED32, _FIXED64):
             at += 4 if kind == _FIXED32 else 8
         else:

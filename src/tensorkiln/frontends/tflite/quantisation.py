@@ -200,7 +200,9 @@ def rescale(
     ):
         return compute("add", rescale_by(x, multiplier, shift), plus)
     fine = compute("mul_upper", compute("shift_left", x, 2), spread(multiplier, x))
-    fine = compute("add", fine, spread(1 + (1 << -shift) * (shift < 0) + (plus << 1 - shift), x))
+    fine = compute(
+        "add", fine, spread(1 + np.where(shift < 0, 1 << -shift, 0) + (plus << 1 - shift), x)
+    )
     if not drops_negatives:
         fine = compute("add", fine, compute("bit_and", compute("shift_within", x, 31), -2))
     return compute("shift_within", fine, spread(1 - shift, x))

@@ -104,7 +104,7 @@ def gather_of_one_known_index_is_slice(value: Value) -> Value | None:
         case Value(Gather(axis), [x, index]) if index.type.size == 1:
             position, size = ops.literal(index), x.shape[axis]
             if isinstance(position, int) and provably_le(max(position + 1, -position), size):
-                start = position + size * (position < 0)
+                start = position + size if position < 0 else position
                 return ops.reshape(ops.slice_axis(x, axis, start, 1), value.shape)
     return None
 

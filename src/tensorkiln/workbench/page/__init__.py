@@ -56,7 +56,7 @@ def _facts(found: Inspection) -> Markup:
         "operators": (f"{count} {name}" for name, count in found.operators.items()),
         "cannot compile": found.obstacles,
         "dynamic": found.dynamic,
-        "build": [f"{len(found.kernels)} calls for {found.target}"] * bool(found.target),
+        "build": [f"{len(found.kernels)} calls for {found.target}"] if found.target else [],
         "memory": (f"{name} {decimal(size)}" for name, size in sizes.items() if size is not None),
     }
     texts = ((label, " · ".join(parts)) for label, parts in rows.items())

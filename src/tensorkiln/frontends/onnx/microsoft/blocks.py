@@ -99,7 +99,7 @@ def gather_block_quantized(
             shifts = ops.pad(shifts, shifts.rank - 1, 0, missing, ops.constant(0, UINT8))
         else:
             shifts = ops.full(steps.shape, 2 ** (bits - 1), UINT8)
-    along += (indices.rank - 1) * (along > axis)
+    along += indices.rank - 1 if along > axis else 0
     return demoted(
         standard.dequantize_linear(picked, steps, shifts, axis=along, block_size=block_size),
         scales.dtype,

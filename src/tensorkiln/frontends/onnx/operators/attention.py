@@ -185,7 +185,7 @@ def rotated(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
         for each in (cos, sin)
     )
     a, b = (
-        Term(x).part(3, at if interleaved else at * half, half, 1 + bool(interleaved))
+        Term(x).part(3, at if interleaved else at * half, half, 2 if interleaved else 1)
         for at in (0, 1)
     )
     parts = [a * c - b * s, a * s + b * c]

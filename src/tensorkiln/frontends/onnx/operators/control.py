@@ -82,7 +82,7 @@ def loop(
 
     def trip(inner: Scope, number: Dim, carried: Sequence[Item]) -> list[Item]:
         leading = (
-            ops.reshape(x, [1] * body.takes_a_vector(at))
+            ops.reshape(x, [1] if body.takes_a_vector(at) else [])
             for at, x in enumerate((ops.size(number), tensor(carried[0])))
         )
         results = body(inner, *leading, *whole_state(carried[1:]))

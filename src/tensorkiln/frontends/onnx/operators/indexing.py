@@ -23,7 +23,16 @@ from tensorkiln.frontends.shared.indexing import (
     split_by_attribute,
 )
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import LARGEST_SIZE, Condition, Dim, ceil_div, clamp, maximum, minimum
+from tensorkiln.symbolic import (
+    LARGEST_SIZE,
+    Condition,
+    Dim,
+    ceil_div,
+    clamp,
+    maximum,
+    minimum,
+    one_if_above,
+)
 
 converts("Split")(split_by_attribute)
 converts("GatherElements")(gather_elements)
@@ -76,7 +85,7 @@ def slice_along(
     for axis, start, end, step in zip(axes, starts, ends, steps):
         size, step = x.shape[axis], _within_reach(step)
         x = ops.assume(x, Condition.at_most(1, length := maximum(step, -step)), "a step is zero")
-        backwards = clamp(-step, 0, 1)
+        backwards = one_if_above(0, step)
         first = _position(start, size, 0, size - backwards)
         span = (_position(end, size, -backwards, size - backwards) - first) * (1 - 2 * backwards)
         x = ops.slice_axis(x, axis, first, ceil_div(maximum(span, 0), length), step)
@@ -92,7 +101,7 @@ def _position(given: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
     is_int32_limit = given in (_INT32_END, -_INT32_END, -_INT32_END - 1)
     if isinstance(given, int) and (is_int32_limit or abs(given) >= LARGEST_SIZE):
         return high if given > 0 else minimum(low, high)
-    return clamp(given + size * clamp(-given, 0, 1), low, high)
+    return clamp(given + size * one_if_above(0, given), low, high)
 
 
 @converts("Split", since=13)

@@ -29,7 +29,7 @@ from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared.indexing import split_by_attribute
 from tensorkiln.frontends.shared.shapes import concat, unsqueeze_by_attribute
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Condition, Dim, ceil_div, clamp, product
+from tensorkiln.symbolic import Condition, Dim, ceil_div, one_if_above, product
 
 _MOST_LISTED = 4096
 
@@ -146,7 +146,7 @@ def concat_from_sequence(sequence: Item, *, axis: int, new_axis: int = 0, scope:
         parts = (unsqueeze_by_attribute(x, axes=[axis]) if new_axis else x for x in items.items)
         return concat(*parts, axis=axis)
     shape, rank = _shape_at(items, 0, scope), len(items.common)
-    axis, table = wrap_axis(axis, rank + bool(new_axis)), Term(items.shapes)
+    axis, table = wrap_axis(axis, rank + 1 if new_axis else rank), Term(items.shapes)
     agree = table.equals(table.part(0, 0)) | positions(rank).equals(-1 if new_axis else axis)
     scope.require(agree.value, "its tensors differ in shape")
     if new_axis:
@@ -215,7 +215,7 @@ def _position(position: Item, length: Dim, beyond: int, scope: Scope) -> Dim:
         Condition.at_most(given, length + beyond - 1),
     ):
         _assume(scope, condition, "the position is outside the sequence")
-    return given + length * clamp(-given, 0, 1)
+    return given + length * one_if_above(0, given)
 
 
 def _start(items: Ragged, at: Dim, scope: Scope) -> Dim:

@@ -32,7 +32,10 @@ def _from_the_start(indices: Value) -> Value:
 
 @moves("GATHER")
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
-    axis, shared = wrap_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    axis, shared = (
+        wrap_axis(axis, x.rank),
+        batch_dims + indices.rank if batch_dims < 0 else batch_dims,
+    )
     require(0 <= shared <= min(axis, indices.rank), f"batch_dims is {batch_dims}")
     indices = _from_the_start(indices)
     for at in range(shared):

@@ -8,7 +8,7 @@ from tensorkiln.frontends.tflite.quantisation import nearest_integer
 from tensorkiln.frontends.tflite.registry import moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Condition, Dim, clamp, maximum
+from tensorkiln.symbolic import Condition, Dim, maximum, one_if_above
 
 
 def _checked(x: Value, size: Value, scope: Scope) -> tuple[Value, list[Dim]]:
@@ -21,7 +21,7 @@ def _checked(x: Value, size: Value, scope: Scope) -> tuple[Value, list[Dim]]:
 
 def _ratio(length: Dim, size: Dim, align_corners: bool) -> tuple[Dim, Dim]:
     """A single pixel has no two corners to align."""
-    fewer = clamp(size - 1, 0, 1) if align_corners else 0
+    fewer = one_if_above(size, 1) if align_corners else 0
     return length - fewer, maximum(size - fewer, 1)
 
 

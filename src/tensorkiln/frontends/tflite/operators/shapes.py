@@ -29,7 +29,16 @@ from tensorkiln.frontends.tflite.quantisation import Format, Tensor, limited, ro
 from tensorkiln.frontends.tflite.registry import computes, converts, moves
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Condition, Dim, Shape, clamp, maximum, minimum, product, provably_le
+from tensorkiln.symbolic import (
+    Condition,
+    Dim,
+    Shape,
+    maximum,
+    minimum,
+    one_if_above,
+    product,
+    provably_le,
+)
 
 
 @moves("RESHAPE")
@@ -172,7 +181,7 @@ def split_by_sizes(
     along = wrap_axis(int(known_number(axis, "the axis")), x.rank)
     given = scope.sizes(sizes, "the sizes", -1)
     require(result_count and given, "it has no outputs")
-    filled = [size + clamp(-size, 0, 1) * (x.shape[along] - sum(given)) for size in given]
+    filled = [size + one_if_above(0, size) * (x.shape[along] - sum(given)) for size in given]
     return split_by_attribute(x, axis=along, split=filled, result_count=result_count)
 
 

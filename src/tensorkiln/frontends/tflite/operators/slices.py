@@ -5,7 +5,7 @@ from tensorkiln.errors import require
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.registry import moves
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Condition, Dim, ceil_div, clamp, maximum
+from tensorkiln.symbolic import Condition, Dim, ceil_div, clamp, maximum, one_if_above
 
 _FARTHEST = 2**31 - 1
 """No axis in a file is longer, so a position this far away means an end."""
@@ -16,7 +16,7 @@ def slice_(x: Value, starts: Value, sizes: Value, *, scope: Scope) -> Value:
     firsts, counts = scope.sizes(starts, "the starts"), scope.sizes(sizes, "the sizes", -1)
     require(len(firsts) == len(counts) == x.rank, "its lists do not fit its operand")
     for axis, (first, count) in enumerate(zip(firsts, counts)):
-        count += clamp(-count, 0, 1) * (x.shape[axis] - first + 1)
+        count += one_if_above(0, count) * (x.shape[axis] - first + 1)
         for a, b in ((0, first), (0, count), (first + count, x.shape[axis])):
             x = ops.assume(x, Condition.at_most(a, b), f"the slice does not fit axis {axis}")
         x = ops.slice_axis(x, axis, first, count)
@@ -60,7 +60,7 @@ def _strided(
     x: Value, axis: int, start: Dim | None, end: Dim | None, step: Dim, is_offset: bool
 ) -> Value:
     """As in Python. With `is_offset`, the end is counted from where the start turns out to be."""
-    size, stride, backwards = x.shape[axis], maximum(step, -step), clamp(-step, 0, 1)
+    size, stride, backwards = x.shape[axis], maximum(step, -step), one_if_above(0, step)
     x = ops.assume(x, Condition.at_most(1, stride), "a step is zero")
     low, high = -backwards, size - backwards
 
@@ -69,10 +69,10 @@ def _strided(
             return high if given > 0 else low
         return clamp(origin + given, low, high)
 
-    first = backwards * high if start is None else position(start, size * clamp(-start, 0, 1))
+    first = backwards * high if start is None else position(start, size * one_if_above(0, start))
     if end is None:
         last = high - backwards * size
     else:
-        last = position(end, first if is_offset else size * clamp(-end, 0, 1))
+        last = position(end, first if is_offset else size * one_if_above(0, end))
     count = ceil_div(maximum((last - first) * (1 - 2 * backwards), 0), maximum(stride, 1))
     return ops.slice_axis(x, axis, maximum(first, 0), count, step)
