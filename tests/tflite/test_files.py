@@ -14,7 +14,9 @@ from tests.tflite.operator_cases import F
 from tests.tflite.test_quantised import like, weights
 
 PUBLIC = sorted(litert.folder().glob("*.tflite"))
-needs_public_models = pytest.mark.skipif(not PUBLIC, reason="set TENSORKILN_TFLITE_MODELS")
+needs_public_models = pytest.mark.skipif(
+    not PUBLIC, reason="docs/performance.md says how to get MLPerf Tiny's models"
+)
 
 
 def small_model():
