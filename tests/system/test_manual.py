@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorkiln
 from tensorkiln.base import host
 from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.tflite.test_files import small_model
@@ -87,6 +88,20 @@ def test_the_walkthrough_gives_what_it_shows(tmp_path):
             output = subprocess.check_output(
                 [*command, code], cwd=tmp_path, env=environment, text=True
             )
+
+
+@pytest.mark.thorough
+def test_the_example_of_the_c_interface_builds(tmp_path):
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
+    tensorkiln.compile(onnx.parser.parse_model(text), name="model").save(tmp_path)
+    ((_, code),) = blocks((ROOT / "docs" / "c-interface.md").read_text(), "c")
+    weights = ", ".join(map(str, (tmp_path / "model.weights").read_bytes()))
+    (tmp_path / "main.c").write_text(f"""{code}
+        static _Alignas(8) const unsigned char weights[] = {{{weights}}};
+        int main(void) {{ float x[2] = {{1}}, y[2]; return predict(weights, x, y) || y[0] != -1; }}
+    """)
+    command = "cc -O2 main.c model.c -lm -pthread -o main && ./main"
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
 
 
 def apply_change(diff, root):
