@@ -50,6 +50,7 @@ def test_compile_then_run_then_bench(cli):
     assert "median" in cli("bench net.kiln inputs.npz --seconds 0.01")
 
 
+@pytest.mark.thorough
 def test_a_symbolic_build_runs_at_any_size(cli):
     assert "depends on the inputs" in cli("compile net.onnx --executor vm --no-freeze-params")
     assert "hidden: float32[1, 64, 128]" in cli("run net.kiln inputs.npz")

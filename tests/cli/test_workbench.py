@@ -105,6 +105,7 @@ def test_an_inner_tensor_can_be_an_output(cli):
     assert f"Closest: {middle!r}" in cli(f"run chain.onnx x0.npy --tensor {middle}x", 1)
 
 
+@pytest.mark.thorough
 def test_profile_counts_the_work_of_each_call(cli):
     middle = chain()
     result = json.loads(cli("profile chain.onnx --seconds 0 --threads 1 --json --trace t.json"))

@@ -179,6 +179,7 @@ def test_sparse_to_dense_with_counts():
         call([7], [7])
 
 
+@pytest.mark.thorough
 def test_all_three_executors_give_the_same_keys_and_bytes(tmp_path):
     call = under_every_executor(demo_model(), ("aot", "graph", "vm"), dims={"batch": 1})
     (expected,) = call(*demo_inputs().values())

@@ -127,6 +127,7 @@ def test_a_file_cut_off_anywhere_is_refused():
             tensorkiln.from_onnx(data[:length])
 
 
+@pytest.mark.thorough
 def test_damaged_bytes_raise_nothing_but_our_errors():
     net = Net()
     x = net.Reshape(net.input(normal(2, 6), shape=["n", 6]), [0, 2, -1])

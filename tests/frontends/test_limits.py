@@ -49,6 +49,7 @@ def single(write):
     ],
     ids=["expansion", "calls", "nesting", "rank", "run-time rank", "size"],
 )
+@pytest.mark.thorough
 def test_a_model_past_a_limit_is_refused_within_a_cap(tmp_path, make, message):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))

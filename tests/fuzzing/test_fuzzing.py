@@ -60,6 +60,7 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch, plant):
 @pytest.mark.parametrize(
     ("seed", "count"), [(0, 120), pytest.param(120, 900, marks=pytest.mark.thorough)]
 )
+@pytest.mark.thorough
 def test_only_our_errors_come_of_damaged_files_and_flags(seed, count):
     command = [sys.executable, "-m", "tests.fuzzing.mutations", str(seed), str(count)]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)

@@ -90,6 +90,7 @@ def test_a_fully_masked_row_follows_the_exported_guard():
     np.testing.assert_allclose(finite[0, 0, 1], v[0, 0].mean(0), atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_results_do_not_depend_on_the_thread_count():
     net = Net()
     x = net.MatMul(net.input(normal(4, 150, 96)), normal(96, 200))

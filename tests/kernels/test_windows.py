@@ -136,12 +136,13 @@ def test_sweep(sweep, target):
         assert sum("conv" in ops and op in ops for ops in calls(model)) == count
 
 
-@pytest.mark.parametrize("seed", sparingly(range(16), lambda seed: seed < 6))
+@pytest.mark.parametrize("seed", sparingly(range(16), lambda seed: seed < 2))
 def test_random_networks_match(seed):
     case = RandomCnn(seed, symbolic=seed % 3 == 0)
     case.net.check(*case.outputs, target=RUNNABLE[seed % len(RUNNABLE)], tolerance=1e-4)
 
 
+@pytest.mark.thorough
 def test_one_build_takes_any_batch_height_and_width():
     net = Net()
     x = net.input(normal(1, 3, 8, 8), shape=["n", 3, "h", "w"])
@@ -163,6 +164,7 @@ def test_one_build_takes_any_batch_height_and_width():
     assert under_every_executor(proto)(normal(0, 3, 4, 4))[1].shape == (0, 5, 1, 1)
 
 
+@pytest.mark.thorough
 def test_results_do_not_depend_on_the_thread_count():
     net, outputs, _ = winograd_sweep(RUNNABLE[0])
     proto = net.model(*outputs, conv(net, "x0", 95, 200, (3, 3), strides=[2, 2], pads=[1] * 4))

@@ -39,6 +39,7 @@ def stacked(net, x):
 
 
 @pytest.mark.parametrize("write", [sliced, clipped, best, counted, stacked])
+@pytest.mark.thorough
 def test_a_huge_constant_is_no_bound(write):
     net = Net()
     y = stored_twice(net, write(net, net.input(normal(3, 1024), shape=["n", 1024])))

@@ -32,7 +32,7 @@ def chain(**options):
     return checked(net, net.Transpose(x, perm=[0, 2, 3, 1]), **options)
 
 
-@pytest.mark.parametrize("seed", sparingly(range(200, 216), lambda seed: seed < 206))
+@pytest.mark.parametrize("seed", sparingly(range(200, 216), lambda seed: seed < 202))
 def test_random_networks_match_with_the_memory_goal(seed):
     case = RandomCnn(seed, symbolic=seed % 4 == 0)
     options = {"target": ["native", "generic"][seed % 2], "io_in_workspace": seed % 4 > 1}

@@ -48,6 +48,7 @@ def test_regions_are_as_large_as_they_can_be_without_a_cycle():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.thorough
 def test_any_choice_of_nodes_keeps_the_result(seed):
     case, backend = RandomGraph(seed), InPython("add", "mul", "transpose", "reduce", "dense")
     model = tensorkiln.compile(case.net.model(*case.outputs), offload=backend, executor="vm")

@@ -7,7 +7,7 @@ from tests.random_graphs import RandomGraph
 from tests.support import RUNNABLE, Net, assert_close, calls, normal, onnx_runtime, run, sparingly
 
 
-@pytest.mark.parametrize("seed", sparingly(range(30), lambda seed: seed < 12))
+@pytest.mark.parametrize("seed", sparingly(range(30), lambda seed: seed < 4))
 def test_random_graphs_match_numpy(seed):
     case = RandomGraph(seed)
     if seed % 3:

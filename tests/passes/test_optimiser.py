@@ -12,7 +12,7 @@ from tensorkiln import ops, passes
 from tensorkiln.graph import PassContext, RuleLog, interpret, verify
 from tests.kernels.test_windows import conv
 from tests.random_cnns import RandomCnn
-from tests.support import Net, assert_close, calls, normal, onnx_runtime
+from tests.support import Net, assert_close, calls, normal, onnx_runtime, sparingly
 
 ON_GRAPHS = [each for each in passes.ALL.values() if each is not passes.remove_reshapes]
 BEFORE_PACKING = ON_GRAPHS[: ON_GRAPHS.index(passes.expand_conv_transpose)]
@@ -37,7 +37,7 @@ def batch_norm(net, x, scales=SCALES):
     return net.BatchNormalization(x, scales, *normal(2, 4), SCALES)
 
 
-@pytest.mark.parametrize("seed", range(500, 540))
+@pytest.mark.parametrize("seed", sparingly(range(500, 540), lambda seed: seed < 512))
 def test_every_pass_keeps_the_meaning_of_a_convolutional_network(seed):
     case = RandomCnn(seed, symbolic=seed % 2)
     optimised(case.net, *case.outputs, through=ON_GRAPHS, tolerance=1e-4)
@@ -121,6 +121,7 @@ class TestFoldScaleAxis:
         y = net.Add(net.MatMul(net.input(normal(3, 4)), normal(4, 4)), 1.5 * 2**23)
         assert optimised(net, net.Sub(y, 1.5 * 2**23))["sub"] == 1
 
+    @pytest.mark.thorough
     def test_a_long_chain_of_scales_needs_no_recursion(self):
         net = Net()
         y = net.MatMul(net.input(normal(3, 70)), normal(70, 70))

@@ -81,6 +81,7 @@ def test_a_kill_at_any_step_of_a_save_leaves_one_whole_model(folder, name):
     assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 5
 
 
+@pytest.mark.thorough
 def test_loads_that_race_two_savers_give_whole_models(folder):
     for number in "12":
         tensorkiln.compile(f"{number}.onnx", name="m").save(number)
@@ -92,6 +93,7 @@ def test_loads_that_race_two_savers_give_whole_models(folder):
     assert seen == {1, 2} and [each.returncode for each in savers] == [0, 0]
 
 
+@pytest.mark.thorough
 def test_a_kill_while_the_c_compiler_writes_leaves_nothing_to_load(folder):
     tensorkiln.compile("1.onnx").save("saved é")
     mark = folder / "killed"
@@ -107,6 +109,7 @@ def test_a_kill_while_the_c_compiler_writes_leaves_nothing_to_load(folder):
 
 
 @pytest.mark.parametrize("room", [100, 200_000])
+@pytest.mark.thorough
 def test_a_full_disk_is_explained_and_loses_nothing(folder, room):
     tensorkiln.compile("1.onnx").save("saved é")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))  # noqa: E731
@@ -116,6 +119,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(folder, room):
     assert version_in("saved é") == 1 and not list(folder.glob("saved é/.*"))
 
 
+@pytest.mark.thorough
 def test_a_mounted_volume_takes_a_model_and_a_full_cache_costs_only_time(folder):
     mounting = 'mount -t tmpfs none "saved é" && mount -t tmpfs -o size=4k none "$TENSORKILN_CACHE"'
     mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
@@ -127,6 +131,7 @@ def test_a_mounted_volume_takes_a_model_and_a_full_cache_costs_only_time(folder)
     assert version_in("copy") == 2
 
 
+@pytest.mark.thorough
 def test_processes_that_compile_the_same_model_to_one_place_all_succeed(folder):
     processes = [compiling("2.onnx") for _ in range(3)]
     assert [each.communicate()[1] for each in processes] == [""] * 3

@@ -96,6 +96,7 @@ def resident_bytes():
 
 
 @pytest.mark.parametrize("executor", sparingly(["aot", "vm"], lambda each: each == "aot"))
+@pytest.mark.thorough
 def test_a_hundred_thousand_calls_take_no_more_memory(executor):
     net = Net()
     x = net.MatMul(net.input(normal(3, 8), shape=["n", 8]), normal(8, 8))

@@ -19,7 +19,7 @@ from tests.tflite.test_files import small_model
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MARKS = {"frameworks.md": pytest.mark.frameworks, "README.md": ()}
+MARKS = {"frameworks.md": pytest.mark.frameworks}
 WALKTHROUGH = ROOT / "docs" / "walkthrough.md"
 
 

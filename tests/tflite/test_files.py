@@ -58,6 +58,7 @@ def test_a_cut_off_file_is_refused_at_any_length():
             tensorkiln.from_tflite(data[:length])
 
 
+@pytest.mark.thorough
 def test_a_damaged_byte_gives_a_graph_or_our_error():
     flat, outputs = small_model()
     data, random, graphs = flat.finish(*outputs), np.random.default_rng(0), 0

@@ -43,7 +43,8 @@ def limit_search(monkeypatch, schedules):
     monkeypatch.setattr(Search, "_neighbours", lambda search: iter(schedules))
 
 
-@pytest.mark.parametrize("rows", [300, pytest.param("n", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("rows", [300, "n"])
+@pytest.mark.thorough
 def test_every_record_is_found_under_every_executor(tmp_path, monkeypatch, rows):
     (net, proto), path = network(rows), tmp_path / "a file?.db"
     limit_search(monkeypatch, [{"fewer_tile_rows": 1, "task_elements": 50}])
