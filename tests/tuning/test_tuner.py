@@ -12,7 +12,9 @@ import onnx
 import pytest
 
 import tensorkiln
-from tensorkiln.codegen.loop.statements import Verbatim
+from tensorkiln.base.dtypes import INT64
+from tensorkiln.codegen.loop import Var
+from tensorkiln.codegen.loop.statements import Assign
 from tensorkiln.pipeline.build import Build
 from tensorkiln.pipeline.records import Database, Trial
 from tensorkiln.targets import find_target
@@ -67,7 +69,9 @@ def test_every_record_is_found_under_every_executor(tmp_path, monkeypatch, rows)
 @pytest.mark.thorough
 def test_only_a_candidate_that_is_right_and_faster_is_accepted(tmp_path, monkeypatch):
     def delayed(kernel, text):
-        return replace(kernel, body=(Verbatim(text), *kernel.body))
+        """The text gets into the C as a part of a name."""
+        planted = Assign(Var(INT64, 1, f"{text} task"), Var(INT64, 1, "task"))
+        return replace(kernel, body=(planted, *kernel.body))
 
     def kernel(workload, schedule):
         return delayed(plain[workload], list(planted.values())[schedule["planted"]])

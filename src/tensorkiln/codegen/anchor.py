@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from tensorkiln.codegen.context import KernelContext
-from tensorkiln.graph import Value
+from tensorkiln.graph import Op, Value
 
 
 class Role(Enum):
@@ -31,11 +31,15 @@ class Role(Enum):
         return self in (Role.STORED, Role.STORED_ROWS, Role.STORED_AS_ANY_TYPE)
 
 
+Context = TypeVar("Context", bound=KernelContext)
+Generator: TypeAlias = Callable[[Context, Value], None]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Anchor:
+class Anchor(Generic[Context]):
     operands: tuple[Role, ...]
     """The last role also holds for any further operands."""
-    generate: Callable[[KernelContext, Value], None]
+    generate: Generator[Context]
     takes_epilogue: bool = True
     """Whether pointwise work on its result can run in the same kernel."""
     hosts: Callable[[Value, Value], bool] | None = None
@@ -45,4 +49,40 @@ class Anchor:
         return self.operands[min(position, len(self.operands) - 1)]
 
 
-AnchorOf: TypeAlias = Callable[[Value], Anchor | None]
+AnchorOf: TypeAlias = Callable[[Value], Anchor[Any] | None]
+
+
+class Anchors(Generic[Context]):
+    """A device's anchors. Each kernel says where it is written which ops it is for."""
+
+    def __init__(self) -> None:
+        self._by_kind: dict[type[Op], list[tuple[Anchor[Context], Callable[[Value], bool]]]] = {}
+
+    def generates(
+        self,
+        kind: type[Op],
+        *operands: Role,
+        when: Callable[[Value], bool] = lambda _: True,
+        takes_epilogue: bool = True,
+        hosts: Callable[[Value, Value], bool] | None = None,
+    ) -> Callable[[Generator[Context]], Generator[Context]]:
+        """Makes a function the kernel for the ops of exactly this kind that `when` accepts."""
+
+        def register(generate: Generator[Context]) -> Generator[Context]:
+            anchor = Anchor(
+                operands=operands, generate=generate, takes_epilogue=takes_epilogue, hosts=hosts
+            )
+            self._by_kind.setdefault(kind, []).append((anchor, when))
+            return generate
+
+        return register
+
+    def of(self, value: Value) -> Anchor[Context] | None:
+        return next((x for x, when in self._by_kind.get(type(value.op), ()) if when(value)), None)
+
+    def generate(self, context: Context, otherwise: Callable[[Context], None]) -> None:
+        """The last anchor in the group decides the kernel's structure."""
+        for node in reversed(context.body.nodes):
+            if anchor := self.of(node.results[0]):
+                return anchor.generate(context, node.results[0])
+        return otherwise(context)

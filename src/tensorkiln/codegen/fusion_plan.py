@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL
@@ -55,7 +56,7 @@ class Route:
     def through(self, node: Node, position: int) -> Route:
         """The route to an operand."""
         value, operand = node.results[0], node.operands[position]
-        if isinstance(node.op, ops.Map | ops.Cast | ops.Reshape | ops.Insert):
+        if isinstance(node.op, ops.Map | ops.Cast | ops.Reshape | ops.Reinterpret | ops.Insert):
             return replace(self, length=self.length + 1)
         is_data = isinstance(node.op, ops.Gather) and position == 0
         is_whole_row = ops.reduces_rows(value)
@@ -206,7 +207,7 @@ def _is_read_in_place(value: Value, nest: Nest) -> bool:
     return isinstance(value.op, ops.Reshape)
 
 
-def _leads_a_chain(anchor: Anchor | None) -> bool:
+def _leads_a_chain(anchor: Anchor[Any] | None) -> bool:
     """A product that goes by row is left out, since row work after it may join another."""
     return anchor is not None and anchor.takes_epilogue and Role.BY_ROW not in anchor.operands
 

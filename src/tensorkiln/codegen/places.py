@@ -2,7 +2,7 @@
 
 from tensorkiln import ops
 from tensorkiln.graph import Value, unvisited
-from tensorkiln.symbolic import Dim, Index, Shape, product
+from tensorkiln.symbolic import Dim, Index, Shape, flatten, product, unflatten
 
 
 def places_after(anchor: Value, result: Value, start: Index) -> dict[Value, Index]:
@@ -21,13 +21,26 @@ def places_after(anchor: Value, result: Value, start: Index) -> dict[Value, Inde
 
 
 def row_width(value: Value, rows: Dim) -> Dim:
-    axis = row_axis(value.shape, rows)
+    axis = _row_axis(value.shape, rows)
     return value.type.size // rows if axis is None else product(value.shape[axis:])
 
 
-def row_axis(shape: Shape, rows: Dim) -> int | None:
+def _row_axis(shape: Shape, rows: Dim) -> int | None:
     """The first axis inside a row, if rows end between two axes."""
     return next((axis for axis in range(len(shape) + 1) if product(shape[:axis]) == rows), None)
+
+
+def index_in_row(value: Value, rows: Dim, number: Dim, column: Dim) -> Index:
+    """The index of a column in one of the `rows` rows into which the value splits."""
+    if (axis := _row_axis(value.shape, rows)) is None:
+        return unflatten(number * row_width(value, rows) + column, value.shape)
+    return unflatten(number, value.shape[:axis]) + unflatten(column, value.shape[axis:])
+
+
+def column_in_row(value: Value, rows: Dim, at: Index) -> Dim:
+    if (axis := _row_axis(value.shape, rows)) is None:
+        return flatten(at, value.shape) % row_width(value, rows)
+    return flatten(at[axis:], value.shape[axis:])
 
 
 def keeps_order(value: Value) -> bool:

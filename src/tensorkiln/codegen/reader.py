@@ -10,6 +10,7 @@ from tensorkiln.base.scalars import SCALARS, identity_of
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value, maths
 from tensorkiln.codegen.loop.expressions import cast, operate, splat
+from tensorkiln.codegen.places import places_after
 from tensorkiln.codegen.sweep import Span, chunks
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.ops.ranges import fits
@@ -35,6 +36,24 @@ class Reader:
             at, span = same, None
         source = self.sources.get(value, lambda at, span: self.compute(value, at, span))
         return self.k.remember((self, value, at, span), lambda: source(at, span))
+
+    def read_after(
+        self,
+        anchor: Value,
+        result: Value,
+        at: Index,
+        element: Callable[[Span | None], Expr],
+        span: Span | None = None,
+    ) -> tuple[Index, Expr]:
+        """What an element of the anchor becomes in `result`, and where it lies there."""
+        places = places_after(anchor, result, at)
+
+        def computed_at_its_place(value: Value) -> Source:
+            return lambda _, span: self.compute(value, places[value], span)
+
+        self.sources = {value: computed_at_its_place(value) for value in places}
+        self.sources[anchor] = lambda _, span: element(span)
+        return places[result], self.read(result, places[result], span)
 
     def compute(self, value: Value, at: Index, span: Span | None) -> Expr:
         if span and not _has_vector_form(value):

@@ -1,28 +1,23 @@
 """A CPU as a device, for each of the two goals."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from tensorkiln import memory
-from tensorkiln.base import narrow
-from tensorkiln.base.dtypes import DType
 from tensorkiln.codegen.fuse import fuse
-from tensorkiln.codegen.loop import LoopKernel, Pointer
-from tensorkiln.codegen.loop.statements import Verbatim, aligned
-from tensorkiln.cpu.emit.kernels import kernel_source
+from tensorkiln.cpu.emit.source import CpuSources
 from tensorkiln.cpu.kernels import anchor_of, generate
 from tensorkiln.cpu.passes.concat_in_place import concat_in_place
 from tensorkiln.cpu.passes.halves import half_type
 from tensorkiln.cpu.passes.pack_weights import convolve_directly, pack_weights, pool_directly
 from tensorkiln.cpu.passes.winograd import winograd
+from tensorkiln.emit import Interface, Settings, Sources
 from tensorkiln.graph import Graph, GraphPass
-from tensorkiln.ops import CCode
 from tensorkiln.portable.combine_parallel import COMBINE_PARALLEL
 from tensorkiln.portable.expand_conv_transpose import expand_conv_transpose
 from tensorkiln.portable.fold_scale_axis import fold_scale_axis
 from tensorkiln.portable.spell_narrow_casts import spell_narrow_casts
-from tensorkiln.program import Generated, Kernel, KernelSource, Program, Schedule
+from tensorkiln.program import Generated, Program, Schedule
 from tensorkiln.symbolic import Symbol
 from tensorkiln.targets import Target
 
@@ -32,23 +27,13 @@ _FOLD_SCALES = fold_scale_axis(must_keep=lambda product: half_type(product) is n
 @dataclass(frozen=True)
 class _Cpu:
     target: Target
+    precision = "float32"
 
     def kernel(self, body: Graph, sizes: Sequence[Symbol], schedule: Schedule) -> Generated:
         return generate(body, sizes, self.target, schedule)
 
-    def external_kernel(self, region: Graph, code: CCode) -> Kernel:
-        operands = _pointers("x", (value.dtype for value in region.inputs))
-        return LoopKernel(
-            inputs=operands + _pointers("w", (array.dtype for array in code.weights)),
-            outputs=_pointers("y", (value.dtype for value in region.outputs)),
-            body=(Verbatim(code.body),),
-            scratch_bytes=aligned(code.scratch_bytes),
-        )
-
-    def source(
-        self, kernels: Mapping[str, Kernel], on_indices: Callable[[str], str]
-    ) -> KernelSource:
-        return kernel_source(cast(Mapping[str, LoopKernel], kernels), self.target, on_indices)
+    def sources(self, interface: Interface, is_stepped: bool, settings: Settings) -> Sources:
+        return CpuSources(interface, is_stepped, settings)
 
 
 class Fast(_Cpu):
@@ -69,7 +54,7 @@ class Fast(_Cpu):
             fuse(anchor_of),
         )
 
-    def ordered(self, program: Program) -> Program:
+    def arranged(self, program: Program) -> Program:
         return program
 
 
@@ -89,9 +74,5 @@ class Small(_Cpu):
             fuse(anchor_of),
         )
 
-    def ordered(self, program: Program) -> Program:
+    def arranged(self, program: Program) -> Program:
         return memory.reorder(program)
-
-
-def _pointers(letter: str, dtypes: Iterable[DType]) -> tuple[Pointer, ...]:
-    return tuple(Pointer(f"{letter}_{at}", narrow.storage(x)) for at, x in enumerate(dtypes))

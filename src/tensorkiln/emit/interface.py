@@ -1,6 +1,6 @@
 """A model as C programs see it: its names, and its header."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from tensorkiln.base.dtypes import FLOAT32
@@ -55,11 +55,13 @@ class Interface:
         first, last = transfers
         return dict(zip((*first.sources, *last.destinations), (*first.destinations, *last.sources)))
 
-    def fill(self, file: str, **fields: object) -> str:
+    def fill(self, file: str, package: str = "emit", **fields: object) -> str:
         names = {"name": self.name, "NAME": self.name.upper(), "target": self.target.name}
-        return template("emit", file, **names, **fields)
+        return template(package, file, **names, **fields)
 
-    def header(self) -> str:
+    def header(self, members: Sequence[str], functions: str) -> str:
+        """`members` and `functions` are those that a device adds."""
+        handles = [f"void *handles[{count}];"] if (count := len(self.program.handles)) else []
         dims = distinct_identifiers((each.name for each in self.program.dims), "size")
         return self.fill(
             "model.h.in",
@@ -67,6 +69,8 @@ class Interface:
             max_threads=_MOST_THREADS if self.target.has_threads else 1,
             pool_words=_POOL_WORDS if self.target.has_threads else 1,
             state_words=self._variable_words,
+            members="".join(f"    {line}\n" for line in [*handles, *members]),
+            functions=functions,
             macros="\n".join(self._macros()),
             dims=_members([f"int64_t {name};" for name in dims]),
             inputs=_members(list(map(self._member, self.program.inputs))),

@@ -1,5 +1,7 @@
 """A Program's steps as C statements: the `aot` executor."""
 
+from collections.abc import Sequence
+
 from tensorkiln.emit.indices import IndexFunctions, IndexWriter
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.text import indent, string
@@ -21,6 +23,10 @@ def fail_if(condition: str, status: str, problem: str) -> list[str]:
 
 
 class StepWriter:
+    """For tensors in the host's memory. A device with memory of its own overrides what differs."""
+
+    weights = "(char *)context->config.weights"
+
     def __init__(self, interface: Interface, on_indices: IndexFunctions) -> None:
         self.interface, self.program = interface, interface.program
         self.slots = {size: at for at, size in enumerate(self.program.dims)}
@@ -44,27 +50,23 @@ class StepWriter:
         return f"{self.size(size)} < {low} || {self.size(size)} > {high}"
 
     def lines(self, steps: s.Steps, status: str = "BAD_DATA") -> list[str]:
-        return [line for step in steps for line in self._step(step, status)]
+        return [line for step in steps for line in self.step(step, status)]
 
-    def _step(self, step: s.Step, status: str) -> list[str]:
+    def step(self, step: s.Step, status: str) -> list[str]:
         index = self.index
         match step:
             case s.Call():
-                return self._call(step)
+                return self.call(step)
             case s.Copy(source, destination, offset, nbytes):
-                target = f"(char *)({self._address(destination)}) + {index(offset)}"
-                copy = f"    memcpy({target}, {self._address(source)}, (size_t)({index(nbytes)}));"
+                target = f"(char *)({self.address(destination)}) + {index(offset)}"
+                copy = f"    memcpy({target}, {self.address(source)}, (size_t)({index(nbytes)}));"
                 return [f"if ({index(nbytes)} > 0)", copy] if nbytes != 0 else []
             case s.Transfer(sources, destinations):
                 return [
                     line for pair in zip(sources, destinations) for line in self._transfer(*pair)
                 ]
             case s.ReadSizes(targets, source, problem):
-                elements = f"((const int64_t *)(void *)({self._address(source)}))"
-                reads = [
-                    f"{self.size(each)} = {elements}[{at}];" for at, each in enumerate(targets)
-                ]
-                return reads + fail_if(
+                return self.read_sizes(targets, source) + fail_if(
                     " || ".join(map(self.outside_bounds, targets)), status, problem
                 )
             case s.Define([target], [value]):
@@ -99,41 +101,49 @@ class StepWriter:
                 return [f"tk_free(context, &{self.block(buffer)});"]
             case s.Branch(flag, then, otherwise):
                 a, b = (indent(self.lines(block)) for block in (then, otherwise))
-                return [f"if ({self._flag(flag)}) {{", *a, "} else {", *b, "}"]
+                return [f"if ({self.flag(flag)}) {{", *a, "} else {", *b, "}"]
             case s.Repeat(counter, trips, flag, body):
                 tests = [] if trips is None else [f"{self.size(counter)} < {index(trips)}"]
-                going = " && ".join(tests + [self._flag(each) for each in step.reads])
+                going = " && ".join(tests + [self.flag(each) for each in step.reads])
                 head = f"for ({self.size(counter)} = 0; {going}; {self.size(counter)}++) {{"
                 asking = "TK_STOP_IF(tk_is_told_to_stop(context));"
                 return [head, *indent([asking, *self.lines(body)]), "}"]
         raise TypeError(step)
 
-    def _call(self, call: s.Call) -> list[str]:
-        buffers = ", ".join(map(self._address, (*call.inputs, *call.outputs)))
-        sizes = f"(int64_t[]){{{', '.join(map(self.index, call.sizes))}}}" if call.sizes else "NULL"
-        scratch = self._address(call.scratch) if call.scratch else "NULL"
+    def read_sizes(self, targets: Sequence[Symbol], source: Buffer) -> list[str]:
+        elements = f"((const int64_t *)(void *)({self.address(source)}))"
+        return [f"{self.size(each)} = {elements}[{at}];" for at, each in enumerate(targets)]
+
+    def call(self, call: s.Call) -> list[str]:
         is_planned = call.scratch and not is_allocated(self.program, call.scratch)
         spare = f"workspace + {self.index(self.program.shared_bytes)}" if is_planned else "NULL"
-        text = f"run_{call.name}(context, (void *[]){{{buffers}}}, {sizes}, {scratch}, {spare})"
-        if not isinstance(nbytes := call.outputs[0].nbytes, int):
-            text = f"{self.index(nbytes)} <= 0 ? 0 : {text}"
-        lines = [f"TK_CALL({text});"]
+        lines = [f"TK_CALL({self.launch(call, spare)});"]
         for number, problem in enumerate(call.faults, 1):
             lines += fail_if(f"fault == {number}", "BAD_DATA", problem)
         return lines
 
+    def launch(self, call: s.Call, last_argument: str) -> str:
+        """The expression that calls the launcher, unless there is nothing to compute."""
+        buffers = ", ".join(map(self.address, (*call.inputs, *call.outputs)))
+        sizes = f"(int64_t[]){{{', '.join(map(self.index, call.sizes))}}}" if call.sizes else "NULL"
+        scratch = self.address(call.scratch) if call.scratch else "NULL"
+        arguments = f"(void *[]){{{buffers}}}, {sizes}, {scratch}, {last_argument}"
+        text = f"run_{call.name}(context, {arguments})"
+        nbytes = sum(each.nbytes for each in call.outputs)
+        return text if isinstance(nbytes, int) else f"{self.index(nbytes)} <= 0 ? 0 : {text}"
+
     def _transfer(self, source: Buffer, destination: Buffer) -> list[str]:
         is_input = source.place is Place.INPUT
         given, slot = (source, destination) if is_input else (destination, source)
-        data, inner = f"{self.tensor(given)}.data", self._address(slot)
-        move = f"memmove({self._address(destination)}, {self._address(source)}, {given.nbytes});"
+        data, inner = f"{self.tensor(given)}.data", self.address(slot)
+        move = f"memmove({self.address(destination)}, {self.address(source)}, {given.nbytes});"
         lines = [f"if ({data} && (const char *){data} != {inner})", f"    {move}"]
         return lines if is_input else [*lines, f"if (!{data})", f"    {data} = (void *)({inner});"]
 
-    def _flag(self, flag: Buffer) -> str:
-        return f"*(const uint8_t *)({self._address(flag)})"
+    def flag(self, flag: Buffer) -> str:
+        return f"*(const uint8_t *)({self.address(flag)})"
 
-    def _address(self, buffer: Buffer) -> str:
+    def address(self, buffer: Buffer) -> str:
         if is_allocated(self.program, buffer):
             return f"{self.block(buffer)}.data"
         if buffer.place is Place.INPUT:

@@ -40,13 +40,8 @@ class StepTable:
         }
 
     def functions(self) -> str:
-        launches = (
-            f"case {at}: fault = run_{name}(context, buffers, sizes, scratch, spare); break;"
-            for at, name in enumerate(self._kernels)
-        )
-        cases = {"expressions": self._cases, "launches": launches}
         return self._writer.interface.fill(
-            "stepping.c.in", **{k: "\n".join(indent(v)) for k, v in cases.items()}
+            "stepping.c.in", expressions="\n".join(indent(self._cases))
         )
 
     def _size(self, dim: Dim) -> int:

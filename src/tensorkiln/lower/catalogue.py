@@ -4,9 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorkiln import ops
+from tensorkiln.device import Device
 from tensorkiln.graph import Constant, Graph, Op
 from tensorkiln.lower.keys import key_of
-from tensorkiln.program import Choices, Device, Fault, Kernel, Schedule
+from tensorkiln.program import Choices, Fault, Kernel, Schedule
 from tensorkiln.symbolic import Dim, Symbol, from_atom, symbols_in
 
 _OPS_IN_A_NAME = 4
@@ -25,7 +26,7 @@ class Entry:
 
 class Catalogue:
     def __init__(self, device: Device, schedules: Mapping[str, Schedule]) -> None:
-        self.device, self._schedules = device, schedules
+        self._device, self._schedules = device, schedules
         self._by_group: dict[Hashable, Entry] = {}
         self._names: dict[Kernel, str] = {}
 
@@ -40,7 +41,7 @@ class Catalogue:
 
     def _generated(self, body: Graph, sizes: Sequence[Symbol]) -> Entry:
         key = key_of(body)
-        kernel, faults, choices = self.device.kernel(body, sizes, self._schedules.get(key, {}))
+        kernel, faults, choices = self._device.kernel(body, sizes, self._schedules.get(key, {}))
         name = self._names.setdefault(kernel, f"{_describe(body)}_{len(self._names)}")
         return Entry(name=name, kernel=kernel, faults=faults, key=key, body=body, choices=choices)
 

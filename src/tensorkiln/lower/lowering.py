@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from tensorkiln import ops
+from tensorkiln.device import Device
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.lower.calls import call_for, in_prepare
 from tensorkiln.lower.catalogue import Catalogue
 from tensorkiln.lower.external import external_call
-from tensorkiln.program import Buffer, Device, Place, Program, Schedule
+from tensorkiln.program import Buffer, Place, Program, Schedule
 from tensorkiln.program import steps as s
 from tensorkiln.program.guards import guards
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, symbols_in
@@ -140,8 +141,10 @@ class _Block:
             case ops.Extern(code=code) as op:
                 arrays = code.weights if isinstance(code, ops.CCode) else ()
                 weights = [self.model.weight(Constant.of(array)) for array in arrays]
-                device, results = self.model.catalogue.device, self._results(node)
-                self.steps.append(external_call(op, device, operands + weights, results))
+                number, results = next(self.model.numbers), self._results(node)
+                call = external_call(op, number, operands, weights, results)
+                self._guard(call.scratch.nbytes if call.scratch else 0)
+                self.steps.append(call)
             case ops.Bind(targets, at_most):
                 self.steps.append(
                     s.ReadSizes(

@@ -13,7 +13,7 @@ from tensorkiln.base import host
 from tensorkiln.base.dtypes import FLOAT32, Array
 from tensorkiln.codegen.loop import Builder, Pointer
 from tensorkiln.codegen.loop.expressions import add_product
-from tensorkiln.cpu.emit.kernels import kernel_source
+from tensorkiln.cpu.emit.kernels import KernelWriter
 from tensorkiln.emit.indices import IndexFunctions
 from tensorkiln.errors import storage
 from tensorkiln.runtime.raw import allocate
@@ -88,7 +88,7 @@ def _read_kernel() -> Callable[[ctypes.c_void_p], object]:
 
 def _compiled(k: Builder) -> Callable[[ctypes.c_void_p], object]:
     target = find_target("native")
-    kernel = kernel_source({"kernel": k.finish([], [_DATA])}, target, IndexFunctions()).with_helpers
+    kernel = KernelWriter(target, IndexFunctions()).functions({"kernel": k.finish([], [_DATA])})
     includes = "".join(f"#include <{name}>\n" for name in ("stdint.h", *target.headers))
     source = includes + _SURROUNDINGS.format(kernel=kernel)
     with storage("load a test of the machine"), tempfile.NamedTemporaryFile(suffix=".so") as file:

@@ -17,7 +17,7 @@ from tensorkiln.ops.convolution import (
     conv_transpose,
 )
 from tensorkiln.ops.deferred import deferred
-from tensorkiln.ops.external import CCode, Extern, Foreign
+from tensorkiln.ops.external import CCode, Extern, Foreign, Handle
 from tensorkiln.ops.fused import Fused
 from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
 from tensorkiln.ops.looking import behind_views, through_views
@@ -81,6 +81,7 @@ __all__ = [
     "Foreign",
     "Fused",
     "Gather",
+    "Handle",
     "Insert",
     "IntegerConv",
     "Iota",

@@ -6,6 +6,17 @@ from typing import Any
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Graph, Op, TensorType, interpret
+from tensorkiln.symbolic import Dim
+
+
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """Something that a back end keeps from run to run. Regions with the same object share it."""
+
+    create: str
+    """Statements that set `void *handle` before a body first runs. They see all that it sees."""
+    destroy: str
+    """Statements that see only `handle`."""
 
 
 @dataclass(frozen=True)
@@ -13,15 +24,20 @@ class CCode:
     """Statements that compute a region, and `return 1` if they fail.
 
     They see typed pointers to dense tensors: inputs `x_0, x_1, ...`, outputs `y_0, ...` and the
-    `weights` as `w_0, ...`. `scratch` is a `char *` to `scratch_bytes` bytes.
+    `weights` as `w_0, ...`. `scratch` is a `char *` to `scratch_bytes` bytes, and `n_0, ...` are
+    the `sizes`. On a GPU all pointers are the GPU's, and work goes on the CUDA stream `stream`.
     """
 
     body: str
     weights: Sequence[Array] = ()
-    scratch_bytes: int = 0
+    scratch_bytes: Dim = 0
     headers: Sequence[str] = ()
     libraries: Sequence[str] = ()
     """Names for `-l`, or absolute paths."""
+    sizes: Sequence[Dim] = ()
+    handle: Handle | None = None
+    cpp: str = ""
+    """A source in C++ for the body to call. Equal ones are compiled once."""
 
 
 @dataclass(frozen=True)

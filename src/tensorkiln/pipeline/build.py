@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorkiln import memory, passes
+from tensorkiln.device import Device
 from tensorkiln.errors import OptionError
 from tensorkiln.graph import Graph, Pass, PassContext, RuleLog
 from tensorkiln.graph.passes import Subject
@@ -18,7 +19,7 @@ from tensorkiln.pipeline.reading import read
 from tensorkiln.pipeline.records import Database
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.portable import PORTABLE
-from tensorkiln.program import Device, Program, Schedule
+from tensorkiln.program import Program, Schedule
 from tensorkiln.runtime.bundle import Bundle
 
 
@@ -65,7 +66,7 @@ class Build:
         if self.policy.io_in_workspace:
             program = self.stages("io_in_workspace", memory.with_io_in_workspace, program)
         program = self._through([passes.remove_reshapes], program)
-        return self._planned(self.stages("order_calls", self.device.ordered, program))
+        return self._planned(self.stages("arrange", self.device.arranged, program))
 
     @cached_property
     def bundle(self) -> Bundle:

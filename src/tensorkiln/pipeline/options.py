@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from tensorkiln import cpu, passes
+from tensorkiln.device import Device
 from tensorkiln.emit import Settings
 from tensorkiln.emit.names import model_name
 from tensorkiln.errors import OptionError
@@ -16,7 +17,6 @@ from tensorkiln.graph import Rule
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.memory import MemoryPool, OwnPlanner
 from tensorkiln.offload import Backend
-from tensorkiln.program import Device
 from tensorkiln.runtime.model import checked_seed, thread_count
 from tensorkiln.targets import Target, find_targets
 

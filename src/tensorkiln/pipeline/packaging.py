@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 
 from tensorkiln import emit
 from tensorkiln.base.dtypes import Array
+from tensorkiln.device import Device
 from tensorkiln.ops.movement import concrete
 from tensorkiln.pipeline.callbacks import callbacks
 from tensorkiln.pipeline.options import BuildOptions
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.program import Buffer, Device, Program
+from tensorkiln.program import Buffer, Program
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
 from tensorkiln.runtime.raw import allocate
@@ -20,13 +21,11 @@ class Packager:
     def __init__(
         self, program: Program, device: Device, options: BuildOptions, stages: Stages
     ) -> None:
-        self._program, self._options, self._stages = program, options, stages
+        self._program, self._device, self._options, self._stages = program, device, options, stages
         self._callbacks = callbacks(program, options.executor)
         self._interface = interface = emit.Interface(program, device.target)
         is_stepped = options.executor != "aot"
-        self._sources = stages(
-            "emit", emit.Sources, interface, device, is_stepped, options.settings
-        )
+        self._sources = stages("emit", device.sources, interface, is_stepped, options.settings)
 
     def bundle(self, fired: Mapping[str, int], tuned_keys: Collection[str] | None = None) -> Bundle:
         weights = self._stages("write_weights", self._weights)
@@ -49,7 +48,7 @@ class Packager:
         inputs: Files = (
             {**files, f"{name}.weights": weights.data} if self._options.embed_weights else files
         )
-        library = compiler.shared_library(name, inputs, self._program.libraries)
+        library = compiler.shared_library(name, inputs, self._sources.libraries)
         if self._options.library == "static":
             return library, files | {f"lib{name}.a": compiler.static_library(name, inputs)}
         return library, files
@@ -66,6 +65,7 @@ class Packager:
             kernels=tuple(KernelInfo(x.name, x.key, x.ops, x.backend) for x in program.calls),
             rules=dict(fired),
             pools={each.pool.name: each.nbytes for each in program.pools},
+            precision=self._device.precision,
             tuning_hits=hits,
             tuning_misses=len(tunable) - hits,
             **firmware.measure(interface.target, interface.name, self._sources.files),

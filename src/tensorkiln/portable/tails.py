@@ -9,7 +9,7 @@ from tensorkiln import ops
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value, apply
 
 _LONGEST = 40
-_POINTWISE = (ops.Map, ops.Cast, ops.Reshape)
+_POINTWISE = (ops.Map, ops.Cast, ops.Reshape, ops.Reinterpret)
 
 
 class Chains:

@@ -1,6 +1,5 @@
 """A model after lowering: buffers, and the steps that fill them."""
 
-from tensorkiln.program.device import Device, KernelSource
 from tensorkiln.program.kernel import Choices, Fault, Generated, Kernel, Schedule
 from tensorkiln.program.pools import FilledPool, MemoryPool
 from tensorkiln.program.printer import format_program
@@ -12,12 +11,10 @@ __all__ = [
     "Call",
     "CallSource",
     "Choices",
-    "Device",
     "Fault",
     "FilledPool",
     "Generated",
     "Kernel",
-    "KernelSource",
     "MemoryPool",
     "Place",
     "Program",

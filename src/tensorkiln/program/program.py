@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensorkiln.base.metadata import Metadata
+from tensorkiln.ops import Handle
+from tensorkiln.program.external import ExternalKernel
 from tensorkiln.program.kernel import Kernel
 from tensorkiln.program.pools import FilledPool
 from tensorkiln.program.steps import Buffer, Call, Draw, Place, Steps, walk
@@ -78,11 +80,10 @@ class Program:
     def kernels(self) -> dict[str, Kernel]:
         return {x.name: x.kernel for x in walk(self.steps + self.prepare) if isinstance(x, Call)}
 
-    @property
-    def headers(self) -> list[str]:
-        """The headers that external code needs."""
-        return list(dict.fromkeys(name for each in self.calls for name in each.headers))
+    def external_kernels(self) -> dict[str, ExternalKernel]:
+        return {name: x for name, x in self.kernels().items() if isinstance(x, ExternalKernel)}
 
-    @property
-    def libraries(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self.calls for name in each.libraries))
+    @cached_property
+    def handles(self) -> list[Handle]:
+        found = (each.code.handle for each in self.external_kernels().values())
+        return list(dict.fromkeys(filter(None, found)))

@@ -110,9 +110,6 @@ class Call(Step):
     """The external back end that does the work."""
     callback: Callable[..., Any] | None = None
     """From arrays to arrays, in place of the kernel."""
-    headers: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()
-    """What the back end's code needs."""
 
     @property
     def reads(self) -> tuple[Buffer, ...]:

@@ -71,6 +71,8 @@ class Report:
     tuning_hits: int = 0
     """With a tuning database: how many distinct workloads it had a record for."""
     tuning_misses: int = 0
+    precision: str = "float32"
+    """That of the operands of float32 products."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -82,6 +84,10 @@ class Platform:
     system: str
     architecture: str
     features: tuple[str, ...]
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.target.startswith("cuda")
 
     def missing_here(self) -> str:
         if (self.system, self.architecture) != (host.system(), host.architecture()):

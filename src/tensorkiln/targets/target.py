@@ -9,6 +9,14 @@ from tensorkiln.targets.products import PAIRS, MultiplyAdd
 
 
 @dataclass(frozen=True)
+class Gpu:
+    capability: int
+    """CUDA's compute capability, as 90 for 9.0."""
+    multiprocessors: int
+    """Those of a typical card, for choosing how finely to divide work."""
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     architecture: str | None = None
@@ -42,6 +50,8 @@ class Target:
     """Whether one scalar instruction multiplies and adds two pairs of int16."""
     firmware_flags: tuple[str, ...] = ()
     """For a microcontroller, how to build for it. Its C also builds, and runs, on the host."""
+    gpu: Gpu | None = None
+    """If set, the kernels run there, and the other fields describe the C on the host."""
     system: str | None = None
     """`None` for this machine's, or Linux if the architecture is another."""
 
@@ -54,7 +64,7 @@ class Target:
 
     @property
     def can_flush_denormals(self) -> bool:
-        return self.platform[1] in ("x86_64", "aarch64") and not self.firmware_flags
+        return self.platform[1] in ("x86_64", "aarch64") and not (self.firmware_flags or self.gpu)
 
     def product(self, data: DType, weights: DType) -> MultiplyAdd | None:
         return next((x for x in self.products if (x.data, x.weights) == (data, weights)), None)

@@ -38,6 +38,7 @@ _PRODUCT = "tk-product.bin"
 _SEARCH_PATHS = (
     "CPATH",
     "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
     "LIBRARY_PATH",
     "COMPILER_PATH",
     "GCC_EXEC_PREFIX",
@@ -74,7 +75,7 @@ class Compiler:
 
         def link(folder: str) -> None:
             inputs = self._objects(folder, name, files) or [f"{name}.c"]
-            self._make(folder, _PRODUCT, *inputs, *linking)
+            self._make(folder, _PRODUCT, *inputs, *self._cpp_objects(folder, name, files), *linking)
 
         return self._cached(linking, files, link)
 
@@ -82,9 +83,8 @@ class Compiler:
         def archive(folder: str) -> None:
             if not (objects := self._objects(folder, name, files)):
                 self._make(folder, f"{name}.o", "-c", f"{name}.c")
-            self._run(
-                [*self._archiver(), "rcs", _PRODUCT, *(objects or [f"{name}.o"])], folder, _PRODUCT
-            )
+            objects = (objects or [f"{name}.o"]) + self._cpp_objects(folder, name, files)
+            self._run([*self._archiver(), "rcs", _PRODUCT, *objects], folder, _PRODUCT)
 
         return self._cached(["static"], files, archive)
 
@@ -111,7 +111,7 @@ class Compiler:
     def _objects(self, folder: str, name: str, files: Files) -> list[str]:
         """A long source is compiled in parts, side by side. A short one gives none."""
         parts = min(host.usable_cpus(), len(files[f"{name}.c"]) // _SHORTEST_PART)
-        if parts < 2:
+        if parts < 2 or self.target.gpu:
             return []
 
         def compile_part(part: int) -> str:
@@ -121,6 +121,14 @@ class Compiler:
 
         with ThreadPoolExecutor(parts + 1) as pool:
             return list(pool.map(compile_part, range(parts + 1)))
+
+    def _cpp_objects(self, folder: str, name: str, files: Files) -> list[str]:
+        """A back end may bring a source in C++."""
+        if f"{name}.cpp" not in files:
+            return []
+        product, flags = f"{name}.cpp.o", ("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden")
+        self._run([*self.command, *flags, "-c", f"{name}.cpp", "-o", product], folder, product)
+        return [product]
 
     def _make(self, folder: str, product: str, *arguments: str) -> None:
         self._run([*self.command, *self.flags, *arguments, "-o", product], folder, product)

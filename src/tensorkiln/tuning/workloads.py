@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from tensorkiln import memory
 from tensorkiln.base.dtypes import UINT8, Array
+from tensorkiln.device import Device
 from tensorkiln.lower.calls import scratch_for
 from tensorkiln.measuring.watching import Pending, WatchedBuild
 from tensorkiln.pipeline.options import BuildOptions
 from tensorkiln.pipeline.packaging import Packager
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.program import Buffer, Call, Choices, Device, Kernel, Place, Program, Schedule
+from tensorkiln.program import Buffer, Call, Choices, Kernel, Place, Program, Schedule
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.workbench.profiling import timed_runs
 

@@ -78,6 +78,14 @@ class Load(Expr):
 
 
 @dataclass(frozen=True)
+class Address(Expr):
+    """Where an element lies, for a function of the device's."""
+
+    pointer: Pointer
+    offset: Dim
+
+
+@dataclass(frozen=True)
 class Operation(Expr):
     """`function` is in `scalars.SCALARS`, or is one of those that the functions below make."""
 

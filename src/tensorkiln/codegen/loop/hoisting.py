@@ -3,6 +3,7 @@
 A C compiler will not move a division by a run-time size out of a loop, in case it traps.
 """
 
+import math
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
@@ -78,8 +79,12 @@ class _Hoister:
         if atom not in level.named:
             value = from_atom(Function(atom.function, self._part(atom.arguments)))
             self._count += 1
-            low = interval(whole)[0]
-            name = Symbol(f"e_{self._count}", int(low) if low >= 0 else None)
+            low, high = interval(whole)
+            name = Symbol(
+                f"e_{self._count}",
+                int(low) if low >= 0 else None,
+                int(high) if high < math.inf else None,
+            )
             level.statements.append(Let(Var(INT64, 1, name.name), index_value(value)))
             level.named[atom] = from_atom(name)
         return level.named[atom]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tensorkiln.base.dtypes import short_name
 from tensorkiln.codegen.loop import statements as s
 from tensorkiln.codegen.loop.expressions import (
+    Address,
     Expr,
     IndexValue,
     Literal,
@@ -39,8 +40,8 @@ def _statement(statement: s.Statement) -> list[str]:
             return [f"if {_expression(condition)}:", *block_lines(body)]
         case s.Fail(fault):
             return [f"fail({fault})"]
-        case s.Verbatim(text):
-            return text.splitlines()
+        case s.Effect(function, operands):
+            return [f"{function}({', '.join(map(_expression, operands))})"]
 
 
 def _expression(expression: Expr) -> str:
@@ -53,6 +54,8 @@ def _expression(expression: Expr) -> str:
             return str(index)
         case Load(pointer=pointer, offset=offset, count=count):
             return _elements(pointer, offset, count)
+        case Address(pointer=pointer, offset=offset):
+            return f"&{_elements(pointer, offset, 1)}"
         case Operation(function=function, operands=operands):
             return f"{function}({', '.join(map(_expression, operands))})"
     raise TypeError(expression)

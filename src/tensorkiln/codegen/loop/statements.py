@@ -77,11 +77,12 @@ class Fail:
 
 
 @dataclass(frozen=True)
-class Verbatim:
-    """C from an external back end."""
+class Effect:
+    """A call of one of the device's own functions, for what it does and not for a result."""
 
-    text: str
+    function: str
+    operands: tuple[Expr, ...]
 
 
-Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail | Verbatim
+Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail | Effect
 Block: TypeAlias = tuple[Statement, ...]

@@ -1,10 +1,8 @@
-"""The inline functions that kernels call, written out only when one is used."""
-
-from collections.abc import Callable
+"""The inline functions for vectors."""
 
 from tensorkiln.base.dtypes import BOOL, FLOAT32, DType, short_name
 from tensorkiln.codegen.loop.expressions import Expr, Operation, Var
-from tensorkiln.codegen.scalars import scalar_body
+from tensorkiln.codegen.writer import Helpers
 from tensorkiln.cpu.emit.vectors import (
     shuffles,
     spelling_name,
@@ -13,24 +11,20 @@ from tensorkiln.cpu.emit.vectors import (
     vector_prelude,
     vector_type,
 )
-from tensorkiln.emit.text import as_statements, inline_function, scalar_type, template
-from tensorkiln.targets import Target
+from tensorkiln.emit.text import as_statements, scalar_type, template
 
 
-def c_type(dtype: DType, lanes: int) -> str:
-    return scalar_type(dtype) if lanes == 1 else vector_type(dtype, lanes)
-
-
-class Helpers:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self._definitions: dict[str, str] = {}
+class VectorHelpers(Helpers):
+    def c_type(self, value: Expr) -> str:
+        return (
+            scalar_type(value.dtype) if value.lanes == 1 else vector_type(value.dtype, value.lanes)
+        )
 
     def around(self, kernels: str) -> str:
         """The kernels with all that they call. Only they may use the target's instruction sets."""
         lanes, sets = self.target.lanes(FLOAT32), ",".join(self.target.instruction_sets)
         prelude = [vector_prelude(lanes)] if lanes > 1 else []
-        code = "\n".join([*prelude, *self._definitions.values(), kernels])
+        code = "\n".join([*prelude, *self.definitions.values(), kernels])
         return template("cpu.emit", "instruction_sets.c.in", sets=sets, code=code) if sets else code
 
     def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
@@ -41,35 +35,23 @@ class Helpers:
         }[function]
         body = vector_body(function, dtype, lanes, self.target) or ""
         body = self._with_gcc_spelling(function, dtype, body, result != "void")
-        return self._define(f"tk_{function}_{short_name(dtype)}", result, parameters, lambda: body)
+        return self.define(f"tk_{function}_{short_name(dtype)}", result, parameters, lambda: body)
 
     def word(self) -> str:
         body = "int32_t a; memcpy(&a, from, 4); return a;"
-        return self._define("tk_word", "int32_t", "const void *from", lambda: body)
+        return self.define("tk_word", "int32_t", "const void *from", lambda: body)
 
     def halves(self, dtype: DType) -> str:
         vector = vector_type(FLOAT32, self.target.lanes(FLOAT32))
         body = self.target.spellings[f"load_{dtype}"]
-        return self._define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
+        return self.define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
 
-    def for_operation(self, operation: Operation) -> str:
-        last = operation.operands[-1]
-        name = f"tk_{operation.function}_{_suffix(last)}"
-        if operation.function in ("cast", "narrow"):
-            name += f"_to_{_suffix(operation)}"
-        parameters = ", ".join(
-            f"{c_type(x.dtype, x.lanes)} {letter}" for x, letter in zip(operation.operands, "abc")
-        )
-        result = c_type(operation.dtype, operation.lanes)
-        return self._define(name, result, parameters, lambda: self._body(operation))
-
-    def _body(self, operation: Operation) -> str:
-        function, operands, last = operation.function, operation.operands, operation.operands[-1]
+    def body(self, operation: Operation) -> str:
+        function, last = operation.function, operation.operands[-1]
         if function.startswith("fold_"):
             return self._fold(function.removeprefix("fold_"), last)
         if operation.lanes == 1:
-            dtypes = [operand.dtype for operand in operands]
-            return scalar_body(function, dtypes, operation.dtype, self.target.has_fma)
+            return super().body(operation)
         if function == "cast":
             return vector_cast(last.dtype, operation.dtype, last.lanes) or self._lane_by_lane(
                 operation
@@ -96,14 +78,4 @@ class Helpers:
         scalar = self.for_operation(Operation(operation.dtype, 1, operation.function, scalars))
         arguments = ", ".join(f"{letter}[i]" for letter in "abc"[: len(scalars)])
         loop = f"for (int i = 0; i < {operation.lanes}; i++) r[i] = {scalar}({arguments});"
-        return f"{c_type(operation.dtype, operation.lanes)} r = {{0}}; {loop} return r;"
-
-    def _define(self, name: str, result: str, parameters: str, body: Callable[[], str]) -> str:
-        if name not in self._definitions:
-            self._definitions[name] = inline_function(name, result, parameters, body())
-        return name
-
-
-def _suffix(value: Expr) -> str:
-    name = short_name(value.dtype)
-    return f"{name}x{value.lanes}" if value.lanes > 1 else name
+        return f"{self.c_type(operation)} r = {{0}}; {loop} return r;"

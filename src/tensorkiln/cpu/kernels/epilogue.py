@@ -7,9 +7,8 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import IN_VECTORS
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Builder, Expr
-from tensorkiln.codegen.places import places_after
-from tensorkiln.codegen.reader import Reader, Source
-from tensorkiln.codegen.sweep import VectorStep, part_length, sweep
+from tensorkiln.codegen.reader import Reader
+from tensorkiln.codegen.sweep import Span, VectorStep, part_length, sweep
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Rows
 from tensorkiln.graph import Input, Value, unvisited
@@ -86,15 +85,7 @@ def _steps(
 def _finished(
     reader: Reader, product: Value, result: Value, sums: Matrix, row: Index, step: VectorStep
 ) -> tuple[Index, Expr]:
-    places = places_after(product, result, (*row, step.column))
-    reader.sources = {value: _at(reader, value, at) for value, at in places.items()}
-    reader.sources[product] = _from(reader, sums, step.column)
-    return places[result], reader.read(result, places[result], step.span)
+    def total(span: Span | None) -> Expr:
+        return reader.load(sums.pointer, sums.offset(0, step.column), span)
 
-
-def _at(reader: Reader, value: Value, place: Index) -> Source:
-    return lambda _, span: reader.compute(value, place, span)
-
-
-def _from(reader: Reader, sums: Matrix, column: Dim) -> Source:
-    return lambda _, span: reader.load(sums.pointer, sums.offset(0, column), span)
+    return reader.read_after(product, result, (*row, step.column), total, step.span)

@@ -14,12 +14,12 @@ from tensorkiln.base.scalars import identity_of
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import first_lanes, fold, operate
-from tensorkiln.codegen.places import row_axis, row_width
+from tensorkiln.codegen.places import column_in_row, index_in_row, row_width
 from tensorkiln.codegen.reader import LONGEST_SUM, Reader, Source
 from tensorkiln.codegen.sweep import Span, VectorStep, chunks, sweep, write
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.graph import Value, unvisited
-from tensorkiln.symbolic import Dim, Index, flatten, unflatten
+from tensorkiln.symbolic import Dim, Index
 
 _ACCUMULATORS = 4
 
@@ -127,11 +127,7 @@ class _Row:
         self.rows, self.number, self.offset = rows, number, offset
 
     def read(self, value: Value, step: VectorStep) -> Expr:
-        shape = value.shape
-        if (axis := row_axis(shape, self.rows)) is None:
-            at = unflatten(self.number * row_width(value, self.rows) + step.column, shape)
-        else:
-            at = unflatten(self.number, shape[:axis]) + unflatten(step.column, shape[axis:])
+        at = index_in_row(value, self.rows, self.number, step.column)
         return self.reader.read(value, at, step.span)
 
     def find_in(self, value: Value, kept: Matrix) -> None:
@@ -174,9 +170,7 @@ class _Row:
         self.reader.sources[value] = _always(k.let(fold(combine, total)))
 
     def _place(self, value: Value, kept: Matrix, at: Index) -> Dim:
-        if (axis := row_axis(value.shape, self.rows)) is None:
-            return kept.offset(self.offset, flatten(at, value.shape) % row_width(value, self.rows))
-        return kept.offset(self.offset, flatten(at[axis:], value.shape[axis:]))
+        return kept.offset(self.offset, column_in_row(value, self.rows, at))
 
 
 def _always(value: Expr) -> Source:

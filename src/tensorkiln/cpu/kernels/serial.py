@@ -7,6 +7,7 @@ from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import operate
+from tensorkiln.codegen.ordering import sorts_before
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import sweep, write
 from tensorkiln.cpu.kernels.anchors import generates
@@ -99,29 +100,7 @@ def _merge(
                 "select", from_right, Literal(BOOL, 1, 0), operate("less", right, index_value(high))
             )
         ):
-            k.assign(from_right, _precedes(context, sort, number, item(right), item(left)))
+            k.assign(from_right, sorts_before(context, sort, number, item(right), item(left)))
         k.store(merged, low + step, index_value(item(operate("select", from_right, right, left))))
         k.assign(left, operate("select", from_right, left, left + 1))
         k.assign(right, operate("select", from_right, right + 1, right))
-
-
-def _precedes(context: KernelContext, sort: Value, number: Dim, a: Dim, b: Dim) -> Expr:
-    """Goes from the last element of the keys to the first, which has the final say."""
-    assert isinstance(sort.op, ops.Sort)
-    k, reader, (keys,) = context.k, Reader(context), sort.operands
-    precedes = k.variable(Literal(BOOL, 1, 0), "precedes")
-    with k.loop(keys.shape[2]) as step:
-        pair = (b, a) if sort.op.descending else (a, b)
-        x, y = (reader.read(keys, (number, each, keys.shape[2] - 1 - step)) for each in pair)
-        k.assign(
-            precedes,
-            operate(
-                "select", _less(y, x), Literal(BOOL, 1, 0), operate("or", _less(x, y), precedes)
-            ),
-        )
-    return precedes
-
-
-def _less(x: Expr, y: Expr) -> Expr:
-    """NaN is greater than every number."""
-    return operate("and", operate("equal", x, x), operate("not", operate("less_equal", y, x)))

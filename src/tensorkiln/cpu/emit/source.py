@@ -1,0 +1,57 @@
+"""The C of a model that runs on a CPU."""
+
+from functools import cached_property
+
+from tensorkiln.codegen.loop import LoopKernel
+from tensorkiln.cpu.emit.kernels import KernelWriter
+from tensorkiln.emit import Sources
+from tensorkiln.emit.text import indent, template
+
+
+class CpuSources(Sources):
+    ending = "#endif"
+    """All that follows the kernels is the last of the parts that can be compiled apart."""
+
+    def kernels(self) -> str:
+        return self._fill("kernels.c.in", kernels=self._kernel_writer.functions(self._own_kernels))
+
+    def machine(self) -> str:
+        own = (self._kernel_writer.launcher(*each) for each in self._own_kernels.items())
+        external = map(_external_launcher, self.interface.program.external_kernels())
+        return self._fill(
+            "machine.c.in",
+            flushes=int(self.settings.flushes_denormals),
+            float_mode=template("runtime", "float_mode.c"),
+            threads=template(
+                "runtime", "threads.c" if self.interface.target.has_threads else "serial.c"
+            ),
+            launchers="\n".join([*own, *external]),
+        )
+
+    def running(self, **fields: object) -> str:
+        cpu_test = "\n".join(indent(self.interface.target.cpu_test.splitlines()))
+        return self._fill("running.c.in", cpu_test=cpu_test, **fields)
+
+    def launch_by_number(self) -> str:
+        launches = (
+            f"case {at}: fault = run_{name}(context, buffers, sizes, scratch, spare); break;"
+            for at, name in enumerate(self.interface.program.kernels())
+        )
+        return self._fill("launch.c.in", launches="\n".join(indent(launches)))
+
+    @cached_property
+    def _kernel_writer(self) -> KernelWriter:
+        return KernelWriter(self.interface.target, self.on_indices)
+
+    @cached_property
+    def _own_kernels(self) -> dict[str, LoopKernel]:
+        kernels = self.interface.program.kernels().items()
+        return {name: kernel for name, kernel in kernels if isinstance(kernel, LoopKernel)}
+
+    def _fill(self, file: str, **fields: object) -> str:
+        return self.interface.fill(file, "cpu.emit", **fields)
+
+
+def _external_launcher(name: str) -> str:
+    body = ["(void)spare;", f"return {name}(model, buffers, sizes, scratch, NULL);"]
+    return "\n".join([f"TK_LAUNCHER(run_{name}) {{", *indent(body), "}\n"])
