@@ -42,6 +42,10 @@ class StorageError(Error):
     """A saved model or another file cannot be written, read or loaded."""
 
 
+class GpuError(Error):
+    """There is no driver or no fitting GPU, or it has failed or run out of memory."""
+
+
 class MissingPackage(Error):
     """An optional package is needed and not installed."""
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.cuda.emulation import emulate, has_card
 from tests.fuzzing.trial import Trial
 
 parser = argparse.ArgumentParser(description="Each seed is a batch of random graphs.")
@@ -11,10 +12,13 @@ parser.add_argument("first", type=int)
 parser.add_argument("count", type=int)
 parser.add_argument("--graphs", type=int, default=20, help="in a batch")
 parser.add_argument("--failures", type=Path, default=Path("fuzzing-failures"))
+parser.add_argument("--cuda", action="store_true", help="on a GPU, or else an emulated one")
 options, failed = parser.parse_args(), False
+if options.cuda and not has_card():
+    emulate()
 
 for seed in range(options.first, options.first + options.count):
-    trial = Trial(seed, options.graphs)
+    trial = Trial(seed, options.graphs, options.cuda)
     if failure := trial.failure():
         (cut, failure), failed = trial.shrunk(failure), True
         data, feeds = trial.grower.serialise(cut)

@@ -34,7 +34,7 @@ class Failure:
 class Trial:
     """The graphs of a batch are one model, which saves starting the C compiler for each."""
 
-    def __init__(self, seed, graphs):
+    def __init__(self, seed, graphs, on_a_gpu=False):
         self.grower = g = (TfliteGrower if seed % 4 == 3 else OnnxGrower)(seed)
         outputs, dead = zip(*(g.graph() for _ in range(graphs)))
         self.cut = Cut(tuple(chain(*outputs)), dead=tuple(chain(*dead)))
@@ -44,6 +44,8 @@ class Trial:
             threads=g.pick([1, 2, 3]),
             goal=g.pick(["speed", "speed", "memory"]),
         )
+        if on_a_gpu:
+            self.options = replace(self.options, target="cuda", goal="speed")
         if g.suffix == "onnx":
             target = self.options.target.replace("cortex-m4", "generic")
             self.options = replace(

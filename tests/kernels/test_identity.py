@@ -48,7 +48,9 @@ def test_an_attribute_that_is_added_later_changes_a_key_only_where_it_is_used():
 
 
 def test_only_known_operations_reach_the_c_library():
-    for name in (x for x in SCALARS if x not in ("add", "sub", "mul", "div")):
+    for name in (
+        x for x in SCALARS if x not in ("add", "sub", "mul", "div") and "float16" not in x
+    ):
         kinds = {"f": FLOAT64, "i": np.dtype("i4"), "u": np.dtype("u1"), "b": np.dtype("?")}
         for dtype in map(kinds.get, SCALARS[name].kinds):
             assert scalar_body(name, [dtype] * SCALARS[name].arity, dtype, has_fma=False)

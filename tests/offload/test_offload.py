@@ -8,7 +8,7 @@ import pytest
 import tensorkiln
 from tensorkiln import ops
 from tensorkiln.graph import interpret
-from tensorkiln.offload import Backend, CCode
+from tensorkiln.offload import Backend, CCode, Handle
 from tensorkiln.targets import find_target
 from tensorkiln.toolchain import find_compiler
 from tests.random_graphs import RandomGraph
@@ -76,6 +76,56 @@ def test_c_from_a_back_end_is_saved_with_the_model_and_can_fail(tmp_path, execut
         tensorkiln.load(tmp_path)(np.full((3, 5), np.nan, "f"))
 
 
+class Counting(Negating):
+    """Adds how often it has run to each element. Its handle is the count."""
+
+    takes_symbolic_sizes = True
+    handle = Handle("handle = calloc(1, sizeof(int));", 'free(handle), puts("freed"), fflush(0);')
+
+    def compile(self, region):
+        loop = "for (int i = 0; i < n_0; i++) y_0[i] = *(int *)handle - x_0[i];"
+        needs = {"headers": ["stdio.h", "stdlib.h"], "sizes": [region.inputs[0].type.size]}
+        return CCode(f"++*(int *)handle;\n{loop}", handle=self.handle, **needs)
+
+
+@pytest.mark.parametrize(("executor", "dims"), [("aot", {}), ("vm", {"n": (1, 9)})])
+def test_regions_take_open_sizes_and_share_a_handle(executor, dims, capfd):
+    net = Net()
+    y = net.Neg(net.Abs(net.Neg(net.input(normal(2, 3), shape=["n", 3]))))
+    model = tensorkiln.compile(net.model(y), offload=Counting(), executor=executor, dims=dims)
+    for count, x in [(1, normal(2, 3)), (3, normal(7, 3))]:
+        assert_close(model(x).values(), [count + 1 - np.abs(count - x)])
+    del model
+    gc.collect()
+    assert capfd.readouterr().out == "freed\n"
+
+
+def spelt_out_norm(net, x, is_centred):
+    x = net.Sub(x, net.ReduceMean(x, [-1])) if is_centred else x
+    return net.Div(x, net.Sqrt(net.Add(net.ReduceMean(net.Pow(x, 2.0), [-1]), 1e-3)))
+
+
+def test_a_back_end_sees_layers_however_they_were_spelt_and_no_look_alikes():
+    net, backend = Net(23), InPython("softmax", "norm", "attention")
+    q, k, v, mask = (net.input(normal(1, 2, 5, 5, seed=at)) for at in range(4))
+    scores, weights = net.MatMul(q, k), net.Exp(net.Sub(v, net.ReduceMax(v, [1])))
+    layers = [
+        net.Attention(k, q, v, net.input(np.tri(5, k=-1, dtype=bool))),
+        net.MatMul(net.Softmax(net.Add(net.Div(scores, 3.0), mask)), v),
+        net.Softmax(q, axis=2),
+        net.LayerNormalization(k, normal(5), normal(5)),
+        net.RMSNormalization(k, normal(5)),
+        spelt_out_norm(net, v, True),
+        spelt_out_norm(net, mask, False),
+    ]
+    look_alikes = [
+        net.Div(weights, net.ReduceSum(weights, [2])),
+        net.Div(q, net.Sqrt(net.Add(net.ReduceMean(net.Mul(v, v), [-1]), 1e-3))),
+    ]
+    checked(net, layers + look_alikes, offload=backend, executor="vm")
+    assert sorted(backend.regions) == [["attention"]] * 2 + [["norm"]] * 4 + [["softmax"]]
+
+
 def test_a_library_given_by_its_path_is_found_again_when_the_model_runs(tmp_path):
     path = tmp_path / "far away" / "libtwice.so.3"
     path.parent.mkdir()
@@ -138,6 +188,19 @@ def test_a_batch_of_rows_is_one_gemm(tmp_path):
     model.save(tmp_path)
     (line,) = (x for x in (tmp_path / "model.c").read_text().splitlines() if "gemm(101" in x)
     assert "512, 768, 768" in line and " i " not in line
+
+
+@pytest.mark.toolchains
+def test_cblas_takes_any_sizes():
+    net = Net()
+    a, b = net.input(normal(2, 3, 4)), net.input(normal(2, 4, 5))
+    y = net.MatMul(net.MatMul(a, b), normal(5, 1))
+    net.make_symbolic()
+    model = checked(net, [y], offload="cblas")
+    assert [x.backend for x in model.report.kernels] == ["cblas"] * 2
+    for batch, m, k in [(3, 7, 9), (1, 1, 1), (2, 3, 0), (0, 2, 2)]:
+        a, b = normal(batch, m, k), normal(batch, k, 5)
+        assert_close(model(a, b).values(), [a @ b @ normal(5, 1)])
 
 
 @pytest.mark.toolchains

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tensorkiln.base.dtypes import BOOL, INT64, UINT64, Array, DType, is_float, is_integer, limits
-from tensorkiln.base.narrow import is_narrow, wide
+from tensorkiln.base.narrow import BFLOAT16, FLOAT16, is_narrow, wide
 from tensorkiln.errors import UnsupportedError, require
 
 ALMOST_HALF = 0.49999999999999994
@@ -98,6 +99,10 @@ def _shift_rounding(a: Array, b: Array) -> Array:
     return np.asarray((a >> b) + ((a & mask) > (mask >> 1) + (a < 0))).astype(a.dtype)
 
 
+def _half_bits(half: DType, a: Array) -> Array:
+    return a.astype(half).view(np.uint16).astype(np.int32)
+
+
 def _leading_zeros(a: Array) -> Array:
     return np.asarray(32 - np.frexp(a.astype(np.uint32))[1], a.dtype)
 
@@ -149,6 +154,12 @@ SCALARS: dict[str, Scalar] = {
     "bit_or": Scalar(2, "iu", np.bitwise_or),
     "to_bits": Scalar(1, FLOATS, lambda a: a.view(f"i{a.itemsize}"), reads_as="i"),
     "from_bits": Scalar(1, "i", lambda a: a.view(f"f{a.itemsize}"), reads_as="f"),
+    # Between float32 and the bits of a half float in an int32, for devices with such instructions.
+    "to_float16": Scalar(1, FLOATS, partial(_half_bits, FLOAT16), reads_as="i"),
+    "to_bfloat16": Scalar(1, FLOATS, partial(_half_bits, BFLOAT16), reads_as="i"),
+    "from_float16": Scalar(
+        1, "i", lambda a: a.astype("u2").view(FLOAT16).astype("f"), reads_as="f"
+    ),
     "shift_left": Scalar(2, "iu", np.left_shift),
     "shift_right": Scalar(2, "iu", np.right_shift),
     # Fixed-point arithmetic, for int32 only.

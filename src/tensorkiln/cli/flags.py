@@ -33,7 +33,11 @@ Constants = Annotated[
     typer.Option("--constant", metavar="INPUT=FILE.npy", help="Fix an input's value. Repeatable."),
 ]
 Target = Annotated[
-    str, typer.Option(help=f"native, {', '.join(TARGETS)}; or several levels, with commas.")
+    str,
+    typer.Option(
+        help=f"native, cuda, cuda-sm_90 and the like, {', '.join(TARGETS)}; "
+        "or several levels, with commas."
+    ),
 ]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="How many threads run.", show_default="the usable CPUs")
@@ -99,12 +103,15 @@ def _options(
         bool, typer.Option("--io-in-workspace", help="Keep inputs and outputs in the workspace.")
     ] = False,
     rounding: Rounding = None,
+    precision: Annotated[
+        str, typer.Option(help="The least for products: float32, tf32, float16 or bfloat16.")
+    ] = "float32",
     disable: Annotated[
         list[str] | None, _repeatable("--disable", "NAME", "Turn a pass or a rule off.")
     ] = None,
     offload: Annotated[
         list[str] | None,
-        _repeatable("--offload", "NAME", "Use cblas, cblas:LIBRARY or onnxruntime."),
+        _repeatable("--offload", "NAME", "Use cblas, cublas, tensorrt or onnxruntime."),
     ] = None,
     tuning: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use the schedules that `tune` found.")
@@ -131,6 +138,7 @@ def _options(
         planner=planner,
         io_in_workspace=io_in_workspace,
         rounding=rounding,
+        precision=precision,
         disable=disable or (),
         offload=offload or (),
         tuning=tuning,

@@ -88,7 +88,8 @@ def profile(
         return print_json(asdict(result))
     say_inputs(result.inputs, not inputs)
     limits = f"{result.peak_gflops:.0f} GFLOP/s, {result.peak_gigabytes_per_second:.0f} GB/s"
-    say("machine", f"{result.machine}, {result.threads} of its threads: {limits} from memory")
+    part = "" if options.devices()[0].target.gpu else f", {result.threads} of its threads"
+    say("machine", f"{result.machine}{part}: {limits} from memory")
     _say_kernels(result, top)
     return say("total", f"{result.seconds * 1e3:.4g} ms in {len(result.calls)} calls")
 

@@ -12,6 +12,7 @@ from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value, maths
 from tensorkiln.codegen.loop.expressions import cast, operate, splat
 from tensorkiln.codegen.places import places_after
 from tensorkiln.codegen.sweep import Span, chunks
+from tensorkiln.errors import UnsupportedError
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.ops.ranges import fits
 from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
@@ -84,7 +85,10 @@ class Reader:
                 return self._reduce(op, x, at, span)
             case Value(ops.ArgReduce() as op, [x]):
                 return self._arg_reduce(op, x, at)
-        raise AssertionError(f"{value} cannot be computed element by element")
+        raise UnsupportedError(
+            f"{value.node.origin}: the target {self.context.target.name} has no kernel for "
+            f"{value.op.name}. Compile for another target, or cut the model before this node."
+        )
 
     def load(self, pointer: Pointer, offset: Dim, span: Span | None) -> Expr:
         if span is None:

@@ -31,7 +31,7 @@ _FLOAT = {
     "fma": "a * b + c",
     "normal_cdf": "erfc{f}(a * -0.7071067811865476) / 2",
     "mod": "{T} r = fmod{f}(a, b); "
-    "return r == 0 ? copysign{f}(0, b) : (r < 0) != (b < 0) ? r + b : r;",
+    "return r == 0 ? copysign{f}(({T})0, b) : (r < 0) != (b < 0) ? r + b : r;",
     "power_of_two": "uint32_t n; memcpy(&n, &a, 4); n <<= 23; memcpy(&a, &n, 4); return a;",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensorkiln.emit.indices import IndexFunctions, IndexWriter
 from tensorkiln.emit.text import element_type, indent
-from tensorkiln.program import Program
+from tensorkiln.program import Kernel, Program
 from tensorkiln.program.external import ExternalKernel
 
 
@@ -16,7 +16,8 @@ def external_functions(program: Program, on_indices: IndexFunctions) -> str:
     return "\n".join([*functions, *ending])
 
 
-def sizes_of(kernel: ExternalKernel, on_indices: IndexFunctions) -> IndexWriter:
+def sizes_of(kernel: Kernel, on_indices: IndexFunctions) -> IndexWriter:
+    """For a function that has the kernel's sizes as an array."""
     return IndexWriter(on_indices, lambda size: f"sizes[{kernel.sizes.index(size)}]")
 
 

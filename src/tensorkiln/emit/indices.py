@@ -34,9 +34,9 @@ class IndexWriter:
         self._on_indices, self._name = on_indices, name
 
     def __call__(self, dim: Dim) -> str:
-        return render(dim, self._atom)
+        return render(dim, self.atom)
 
-    def _atom(self, atom: Atom) -> str:
+    def atom(self, atom: Atom) -> str:
         """C's own division serves where it cannot trap and rounds the same way."""
         if isinstance(atom, Symbol):
             return self._name(atom)

@@ -2,13 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from tensorkiln.emit.text import indent, string
+from tensorkiln.emit.text import indent, string, words
 from tensorkiln.emit.weights import weight_chunks
 from tensorkiln.program import FilledPool, MemoryPool, Place, Program
-
-_WORDS_IN_A_LINE = 4
 
 
 def attributes(pool: MemoryPool) -> str:
@@ -47,11 +43,7 @@ def built_in_weights(program: Program, header: bytes, total: int) -> str:
     given = program.pools_of(Place.WEIGHTS)
     lines = []
     for number, each in enumerate(given or [FilledPool(MemoryPool("all"), 0, total)]):
-        words = np.frombuffer(
-            data[each.start : each.start + each.nbytes] or bytes(8), "<u8"
-        ).tolist()
-        rows = (words[at : at + _WORDS_IN_A_LINE] for at in range(0, len(words), _WORDS_IN_A_LINE))
         placed = f" {attributes(each.pool)}" if given else ""
         lines.append(f"static const uint64_t tk_weights_{number}[]{placed} = {{")
-        lines += [*indent(" ".join(f"{word:#x}u," for word in row) for row in rows), "};"]
+        lines += [*indent(words(data[each.start : each.start + each.nbytes])), "};"]
     return "\n".join([*lines, "#define TK_BUILT_IN tk_weights_0"])

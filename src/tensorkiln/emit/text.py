@@ -11,6 +11,7 @@ import numpy as np
 from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
 from tensorkiln.base.narrow import is_narrow
 
+_WORDS_IN_A_LINE = 4
 _RESERVED = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
     co_return co_yield compl complex concept const const_cast consteval constexpr constinit
@@ -76,6 +77,13 @@ def number(value: float, dtype: DType) -> str:
         shortest = float(np.format_float_scientific(rounded))
         return f"{shortest!r}f" if dtype == FLOAT32 else repr(shortest)
     return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
+
+
+def words(data: bytes) -> list[str]:
+    """The lines of an array of little-endian `uint64_t`, which is never empty."""
+    numbers = np.frombuffer(data + bytes(-len(data) % 8) or bytes(8), "<u8").tolist()
+    rows = (numbers[at : at + _WORDS_IN_A_LINE] for at in range(0, len(numbers), _WORDS_IN_A_LINE))
+    return [" ".join(f"{word:#x}u," for word in row) for row in rows]
 
 
 def indent(lines: Iterable[str]) -> list[str]:

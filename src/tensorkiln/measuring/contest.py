@@ -12,6 +12,7 @@ from tensorkiln.measuring.rivals import difference, open_rival, rival_inputs
 from tensorkiln.measuring.turns import Comparison, compare
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime import Model, containers
+from tensorkiln.targets import find_target
 
 _SECONDS_PER_TURN = 0.4
 _FEWEST_TURNS = 3
@@ -39,4 +40,5 @@ def contest(
     error = max(difference(np.asarray(ours[name]), np.asarray(theirs[name])) for name in ours)
     run = open_rival(rival, source, model.threads, False, options.outputs)
     turns = max(round(seconds / _SECONDS_PER_TURN), _FEWEST_TURNS)
-    return Contest(rival, error, compare(partial(model.run, own), partial(run, given), turns))
+    name = f"{rival} on the CPU" if find_target(model.target).gpu else rival
+    return Contest(name, error, compare(partial(model.run, own), partial(run, given), turns))

@@ -5,11 +5,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from tensorkiln.base import host
+from tensorkiln.base import gpu, host
 from tensorkiln.base.dtypes import FLOAT32, Array
 from tensorkiln.codegen.loop import Builder, Pointer
 from tensorkiln.codegen.loop.expressions import add_product
@@ -31,6 +32,29 @@ _SURROUNDINGS = """\
 {kernel}
 void measure(void *data) {{ kernel(&data, 0, 0, 0, 0); }}
 """
+
+
+@dataclass(frozen=True)
+class Limits:
+    name: str
+    gflops: float
+    gigabytes_per_second: float
+
+
+def cpu_limits(threads: int) -> Limits:
+    gflops = max(fma_gflops(threads) for _ in range(5))
+    return Limits(description(), gflops, read_gigabytes_per_second(threads))
+
+
+def gpu_limits() -> Limits:
+    """From the card's clocks, for float32 without tensor cores."""
+    lanes = gpu.attribute(gpu.MULTIPROCESSORS) * (64 if gpu.capability() == 80 else 128)
+    bus_bytes = gpu.attribute(gpu.MEMORY_BUS_BITS) / 8
+    return Limits(
+        gpu.name(),
+        2 * lanes * gpu.attribute(gpu.KILOHERTZ) / 1e6,
+        2 * bus_bytes * gpu.attribute(gpu.MEMORY_KILOHERTZ) / 1e6,
+    )
 
 
 def description() -> str:

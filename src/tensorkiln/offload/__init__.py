@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from tensorkiln.errors import OptionError
 from tensorkiln.offload.backend import Backend
 from tensorkiln.offload.cblas import Cblas
+from tensorkiln.offload.cublas import Cublas
 from tensorkiln.offload.onnxruntime import OnnxRuntime
-from tensorkiln.ops import CCode
+from tensorkiln.offload.tensorrt import TensorRt
+from tensorkiln.ops import CCode, Handle
 
-__all__ = ["Backend", "CCode", "Cblas", "OnnxRuntime"]
-
-_BY_NAME: dict[str, type[Backend]] = {"cblas": Cblas, "onnxruntime": OnnxRuntime}
+__all__ = ["Backend", "CCode", "Cblas", "Cublas", "Handle", "OnnxRuntime", "TensorRt"]
 
 
 def find_backends(given: str | Backend | Sequence[str | Backend]) -> tuple[Backend, ...]:
@@ -19,11 +19,18 @@ def find_backends(given: str | Backend | Sequence[str | Backend]) -> tuple[Backe
 
 
 def _named(text: object) -> Backend:
-    name, _, library = str(text).partition(":")
-    if name == "cblas" and library:
-        return Cblas(library)
-    if text not in list(_BY_NAME):
-        raise OptionError(
-            f"there is no back end {text!r}. Use cblas, cblas:LIBRARY, onnxruntime, or a Backend."
-        )
-    return _BY_NAME[name]()
+    match str(text).split(":", 1):
+        case ["cblas", *library]:
+            return Cblas(*library)
+        case ["cublas", *library]:
+            return Cublas(*library)
+        case ["tensorrt"]:
+            return TensorRt()
+        case ["tensorrt", "rtx"]:
+            return TensorRt("tensorrt_rtx_bindings", "tensorrt_rtx")
+        case ["onnxruntime"]:
+            return OnnxRuntime()
+    raise OptionError(
+        f"there is no back end {text!r}. Use cblas, cblas:LIBRARY, cublas, cublas:LIBRARY, "
+        "tensorrt, tensorrt:rtx, onnxruntime, or a Backend."
+    )

@@ -1,69 +1,44 @@
 """Matrix products through any library with the CBLAS interface and 32-bit sizes."""
 
-import math
-import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, FLOAT64
-from tensorkiln.errors import OptionError
-from tensorkiln.graph import Constant, Graph, Node, Value
-from tensorkiln.offload.backend import Backend
-from tensorkiln.ops.movement import concrete
-from tensorkiln.symbolic import round_up
+from tensorkiln.emit.text import scalar_type
+from tensorkiln.offload.products import Product, ProductLibrary, at_least_one, checked_library
 
-_SPELLINGS = {FLOAT32: ("float", "cblas_sgemm"), FLOAT64: ("double", "cblas_dgemm")}
+_FUNCTIONS = {FLOAT32: "cblas_sgemm", FLOAT64: "cblas_dgemm"}
 _ROW_MAJOR, _AS_STORED = 101, 111
-_ALIGNMENT = 64
 
 
-class Cblas(Backend):
+class Cblas(ProductLibrary):
     """`library` is a name such as `openblas` or `mkl_rt`, or an absolute path."""
 
-    name = "cblas"
+    name, dtypes = "cblas", tuple(_FUNCTIONS)
 
     def __init__(self, library: str = "openblas") -> None:
-        if not re.fullmatch(r"\w[\w.+-]*|/[\w .+/-]+", library):
-            raise OptionError(f"{library!r} is neither a library's name nor an absolute path.")
-        self.library = library
+        self.library = checked_library(library)
 
-    def claims(self, node: Node) -> bool:
-        if not isinstance(node.op, ops.Dense | ops.BatchMatmul):
-            return False
-        sizes = concrete(size for x in node.operands for size in x.shape)
-        return node.results[0].dtype in _SPELLINGS and all(0 < size < 2**31 for size in sizes)
-
-    def compile(self, region: Graph) -> ops.CCode:
-        values = [node.results[0] for node in region.nodes]
-        weights = [x for x in values if isinstance(x.op, Constant)]
-        places = {
-            x: f"{letter}_{at}"
-            for letter, side in zip("xwy", (region.inputs, weights, region.outputs))
-            for at, x in enumerate(side)
-        }
-        element, gemm = _SPELLINGS[values[-1].dtype]
+    def calling(self, products: list[Product], code: ops.CCode) -> ops.CCode:
+        element, gemm = scalar_type(products[0].dtype), _FUNCTIONS[products[0].dtype]
         matrix = f"const {element} *, int"
-        lines = [
+        declaration = (
             f"extern void {gemm}(int, int, int, int, int, int, {element}, {matrix}, {matrix}, "
             f"{element}, {element} *, int);"
-        ]
-        used = 0
-        for value in (x for x in values if x.operands):
-            if value not in places:
-                places[value] = f"({element} *)(void *)(scratch + {used})"
-                used += round_up(concrete([value.type.nbytes])[0], _ALIGNMENT)
-            lines += _product(gemm, value, [places[x] for x in (*value.operands, value)])
-        arrays = [ops.contents(x) for x in weights]
-        return ops.CCode("\n".join(lines), arrays, used, libraries=[self.library])
+        )
+        lines = [declaration, *(line for each in products for line in _call(gemm, each))]
+        return replace(code, body="\n".join(lines), libraries=[self.library])
 
 
-def _product(gemm: str, value: Value, places: list[str]) -> list[str]:
-    *batch, rows, depth, columns = concrete((*value.operands[0].shape, value.shape[-1]))
-    if (count := math.prod(batch)) > 1:
-        steps = rows * depth, depth * columns, rows * columns
-        places = [f"{place} + i * {step}" for place, step in zip(places, steps)]
-    a, b, c = places
-    call = (
-        f"{gemm}({_ROW_MAJOR}, {_AS_STORED}, {_AS_STORED}, {rows}, {columns}, {depth}, "
-        f"1, {a}, {depth}, {b}, {columns}, 0, {c}, {columns});"
+def _call(gemm: str, product: Product) -> Iterator[str]:
+    m, k, n = product.rows, product.depth, product.columns
+    a, b, c = product.left, product.right, product.result
+    yield f"if ({m} > INT32_MAX || {k} > INT32_MAX || {n} > INT32_MAX) return 1;"
+    if product.count:
+        a, b, c = f"{a} + i * {m} * {k}", f"{b} + i * {k} * {n}", f"{c} + i * {m} * {n}"
+        yield f"for (int64_t i = 0; i < {product.count}; i++)"
+    yield (
+        f"{gemm}({_ROW_MAJOR}, {_AS_STORED}, {_AS_STORED}, {m}, {n}, {k}, "
+        f"1, {a}, {at_least_one(k)}, {b}, {at_least_one(n)}, 0, {c}, {at_least_one(n)});"
     )
-    return [call] if count == 1 else [f"for (int64_t i = 0; i < {count}; i++)", f"    {call}"]

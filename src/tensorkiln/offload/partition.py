@@ -1,6 +1,6 @@
 """Joins neighbouring nodes of one back end into regions, as far as that makes no cycle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
@@ -8,6 +8,9 @@ from tensorkiln import ops
 from tensorkiln.errors import OptionError, located
 from tensorkiln.graph import Constant, Graph, Input, Node, Value, apply
 from tensorkiln.offload.backend import Backend
+from tensorkiln.offload.layers import with_layers
+from tensorkiln.symbolic import Symbol, symbols_in
+from tensorkiln.targets import Target
 
 
 @dataclass(eq=False)
@@ -18,9 +21,33 @@ class _Part:
     nodes: list[Node]
 
 
-def partition(graph: Graph, backends: Sequence[Backend]) -> Graph:
+def partition(graph: Graph, backends: Sequence[Backend], target: Target) -> Graph:
     """Where several back ends claim a node, the first has it."""
-    parts = {node: _Part(_claimant(node, backends), [node]) for node in graph.nodes}
+    for backend in (each for each in backends if each.uses_gpu and not target.gpu):
+        raise OptionError(f"the back end {backend.name} works on a GPU. Use the target cuda.")
+    from_data = {size for node in graph.all_nodes() for size in node.op.binds}
+
+    def claimant(node: Node) -> Backend | None:
+        is_work = node.operands or isinstance(node.op, ops.Foreign)
+        if not is_work or node.op.binds or node.op.regions or from_data & _sizes(node):
+            return None
+        return next((each for each in backends if each.claims(node)), None)
+
+    graph = _partitioned(with_layers(graph, lambda node: bool(claimant(node))), claimant)
+    on_the_host = [each.name for each in backends if target.gpu and not each.uses_gpu]
+    for op in (node.op for node in graph.all_nodes()):
+        if isinstance(op, ops.Extern) and op.backend in on_the_host and not callable(op.code):
+            raise OptionError(f"the back end {op.backend} works on a CPU. Use another target.")
+    return graph
+
+
+def _sizes(node: Node) -> frozenset[Symbol]:
+    dims = (dim for x in (*node.operands, *node.results) for dim in x.shape)
+    return node.op.symbols() | symbols_in(*dims)
+
+
+def _partitioned(graph: Graph, claimant: Callable[[Node], Backend | None]) -> Graph:
+    parts = {node: _Part(claimant(node), [node]) for node in graph.nodes}
     while sum(_join(parts, node) for node in graph.nodes):
         pass
     order = {node: at for at, node in enumerate(graph.nodes)}
@@ -31,17 +58,10 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> Graph:
         if part.backend:
             new |= _offloaded(graph, part.backend, nodes, new)
         else:
-            op = nodes[0].op.with_regions(lambda region: partition(region, backends))
+            op = nodes[0].op.with_regions(lambda region: _partitioned(region, claimant))
             rebuilt = nodes[0].rebuilt(op, [new[x] for x in nodes[0].operands])
             new.update(zip(nodes[0].results, rebuilt.results))
     return graph.with_values(new)
-
-
-def _claimant(node: Node, backends: Sequence[Backend]) -> Backend | None:
-    is_work = node.operands or isinstance(node.op, ops.Foreign)
-    if not is_work or node.op.binds or node.op.regions or node.op.symbols():
-        return None
-    return next((each for each in backends if each.claims(node)), None)
 
 
 def _producers(parts: dict[Node, _Part], part: _Part) -> Iterator[_Part]:
@@ -88,6 +108,8 @@ def _offloaded(
     with located(f"the back end {backend.name}"):
         if not (isinstance(code := backend.compile(body), ops.CCode) or callable(code)):
             raise OptionError(f"compile must return a CCode or a function, not {code!r}.")
+        if callable(code) and body.symbols:
+            raise OptionError("a function needs fixed sizes. Fix them, or return a CCode.")
     extern = Node(
         ops.Extern(backend.name, body, code), [new[x] for x in operands], nodes[-1].origin
     )

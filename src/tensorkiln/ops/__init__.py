@@ -20,6 +20,7 @@ from tensorkiln.ops.deferred import deferred
 from tensorkiln.ops.external import CCode, Extern, Foreign, Handle
 from tensorkiln.ops.fused import Fused
 from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
+from tensorkiln.ops.layers import Attention, Norm, Softmax
 from tensorkiln.ops.looking import behind_views, through_views
 from tensorkiln.ops.movement import (
     Broadcast,
@@ -60,6 +61,7 @@ from tensorkiln.ops.values import constant, contents, is_known, literal
 __all__ = [
     "ArgReduce",
     "Assume",
+    "Attention",
     "BatchMatmul",
     "Bind",
     "Broadcast",
@@ -87,6 +89,7 @@ __all__ = [
     "Iota",
     "Loop",
     "Map",
+    "Norm",
     "Pad",
     "Pool",
     "Recall",
@@ -97,6 +100,7 @@ __all__ = [
     "Scatter",
     "Slice",
     "Sliding",
+    "Softmax",
     "Sort",
     "Stretch",
     "Transpose",

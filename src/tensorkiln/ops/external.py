@@ -14,7 +14,10 @@ class Handle:
     """Something that a back end keeps from run to run. Regions with the same object share it."""
 
     create: str
-    """Statements that set `void *handle` before a body first runs. They see all that it sees."""
+    """Statements that set `void *handle` before a body first runs. They see all that it sees.
+
+    On a GPU, `TK_ON_THE_HOST(w_0)` is where the host has a weight.
+    """
     destroy: str
     """Statements that see only `handle`."""
 

@@ -25,6 +25,9 @@ class Sliding:
     dilation: int = 1
     before: Dim = 0
 
+    def position(self, window: Dim, tap: Dim) -> Dim:
+        return window * self.stride + tap * self.dilation - self.before
+
     @property
     def reach(self) -> Dim:
         return (self.taps - 1) * self.dilation + 1

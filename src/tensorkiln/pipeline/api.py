@@ -44,6 +44,7 @@ def compile(
     tuning: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     flush_denormals: bool = False,
+    precision: str = "float32",
 ) -> Model:
     """Compile a model to native code.
 
@@ -54,7 +55,7 @@ def compile(
         dims: the name of a dimension to its size, or to inclusive bounds. Others stay symbolic.
         constants: input name to a value that is fixed now.
         freeze_params: `False` lets `set_params` replace an ONNX model's initializers.
-        target: `native`, `generic`, or one such as `x86-64-v3`, `aarch64` or `cortex-m4`.
+        target: `native`, `cuda`, or one such as `x86-64-v3`, `cuda-sm_90` or `cortex-m4`.
             With several levels of one architecture, the best that a CPU runs is chosen at load.
         executor: `aot` is one native call for a run; `graph` and `vm` step from Python.
         threads: how many work on a run. By default, the CPUs that this process may use.
@@ -75,6 +76,8 @@ def compile(
         tuning: the path of a database that `tune` wrote.
         seed: for the random operators that have none. By default each loaded model draws one.
         flush_denormals: whether kernels take floats below the normal range for zero.
+        precision: the least that the operands of products may have: `float32`, `tf32`, `float16`
+            or `bfloat16`. A target may use more, and the report says what it used.
     """
     given = dict(locals())
     return compile_with(given.pop("source"), Options(**given), Stages())

@@ -28,7 +28,7 @@ class Build:
 
     def __init__(self, source: Any, options: Options, device: Device, stages: Stages) -> None:
         self.source, self.options, self.device, self.stages = source, options, device, stages
-        self.backends = find_backends(options.offload)
+        self.backends = [x.with_precision(device.precision) for x in find_backends(options.offload)]
         self.policy = memory.Policy.of(
             options.pools, options.planner, options.io_in_workspace, device.alignment
         )
@@ -48,15 +48,15 @@ class Build:
         require_possible_sizes(graph)
         if self.options.executor == "graph":
             require_static(graph, "use the graph executor", "use --executor aot")
-        if self.backends:
-            require_static(graph, "be offloaded", "leave --offload out")
+        for each in (each for each in self.backends if not each.takes_symbolic_sizes):
+            require_static(graph, f"be offloaded to {each.name}", "leave --offload out")
         return graph
 
     @cached_property
     def fused(self) -> Graph:
         graph = self._through(PORTABLE, self.graph)
         if self.backends:
-            graph = self.stages("offload", partition, graph, self.backends)
+            graph = self.stages("offload", partition, graph, self.backends, self.device.target)
         return self._through(self.device.passes, graph)
 
     @cached_property

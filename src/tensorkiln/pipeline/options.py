@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tensorkiln import cpu, passes
+from tensorkiln import cpu, cuda, passes
 from tensorkiln.device import Device
 from tensorkiln.emit import Settings
 from tensorkiln.emit.names import model_name
@@ -70,11 +70,13 @@ class BuildOptions:
     embed_weights: bool = False
     seed: int | None = None
     flush_denormals: bool = False
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         _require_choice("executor", self.executor, ("aot", "graph", "vm"))
         _require_choice("goal", self.goal, (None, *_DEVICES))
         _require_choice("library", self.library, ("shared", "static", "source"))
+        _require_choice("precision", self.precision, ("float32", "tf32", "float16", "bfloat16"))
         checked_seed(self.seed)
         self._check_rewrites()
 
@@ -93,7 +95,19 @@ class BuildOptions:
     def _device(self, target: Target) -> Device:
         if self.flush_denormals and not target.can_flush_denormals:
             raise OptionError(f"target {target.name} cannot flush denormals. Leave that out.")
+        if target.gpu:
+            return self._gpu(target)
         return _DEVICES[self.goal or ("memory" if target.firmware_flags else "speed")](target)
+
+    def _gpu(self, target: Target) -> Device:
+        given = {
+            "goal='memory'": self.goal == "memory",
+            "pools": self.pools,
+            "io_in_workspace": self.io_in_workspace,
+        }
+        for option in (name for name, is_given in given.items() if is_given):
+            raise OptionError(f"{option} does not apply to a GPU. Leave it out.")
+        return cuda.Cuda(target, self.precision)
 
     def _check_rewrites(self) -> None:
         if not (isinstance(self.rules, Sequence) and all(isinstance(x, Rule) for x in self.rules)):

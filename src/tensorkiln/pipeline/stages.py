@@ -70,4 +70,4 @@ def _as_files(file: str, result: object) -> dict[str, str]:
     if isinstance(result, Program):
         return {file: f"{format_program(result)}\n"}
     files = result.files if isinstance(result, Sources) else {}
-    return {name: text for name, text in files.items() if name.endswith((".c", ".h"))}
+    return {name: text for name, text in files.items() if name.endswith((".c", ".cu", ".h"))}

@@ -18,6 +18,10 @@ class ExternalKernel:
     scratch_bytes: Dim
     leads: Mapping[int, int] = field(default_factory=dict)
 
+    @property
+    def buffer_bytes(self) -> tuple[Dim, ...]:
+        return tuple(nbytes for _, nbytes in self.buffers.values())
+
     def text(self, name: str) -> str:
         head = f"external {name}({', '.join([*self.buffers, *map(str, self.sizes)])}):"
         return "\n    ".join([head, *self.code.body.splitlines()])

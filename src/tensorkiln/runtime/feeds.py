@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError
+from tensorkiln.runtime.dlpack import is_on_a_gpu
 from tensorkiln.runtime.manifest import TensorInfo
 
 
@@ -29,6 +30,12 @@ def as_arrays(inputs: Sequence[TensorInfo], feeds: Mapping[str, ArrayLike]) -> l
     except (KeyError, TypeError, IndexError):
         pass
     raise InputError(f"{_mismatch([info.name for info in inputs], feeds)}. {_expected(inputs)}")
+
+
+def require_names(inputs: Sequence[TensorInfo], feeds: Mapping[str, ArrayLike]) -> None:
+    names = [info.name for info in inputs]
+    if not isinstance(feeds, Mapping) or feeds.keys() != set(names):
+        raise InputError(f"{_mismatch(names, feeds)}. {_expected(inputs)}")
 
 
 def _mismatch(names: list[str], feeds: object) -> str:
@@ -65,6 +72,10 @@ def check_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[tuple[int, ...]]
 
 def viewed(data: Any, role: str) -> Array:
     """Without a copy where the data is another library's tensor."""
+    if is_on_a_gpu(data):
+        raise InputError(
+            f"{role} is on a GPU. Copy it to the host, or compile for the target cuda."
+        )
     is_foreign = hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)
     try:
         return np.from_dlpack(data) if is_foreign else np.asarray(data)

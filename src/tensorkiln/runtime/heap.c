@@ -11,7 +11,7 @@ static void tk_free(tk_model *model, tk_block *block) {
 }
 
 /* Keeps the contents. A block that has to grow doubles, so that appending to it stays linear. */
-static int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) {
+static inline int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) {
     const size_t kept = block->capacity;
     size_t capacity = (size_t)bytes;
     char *given, *data;

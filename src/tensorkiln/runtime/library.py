@@ -3,17 +3,18 @@
 import _ctypes
 import ctypes
 import tempfile
+import time
 import weakref
 from collections.abc import Callable
 from functools import partial
 
 from tensorkiln.base.dtypes import Array
-from tensorkiln.errors import InputError, StorageError, storage
+from tensorkiln.errors import GpuError, InputError, StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.raw import allocate
 from tensorkiln.runtime.stopping import ShouldStop, Watch
 
-STATUS_STOPPED = 6
+STATUS_NO_MEMORY, STATUS_STOPPED, STATUS_BAD_GPU = 4, 6, 7
 
 
 class _Config(ctypes.Structure):
@@ -75,6 +76,10 @@ class Library:
             self.draw = function("draw", ctypes.c_int64, pointer)
             self.evaluate = function("evaluate", ctypes.c_int64, ctypes.c_int, pointer)
             self.launch = function("launch", status, pointer, ctypes.c_int, *[pointer] * 4)
+        if bundle.manifest.platform.is_gpu:
+            self.stream = function("stream", pointer, pointer)
+            self.gpu = function("gpu", ctypes.c_int, pointer)
+            self.gpu_seconds = function("gpu_seconds", ctypes.c_double, pointer)
         self.workers = allocate(self.context_bytes() - bundle.manifest.state_bytes)
         self.workers[:] = 0
         end_workers = None
@@ -97,11 +102,13 @@ class Context:
         self.address: int = memory.ctypes.data
         self.state = memory[memory.size - library.manifest.state_bytes :]
         size, weights = library.workspace_bytes(None, threads), library.weights
-        varies = size == ctypes.c_size_t(-1).value
+        self._is_gpu = library.manifest.platform.is_gpu
+        varies = size == ctypes.c_size_t(-1).value or self._is_gpu
         self.workspace = allocate(0 if varies else size)
         start = None if varies else self.workspace.ctypes.data
         config = _Config(start, self.workspace.size, weights.ctypes.data, weights.size, threads)
-        if library.init(self.address, ctypes.byref(config)):
+        if status := library.init(self.address, ctypes.byref(config)):
+            self._check_gpu(status)
             raise StorageError(f"{self.error()}. Compile the model again.")
         _when_unused(self, memory, partial(_release, library))
         if library.manifest.interface > 1:
@@ -115,11 +122,20 @@ class Context:
         if self.library.manifest.interface > 1:
             self.library.stop_when(self.address, should_stop and self.watch.question, None)
 
+    def clock(self) -> float:
+        """Seconds from some start. On a GPU only the time of kernels counts."""
+        return self.library.gpu_seconds(self.address) if self._is_gpu else time.perf_counter()
+
     def check(self, status: int) -> None:
         if status == STATUS_STOPPED:
             raise self.watch.reason()
         if status:
+            self._check_gpu(status)
             raise InputError(self.error())
+
+    def _check_gpu(self, status: int) -> None:
+        if self._is_gpu and status in (STATUS_NO_MEMORY, STATUS_BAD_GPU):
+            raise GpuError(f"{self.error()}.")
 
     def error(self) -> str:
         return (ctypes.c_char_p.from_address(self.address).value or b"").decode(errors="replace")

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from tensorkiln.runtime import containers, feeds, saving, stopping
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.calling import Caller
 from tensorkiln.runtime.destinations import Destinations
+from tensorkiln.runtime.gpu_calling import GpuCaller, has_gpu_tensors
 from tensorkiln.runtime.library import Context, Library
 from tensorkiln.runtime.loading import read_bundle
 from tensorkiln.runtime.manifest import TensorInfo
@@ -54,7 +55,8 @@ class _Instance:
             return self.idle.pop()
         except IndexError:
             pass
-        return Caller(self.chosen, Context(self.library, self._threads, self._seed))
+        kind = GpuCaller if self.chosen.manifest.platform.is_gpu else Caller
+        return kind(self.chosen, Context(self.library, self._threads, self._seed))
 
 
 class Model:
@@ -73,7 +75,12 @@ class Model:
         self.report, self._tensors = manifest.report, manifest.inputs
         self._is_plain = (self.inputs, self.outputs) == (manifest.inputs, manifest.outputs)
         self.parameters = tuple(info for info, _ in manifest.parameters)
-        self._instance, self._has_state = _Instance(bundle, self.threads, seed), manifest.has_state
+        self._instance, self._is_gpu = (
+            _Instance(bundle, self.threads, seed),
+            manifest.platform.is_gpu,
+        )
+        self._takes_turns = manifest.has_state or self._is_gpu
+        """A second context would have its own state, and on a GPU its own copy of the weights."""
         self._output_names = [info.name for info in manifest.outputs]
         self._lock = threading.Lock()
         _MODELS.add(self)
@@ -87,13 +94,16 @@ class Model:
     ) -> dict[str, Array]:
         """Arrays by name, in the model's order. They are new, except those that `out` provides.
 
+        If a model for a GPU is given any tensor that is on the GPU, the outputs stay there too.
         `should_stop` is asked at the start and then now and then. A true answer raises an error.
         """
-        if self._is_plain and not self._has_state and out is None and should_stop is None:
+        if self._is_plain and not self._takes_turns and out is None and should_stop is None:
             return self._run(feeds.as_arrays(self._tensors, inputs))
+        if self._is_gpu and has_gpu_tensors(inputs, out):
+            return self._run_on_gpu(inputs, out or {}, should_stop)
         arrays = feeds.as_arrays(self._tensors, containers.packed(self.inputs, inputs))
         destinations = None if out is None else Destinations(self.outputs, self._output_names, out)
-        with self._lock if self._has_state else nullcontext():
+        with self._lock if self._takes_turns else nullcontext():
             stopping.check(should_stop)
             results = self._run(arrays, destinations, should_stop=should_stop)
         return containers.unpacked(self.outputs, results)
@@ -105,16 +115,28 @@ class Model:
         observer: Observer | None = None,
         should_stop: ShouldStop | None = None,
     ) -> dict[str, Array]:
-        if should_stop is None and threading.get_ident() == threading.main_thread().ident:
-            should_stop = stopping.never
         instance = self._instance
         caller = instance.take()
         try:
-            if caller.context.watch.should_stop is not should_stop:
-                caller.context.stop_when(should_stop)
+            _watch(caller.context, should_stop)
             return dict(zip(self._output_names, caller.run(arrays, out, observer)))
         finally:
             instance.idle.append(caller)
+
+    def _run_on_gpu(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any], should_stop: ShouldStop | None
+    ) -> dict[str, Any]:
+        if not self._is_plain:
+            raise InputError("a model with sequences or optionals takes arrays on the host only.")
+        with self._lock:
+            stopping.check(should_stop)
+            caller = self._instance.take()
+            assert isinstance(caller, GpuCaller)
+            try:
+                _watch(caller.context, should_stop)
+                return caller.run_on_gpu(inputs, out)
+            finally:
+                self._instance.idle.append(caller)
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         return self.run(feeds.by_name(self.inputs, inputs, named))
@@ -160,6 +182,14 @@ class Model:
         return f"<tensorkiln.Model {self.name}({inputs}) -> {outputs}>"
 
 
+def _watch(context: Context, should_stop: ShouldStop | None) -> None:
+    """On the main thread, a signal can stop any run."""
+    if should_stop is None and threading.get_ident() == threading.main_thread().ident:
+        should_stop = stopping.never
+    if context.watch.should_stop is not should_stop:
+        context.stop_when(should_stop)
+
+
 def _renew_locks() -> None:
     """A thread that held one at a fork does not exist in the child."""
     for model in _MODELS:
@@ -176,6 +206,12 @@ def run_flat(
 ) -> dict[str, Array]:
     """On the library's own tensors. A model that is stepped shows each call to the observer."""
     return model._run(feeds.as_arrays(model._tensors, tensors), None, observer)
+
+
+def clock_of(model: Model) -> Callable[[], float]:
+    """For timing the calls of a model that one thread uses."""
+    model._instance.idle.append(caller := model._instance.take())
+    return caller.context.clock
 
 
 def flat_inputs(model: Model) -> tuple[TensorInfo, ...]:

@@ -14,7 +14,7 @@ from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError
 from tensorkiln.runtime import stopping
 from tensorkiln.runtime.bundle import Bundle
-from tensorkiln.runtime.library import Context
+from tensorkiln.runtime.library import STATUS_STOPPED, Context
 from tensorkiln.runtime.manifest import TensorInfo
 from tensorkiln.runtime.raw import allocate
 
@@ -104,13 +104,19 @@ class Stepper:
             if number in self._callbacks:
                 self._callbacks[number](addresses)
             elif fault := self._library.launch(self._context.address, kernel, *arguments):
-                raise InputError(faults[fault - 1]) if fault > 0 else self._context.watch.reason()
+                self._fail(fault, faults)
 
         stopping.check(self._context.watch.should_stop)
         if self._observer:
             self._observer(number, call, addresses, values)
         else:
             call()
+
+    def _fail(self, fault: int, faults: list[str]) -> None:
+        """-1 says that the run was stopped, and a lower number is -1 less a status."""
+        if fault > 0:
+            raise InputError(faults[fault - 1])
+        self._context.check(STATUS_STOPPED if fault == -1 else -1 - fault)
 
     def _scratch_addresses(self, buffer: int | None) -> tuple[int | None, int | None]:
         """The caller's scratch, and the workers' scratch if the plan places it separately."""

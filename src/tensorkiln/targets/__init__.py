@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tensorkiln.base import host
 from tensorkiln.errors import OptionError
-from tensorkiln.targets import arm, wasm, x86
+from tensorkiln.targets import arm, cuda, wasm, x86
 from tensorkiln.targets.products import MultiplyAdd
 from tensorkiln.targets.target import Target
 
@@ -20,18 +20,21 @@ _TARGETS = (
 )
 
 TARGETS = {target.name: target for target in _TARGETS}
-"""For each architecture, the best comes first."""
+"""Those without a GPU. For each architecture, the best comes first."""
+_NAMED = TARGETS | cuda.TARGETS
 _SYSTEMS = ("linux", "macos", "windows")
 
 
 def find_target(name: str) -> Target:
     if name == "native":
         return next(target for target in _TARGETS if runs_here(target))
-    if not isinstance(name, str) or name not in TARGETS:
+    if name == "cuda":
+        return cuda.this_machines()
+    if not isinstance(name, str) or name not in _NAMED:
         raise OptionError(
-            f"there is no target {name!r}. Choose from: native, {', '.join(TARGETS)}."
+            f"there is no target {name!r}. Choose from: native, cuda, {', '.join(_NAMED)}."
         )
-    return TARGETS[name]
+    return _NAMED[name]
 
 
 def find_targets(names: str | Sequence[str] | Target, system: str | None = None) -> list[Target]:
@@ -41,7 +44,7 @@ def find_targets(names: str | Sequence[str] | Target, system: str | None = None)
         return targets
     if system not in _SYSTEMS:
         raise OptionError(f"there is no system {system!r}. Use {', '.join(_SYSTEMS)}.")
-    if targets[0].system or targets[0].firmware_flags:
+    if targets[0].system or targets[0].firmware_flags or targets[0].gpu:
         raise OptionError(f"target {targets[0].name} has no choice of system. Leave that out.")
     return [replace(target, system=system) for target in targets]
 
@@ -51,12 +54,14 @@ def _levels(names: str | Sequence[str]) -> list[Target]:
     if not (isinstance(listed, Sequence) and listed):
         raise OptionError(f"target must be a name or a list of names, not {names!r}.")
     chosen = {find_target(name).name for name in listed}
-    targets = [target for target in reversed(_TARGETS) if target.name in chosen]
+    targets = [target for target in reversed(_NAMED.values()) if target.name in chosen]
     if len(targets) > 1 and {x.architecture for x in targets} not in ({"x86_64"}, {"aarch64"}):
         raise OptionError("several targets must be levels of x86-64 or of aarch64.")
     return targets
 
 
 def runs_here(target: Target) -> bool:
+    if target.gpu:
+        return cuda.runs_here(target)
     same_family = target.architecture in (None, host.architecture())
     return same_family and host.features().issuperset(target.features)

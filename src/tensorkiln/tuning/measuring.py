@@ -86,11 +86,12 @@ class _Side:
     def seconds(self, inputs: Iterator[Sequence[Array]]) -> float:
         time.sleep(_SETTLING_TIME)
         self.run(next(inputs))
-        count, start = 0, time.perf_counter()
-        while (spent := time.perf_counter() - start) < _SHORTEST_TURN or not count:
+        clock, end = self._caller.context.clock, time.perf_counter() + _SHORTEST_TURN
+        count, start = 0, clock()
+        while time.perf_counter() < end or not count:
             self.run(next(inputs))
             count += 1
-        return spent / count
+        return (clock() - start) / count
 
 
 def _compare(

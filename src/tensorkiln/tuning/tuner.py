@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from tensorkiln.base import host
+from tensorkiln.base import gpu, host
 from tensorkiln.errors import OptionError
 from tensorkiln.measuring.samples import Samples
 from tensorkiln.measuring.watching import WatchedBuild
@@ -153,7 +153,8 @@ class _Campaign:
         """Reading back brings in what another tuner has found."""
         trial = Trial(schedule, outcome.ratio, outcome.accepted, outcome.problem)
         place = search.workload.device.target.name, search.workload.call.key
-        self.database.add(*place, trial, host.cpu_name(), self.build.model.threads)
+        machine = gpu.name() if self.build.device.target.gpu else host.cpu_name()
+        self.database.add(*place, trial, machine, self.build.model.threads)
         search.trials = self.database.trials(*place)
 
 

@@ -53,9 +53,9 @@ class Workload:
             sizes=self.sizes,
             scratch=scratch_for(kernel, self.sizes),
         )
-        program = memory.plan_memory(
-            Program(name="trial", inputs=inputs, outputs=outputs, steps=(call,))
-        )
+        alone = Program(name="trial", inputs=inputs, outputs=outputs, steps=(call,))
+        policy = memory.Policy(alignment=self.device.alignment)
+        program = memory.plan_memory(self.device.arranged(alone), True, policy)
         return Packager(program, self.device, BuildOptions(library="source"), Stages()).bundle({})
 
 

@@ -3,6 +3,7 @@
 from tensorkiln import ops
 from tensorkiln.cpu.ops.packed import DepthwiseConv, DirectConv, PackedConv, PackedDense
 from tensorkiln.cpu.ops.winograd import WinogradConv
+from tensorkiln.cuda.ops import CoreConv, CoreDense
 from tensorkiln.graph import Graph, Value
 from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import Dim, product
@@ -30,10 +31,14 @@ def _operations(value: Value) -> Dim:
 
 def _depth(value: Value) -> Dim:
     match value:
-        case Value(ops.Dense() | PackedDense() | ops.BatchMatmul(), [left, _]):
+        case Value(ops.Dense() | PackedDense() | CoreDense() | ops.BatchMatmul(), [left, _]):
             return left.shape[-1]
         case Value(DirectConv(), [_, weight]):
             return product(weight.shape[2:])
+        case Value(ops.Conv(), [_, weight]):
+            return product(weight.shape[:-2])
+        case Value(CoreConv(axes), [x, weight]):
+            return product(each.taps for each in axes) * (x.shape[-1] // weight.shape[0])
         case Value(ops.Windowed(axes) as op, [x, _, *_]):
             groups = op.groups if isinstance(op, PackedConv) else 1
             inputs = 1 if isinstance(op, DepthwiseConv) else x.shape[-1] // groups

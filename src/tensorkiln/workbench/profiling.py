@@ -10,6 +10,7 @@ from typing import Any
 from tensorkiln.base.dtypes import Array
 from tensorkiln.measuring import machine
 from tensorkiln.measuring.watching import Pending, WatchedBuild
+from tensorkiln.runtime.model import clock_of
 from tensorkiln.workbench import costs
 
 _FEWEST_RUNS = 3
@@ -53,11 +54,12 @@ def timed_runs(
 ) -> list[list[Event]]:
     """The first run pages the weights in, and is left out."""
     runs: list[list[Event]] = []
+    clock = clock_of(build.model)
 
     def visit(call: Pending) -> None:
-        start = time.perf_counter()
+        start = clock()
         call.run()
-        runs[-1].append(Event(call, start, time.perf_counter() - start))
+        runs[-1].append(Event(call, start, clock() - start))
 
     end = time.perf_counter() + seconds
     while len(runs) <= _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < 200):
@@ -77,15 +79,16 @@ def profile(build: WatchedBuild, feeds: Mapping[str, Array], runs: list[list[Eve
     calls = [
         _summary(each, statistics.median(totals[number])) for number, each in occasions.items()
     ]
-    threads = build.model.threads
+    threads, is_gpu = build.model.threads, bool(build.device.target.gpu)
+    limits = machine.gpu_limits() if is_gpu else machine.cpu_limits(threads)
     return Profile(
-        machine.description(),
-        threads,
-        {name: list(array.shape) for name, array in feeds.items()},
-        max(machine.fma_gflops(threads) for _ in range(5)),
-        machine.read_gigabytes_per_second(threads),
-        sum(call.seconds for call in calls),
-        calls,
+        machine=limits.name,
+        threads=threads,
+        inputs={name: list(array.shape) for name, array in feeds.items()},
+        peak_gflops=limits.gflops,
+        peak_gigabytes_per_second=limits.gigabytes_per_second,
+        seconds=sum(call.seconds for call in calls),
+        calls=calls,
     )
 
 

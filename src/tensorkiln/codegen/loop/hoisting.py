@@ -85,6 +85,8 @@ class _Hoister:
                 int(low) if low >= 0 else None,
                 int(high) if high < math.inf else None,
             )
-            level.statements.append(Let(Var(INT64, 1, name.name), index_value(value)))
+            level.statements.append(
+                Let(Var(INT64, 1, name.name, is_index=True), index_value(value))
+            )
             level.named[atom] = from_atom(name)
         return level.named[atom]

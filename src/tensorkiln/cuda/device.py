@@ -1,0 +1,45 @@
+"""An NVIDIA GPU as a device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorkiln.codegen.fuse import fuse
+from tensorkiln.cuda.emit.source import CudaSources
+from tensorkiln.cuda.kernels import ANCHORS, generate
+from tensorkiln.cuda.passes import pack_weights, spell_narrow_casts
+from tensorkiln.cuda.staging import with_transfers
+from tensorkiln.emit import Interface, Settings, Sources
+from tensorkiln.graph import Graph, GraphPass
+from tensorkiln.portable.combine_parallel import COMBINE_PARALLEL
+from tensorkiln.portable.expand_conv_transpose import expand_conv_transpose
+from tensorkiln.portable.fold_scale_axis import fold_scale_axis
+from tensorkiln.program import Generated, Program, Schedule
+from tensorkiln.symbolic import Symbol
+from tensorkiln.targets import Target
+
+
+@dataclass(frozen=True)
+class Cuda:
+    target: Target
+    precision: str
+    alignment = 256
+
+    @property
+    def passes(self) -> Sequence[GraphPass]:
+        return (
+            fold_scale_axis(must_keep=lambda _: False),
+            *COMBINE_PARALLEL,
+            expand_conv_transpose,
+            pack_weights(self.precision),
+            spell_narrow_casts,
+            fuse(ANCHORS.of),
+        )
+
+    def kernel(self, body: Graph, sizes: Sequence[Symbol], schedule: Schedule) -> Generated:
+        return generate(body, sizes, self.target, self.precision, schedule)
+
+    def arranged(self, program: Program) -> Program:
+        return with_transfers(program)
+
+    def sources(self, interface: Interface, is_stepped: bool, settings: Settings) -> Sources:
+        return CudaSources(interface, is_stepped, settings)

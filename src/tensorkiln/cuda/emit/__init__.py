@@ -1,0 +1,1 @@
+"""Kernels as CUDA C++, and the C on the host that launches them."""

@@ -1,0 +1,95 @@
+"""Loop IR for a block of threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+
+from tensorkiln.base.dtypes import BOOL, INT64, DType
+from tensorkiln.codegen.loop import Builder, Expr, Literal, Pointer, index_value
+from tensorkiln.codegen.loop.expressions import Address, operate
+from tensorkiln.codegen.loop.statements import Effect
+from tensorkiln.cuda.kernel import WARP
+from tensorkiln.symbolic import Dim, ceil_div, provably_le, round_up, symbol
+
+TRUE = Literal(BOOL, 1, 1)
+_SHARED_ALIGNMENT = 1024
+_LONGEST_UNROLLED = 32
+
+
+class BlockBuilder(Builder):
+    """A fault skips the rest of the scope that it is in.
+
+    So whatever reads elements needs a scope without barriers and without work of the whole warp.
+    """
+
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self.threads, self.thread = threads, symbol("thread", 0, threads - 1)
+        self.warp, self.lane = self.thread // WARP, self.thread % WARP
+        self.shared_arrays: list[tuple[Pointer, int]] = []
+        self.shared_bytes = self._shared_in_use = 0
+
+    def shared(self, name: str, dtype: DType, size: int) -> Pointer:
+        pointer = Pointer(self.fresh(name), dtype)
+        self.shared_arrays.append((pointer, self._shared_in_use))
+        self._shared_in_use += round_up(size * dtype.itemsize, _SHARED_ALIGNMENT)
+        self.shared_bytes = max(self.shared_bytes, self._shared_in_use)
+        return pointer
+
+    @contextmanager
+    def borrowed(self, name: str, dtype: DType, size: int) -> Iterator[Pointer]:
+        """Shared memory that is free again afterwards, once all threads are done with it."""
+        before = self._shared_in_use
+        yield self.shared(name, dtype, size)
+        self.barrier()
+        self._shared_in_use = before
+
+    def effect(self, function: str, *operands: Expr | Dim) -> None:
+        """Calls a function of `device.h`."""
+        given = (x if isinstance(x, Expr) else index_value(x) for x in operands)
+        self._block.append(Effect(function, tuple(given)))
+
+    def barrier(self) -> None:
+        self.effect("barrier")
+
+    @contextmanager
+    def below(self, value: Dim, limit: Dim, name: str = "at") -> Iterator[Dim]:
+        """A scope for the threads whose value is below the limit. It gives the value that bound."""
+        is_certain = provably_le(value + 1, limit)
+        with self.when(is_below(value, limit)):
+            yield value if is_certain else self.index(name, value, limit - 1)
+
+    @contextmanager
+    def shared_out(self, count: Dim, member: Dim, team: int) -> Iterator[Dim]:
+        """The numbers below `count`, dealt to the members of a team in turn."""
+        trips = ceil_div(count, team)
+        with (
+            self.loop(
+                trips, "j", unrolled=isinstance(trips, int) and trips <= _LONGEST_UNROLLED
+            ) as trip,
+            self.below(trip * team + member, count) as number,
+        ):
+            yield number
+
+    @contextmanager
+    def one_for_each_thread(self, count: Dim) -> Iterator[Dim]:
+        block = self.task(ceil_div(count, self.threads), work=0)
+        with self.below(block * self.threads + self.thread, count) as number:
+            yield number
+
+
+def address(pointer: Pointer, offset: Dim = 0) -> Expr:
+    return Address(INT64, 1, pointer, offset)
+
+
+def is_below(a: Dim, b: Dim) -> Expr:
+    return TRUE if provably_le(a + 1, b) else operate("less", index_value(a), index_value(b))
+
+
+def is_within(position: Dim, size: Dim) -> Expr:
+    return both(is_below(-1, position), is_below(position, size))
+
+
+def both(*conditions: Expr) -> Expr:
+    open_ones = [each for each in conditions if each != TRUE]
+    return reduce(partial(operate, "and"), open_ones) if open_ones else TRUE

@@ -1,0 +1,59 @@
+"""Products of float32 in the form that tensor cores take.
+
+The weights have one row for each column of the result, and zeros fill each row up to whole pieces.
+If `half` is set, both operands hold the bits of that type.
+"""
+
+import math
+from dataclasses import dataclass
+
+from tensorkiln.base.dtypes import FLOAT32, Array, DType
+from tensorkiln.graph import Op, TensorType
+from tensorkiln.ops import Conv, Windowed
+from tensorkiln.ops.movement import concrete
+
+PIECE_BYTES = 16
+"""What a thread copies with one instruction."""
+
+
+@dataclass(frozen=True)
+class CoreDense(Op):
+    """[M, K] x [N, K]."""
+
+    half: DType | None
+
+    @property
+    def name(self) -> str:
+        return "dense"
+
+    def infer(self, left: TensorType, weights: TensorType) -> TensorType:
+        return TensorType(FLOAT32, (left.shape[0], weights.shape[0]))
+
+    def evaluate(self, left: Array, weights: Array) -> Array:
+        return _real(left, self.half) @ _real(weights, self.half)[:, : left.shape[1]].T
+
+
+@dataclass(frozen=True)
+class CoreConv(Windowed):
+    """The weights are [groups, outputs, taps * inputs]."""
+
+    half: DType | None
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: TensorType, weights: TensorType) -> TensorType:
+        return TensorType(FLOAT32, self.shape(x, weights.shape[0] * weights.shape[1]))
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        (groups, outputs, _), taps = weights.shape, concrete(each.taps for each in self.axes)
+        inputs = x.shape[-1] // groups
+        filters = _real(weights, self.half)[..., : math.prod(taps) * inputs].transpose(2, 0, 1)
+        return Conv(self.axes).evaluate(
+            _real(x, self.half), filters.reshape(*taps, inputs, groups, outputs)
+        )
+
+
+def _real(operand: Array, half: DType | None) -> Array:
+    return operand if half is None else operand.view(half).astype(FLOAT32)
