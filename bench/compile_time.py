@@ -4,6 +4,7 @@ Every measurement has a fresh process and an empty build cache. The model's file
 cache for both sides, and neither side's time includes importing its Python package.
 """
 
+import argparse
 import os
 import resource
 import statistics
@@ -55,20 +56,24 @@ def hundred_inferences(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def compile_cold(path: Path, shapes: dict) -> tuple[float, float, float]:
+def compile_cold(path: Path, shapes: dict, target: str = "native") -> tuple[float, float, float]:
     """Seconds with saving, resident memory over the weights, workspace over the live peak."""
     from tensorkiln import compile
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TENSORKILN_CACHE"] = folder
         start = time.perf_counter()
-        model = compile(path, shapes=shapes)
+        model = compile(path, shapes=shapes, target=target)
         model.save(Path(folder, "saved"))
         seconds = time.perf_counter() - start
     kinds = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     peak = max(resource.getrusage(kind).ru_maxrss for kind in kinds) * 1024
     report = model.report
-    return seconds, peak / report.weight_bytes, report.workspace_bytes / report.live_peak_bytes
+    return (
+        seconds,
+        peak / report.weight_bytes,
+        (report.workspace_bytes or 0) / (report.live_peak_bytes or 1),
+    )
 
 
 def shape_heavy_model(node_count: int) -> onnx.ModelProto:
@@ -142,7 +147,24 @@ def resnet_rows() -> list[tuple[str, float, float]]:
     ]
 
 
-def main() -> int:
+def gpu_rows() -> list[tuple[str, float, float]]:
+    """They need the extra `cuda`, and no card."""
+    path, rows = models.path_of("bert-base"), []
+    for label, shapes in {"1 x 128": SHAPES, "any size": {}}.items():
+        turns = [
+            (
+                in_fresh_process(open_session, path),
+                in_fresh_process(compile_cold, path, shapes, "cuda-sm_90")[0],
+            )
+            for _ in range(TURNS)
+        ]
+        session, compiled = map(statistics.median, zip(*turns))
+        times = f"cold compile and save, {compiled:.1f} s, over the session's {session:.2f} s"
+        rows.append((f"BERT-base for a GPU, {label}: {times}", compiled / session, 10))
+    return rows
+
+
+def bert_rows() -> list[tuple[str, float, float]]:
     path, turns = models.path_of("bert-large"), []
     with tempfile.TemporaryDirectory() as folder:
         chains = {count: Path(folder, f"{count}.onnx") for count in (5_000, 50_000)}
@@ -155,7 +177,7 @@ def main() -> int:
             sizes = {"dims": {"n": 4, "m": 6}}
             turns.append(turn + [in_fresh_process(import_model, x, sizes) for x in chains.values()])
     session, imported, compiled, memory, small, large = map(statistics.median, zip(*turns))
-    rows = [
+    return [
         (
             f"BERT-large: import, {imported:.2f} s, over the session's {session:.2f} s",
             imported / session,
@@ -169,7 +191,15 @@ def main() -> int:
         ("BERT-large: peak memory over the weights", memory, 2.5),
         (f"import of 50,000 nodes, {large:.2f} s, over 5,000, {small:.2f} s", large / small, 12),
     ]
-    rows += resnet_rows() + scaling_rows()
+
+
+GROUPS = {"bert": bert_rows, "resnet": resnet_rows, "scaling": scaling_rows, "gpu": gpu_rows}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", default=GROUPS, help=", ".join(GROUPS))
+    rows = [row for name in parser.parse_args().groups for row in GROUPS[name]()]
     print(f"{host.cpu_name()}\n\n| measure | ratio | at most |\n|---|---|---|")
     for label, ratio, limit in rows:
         print(f"| {label} | {ratio:.2f} | {limit}{' missed' * (ratio > limit)} |")

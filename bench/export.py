@@ -106,10 +106,12 @@ def image_classifier(repository: str | None) -> torch.nn.Module:
     if repository:
         return transformers.AutoModelForImageClassification.from_pretrained(repository)
     torch.manual_seed(0)
-    model = transformers.MobileNetV2ForImageClassification(
-        transformers.MobileNetV2Config(num_labels=1000)
-    )
-    # Without statistics that fit the random weights, every output is next to zero.
+    config = transformers.MobileNetV2Config(num_labels=1000)
+    return calibrated(transformers.MobileNetV2ForImageClassification(config))
+
+
+def calibrated(model: torch.nn.Module) -> torch.nn.Module:
+    """Without statistics that fit the random weights, outputs vanish or explode."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
