@@ -15,11 +15,12 @@ import pytest
 import tensorkiln
 from tensorkiln.base import host
 from tensorkiln.workbench.demo_model import demo_inputs, demo_model
+from tests.cuda.emulation import has_card
 from tests.tflite.test_files import small_model
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MARKS = {"frameworks.md": pytest.mark.frameworks}
+MARKS = {"frameworks.md": pytest.mark.frameworks, "gpu.md": pytest.mark.cuda}
 WALKTHROUGH = ROOT / "docs" / "walkthrough.md"
 
 
@@ -66,8 +67,11 @@ def test_the_examples_run(page, tmp_path):
     flat, outputs = small_model()
     for name in re.findall(r"\w+\.tflite", script):
         (tmp_path / name).write_bytes(flat.finish(*outputs))
+    if page.name == "gpu.md" and not has_card():
+        script = f"from tests.cuda.emulation import emulate\nemulate()\n{script}"
     (tmp_path / "page.py").write_text(script)
-    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=environment, check=True)
     if page.name == "architecture.md":
         dumped = "\n".join(path.read_text() for path in (tmp_path / "ir").iterdir())
         for _, code in blocks(page.read_text(), "text", "c"):
