@@ -64,7 +64,7 @@ def _divided(value: Value) -> tuple[Value, Value] | None:
     match value:
         case Value(ops.Map("div"), [x, Value(ops.Broadcast(), [divisor])]):
             return x, divisor
-    found = ((x, divisor) for x, factor in _factors(value) if (divisor := _inverted(factor)))
+    found = ((x, by) for x, factor in _factors(value) if (by := _inverted(factor)))
     return next(found, None)
 
 
