@@ -105,6 +105,7 @@ def spelt_out_norm(net, x, is_centred):
     return net.Div(x, net.Sqrt(net.Add(net.ReduceMean(net.Pow(x, 2.0), [-1]), 1e-3)))
 
 
+@pytest.mark.thorough
 def test_a_back_end_sees_layers_however_they_were_spelt_and_no_look_alikes():
     net, backend = Net(23), InPython("softmax", "norm", "attention")
     q, k, v, mask = (net.input(normal(1, 2, 5, 5, seed=at)) for at in range(4))
