@@ -46,6 +46,14 @@ class Complex:
         return Complex(real, self.real * other.imag + self.imag * other.real)
 
 
+def mirrored(half: Complex) -> Complex:
+    """The whole spectrum of a real signal."""
+    at = positions(size := half.real.shape[1])
+    other = number(size) - at
+    whole = half.each(lambda part: taken(part.value, [call("min", at, other)], 1))
+    return Complex(whole.real, where(other < at, -whole.imag, whole.imag))
+
+
 def transform(x: Complex, scope: Scope) -> Complex:
     """Of [rows, length]."""
     length = x.real.shape[1]

@@ -29,6 +29,7 @@ from tensorkiln.frontends.onnx.operators.control import Subgraph
 from tensorkiln.frontends.onnx.reader import ModelFile, Source, path_of
 from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of, problems_of
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.precision import demoted, widened
 from tensorkiln.graph import Constant, Graph, Input, Op, Parameter, Value, apply
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.portable.dynamic_to_static import dynamic_to_static, without_impossible_zeros
@@ -283,12 +284,12 @@ def _converted(
         x and narrow.is_narrow(x.dtype) for x in tensors
     ):
         return list(convert(tensors))
-    results = convert([x and scope.settle(precision.widened(x))[0] for x in tensors])
+    results = convert([x and scope.settle(widened(x))[0] for x in tensors])
     types = precision.result_types(
         meaning.schema, [x.dtype if x else None for x in tensors], len(results)
     )
     return [
-        precision.demoted(x, to) if to is not None and x.dtype == narrow.wide(to) else x
+        demoted(x, to) if to is not None and x.dtype == narrow.wide(to) else x
         for x, to in zip(results, types)
     ]
 

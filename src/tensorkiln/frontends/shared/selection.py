@@ -34,14 +34,14 @@ def top_k(
     x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1, scope: Scope
 ) -> tuple[Value, Value]:
     """The result is sorted whether or not that is asked for."""
-    return _top(x, scope.sizes(one_number(k, "k"), "k")[0], axis, bool(largest))
+    return top(x, scope.sizes(one_number(k, "k"), "k")[0], axis, bool(largest))
 
 
 def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Value]:
-    return _top(x, k, axis, True)
+    return top(x, k, axis, True)
 
 
-def _top(x: Value, k: Dim, axis: int, largest: bool) -> tuple[Value, Value]:
+def top(x: Value, k: Dim, axis: int, largest: bool) -> tuple[Value, Value]:
     axis = wrap_axis(axis, x.rank)
     for condition in (Condition.at_most(0, k), Condition.at_most(k, x.shape[axis])):
         x = ops.assume(x, condition, f"k does not fit an axis of size {x.shape[axis]}")

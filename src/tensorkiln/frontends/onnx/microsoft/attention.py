@@ -11,13 +11,13 @@ from tensorkiln.frontends.conventions import one_number, refuse, with_shape
 from tensorkiln.frontends.formula import Term, joined, number, positions, taken, where
 from tensorkiln.frontends.onnx.microsoft.quantised import matmul_integer_to_float
 from tensorkiln.frontends.onnx.operators.attention import (
-    Attending,
     after_past,
     merge_heads,
     rotated,
     split_heads,
 )
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.attention import Attending
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, maximum

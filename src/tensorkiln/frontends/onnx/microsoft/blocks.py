@@ -8,8 +8,8 @@ from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import with_shape, wrap_axis
 from tensorkiln.frontends.formula import Term, call, positions, taken
 from tensorkiln.frontends.onnx.operators import quantisation as standard
-from tensorkiln.frontends.onnx.precision import demoted, widened
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.precision import demoted, widened
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import ceil_div

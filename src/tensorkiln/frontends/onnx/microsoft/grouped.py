@@ -8,10 +8,11 @@ from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, refuse, with_length, with_shape
 from tensorkiln.frontends.formula import Term, call, number, positions, taken, where
 from tensorkiln.frontends.onnx.microsoft.attention import rotated_at, thirds
-from tensorkiln.frontends.onnx.operators.attention import Attending, merge_heads, split_heads
+from tensorkiln.frontends.onnx.operators.attention import merge_heads, split_heads
 from tensorkiln.frontends.onnx.operators.norms import rms_normalization
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.attention import Attending
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, maximum
 

@@ -6,9 +6,9 @@ from tensorkiln.base.dtypes import BOOL, FLOAT32, UINT8, DType
 from tensorkiln.errors import require
 from tensorkiln.frontends.formula import Term, call, where
 from tensorkiln.frontends.onnx.containers import Item
-from tensorkiln.frontends.onnx.precision import converted, widened
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.precision import converted, widened
 from tensorkiln.graph import Value
 
 _ROUNDINGS = {"up": 2**23 - 1, "nearest": 2**22, "down": 0}

@@ -8,11 +8,11 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, INT64, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, one_number
-from tensorkiln.frontends.onnx.precision import demoted
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared.creation import one_hot, range_of
+from tensorkiln.frontends.shared.precision import demoted
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import LARGEST_SIZE, Condition

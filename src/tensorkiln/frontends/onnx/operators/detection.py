@@ -10,9 +10,9 @@ from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, with_shape
 from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, total, where
-from tensorkiln.frontends.onnx.operators.sampling import taps, weighted
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.sampling import taps, weighted
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, clamp
 

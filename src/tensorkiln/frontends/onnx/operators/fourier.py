@@ -4,12 +4,12 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import known_number, one_number, with_shape, wrap_axis
-from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, where
-from tensorkiln.frontends.fourier import Complex, transform
-from tensorkiln.frontends.onnx.precision import demoted
+from tensorkiln.frontends.formula import Term, call, joined, positions, taken, where
+from tensorkiln.frontends.fourier import Complex, mirrored, transform
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.precision import demoted
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, product
 
@@ -47,7 +47,7 @@ def dft_by_attribute(
         ops.assume(signals, Condition.at_most(1, size), "its length is not positive"), size
     )
     if to_real:
-        rows = _mirrored(rows)
+        rows = mirrored(rows)
     if inverse:
         found = transform(rows.conjugate(), scope).conjugate().each(lambda part: part / size)
     else:
@@ -82,14 +82,6 @@ def _rows(x: Value, size: Dim) -> Complex:
         else Term(ops.full(shape, 0, x.dtype))
     )
     return Complex(fitted.part(-1, 0).reshape(*shape), imag)
-
-
-def _mirrored(half: Complex) -> Complex:
-    """The whole spectrum of a real signal."""
-    at = positions(size := half.real.shape[1])
-    other = number(size) - at
-    whole = half.each(lambda part: taken(part.value, [call("min", at, other)], 1))
-    return Complex(whole.real, where(other < at, -whole.imag, whole.imag))
 
 
 @converts("STFT")

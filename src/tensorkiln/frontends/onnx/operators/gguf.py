@@ -11,9 +11,9 @@ from tensorkiln.base.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import with_shape
 from tensorkiln.frontends.formula import Term, call, joined, positions, taken, total, where
-from tensorkiln.frontends.onnx.precision import converted
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.precision import converted
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import product
 

@@ -7,11 +7,16 @@ from tensorkiln.base.dtypes import FLOAT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, with_shape
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.convolution import conv, conv_transpose
+from tensorkiln.frontends.shared.matrices import determinant
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Dim, broadcast_size, product
 
+converts("Conv")(conv)
+converts("ConvTranspose")(conv_transpose)
+converts("Det")(determinant)
 converts("MatMul")(matmul)
 
 

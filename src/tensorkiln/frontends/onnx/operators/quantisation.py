@@ -15,10 +15,10 @@ from tensorkiln.frontends.conventions import (
 )
 from tensorkiln.frontends.formula import Operand, Term, call, where
 from tensorkiln.frontends.onnx.operators.casts import cast_to
-from tensorkiln.frontends.onnx.operators.convolution import conv
-from tensorkiln.frontends.onnx.precision import converted, demoted, widened
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.shared.convolution import conv
+from tensorkiln.frontends.shared.precision import converted, demoted, widened
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value, apply
 from tensorkiln.symbolic import ceil_div

@@ -10,10 +10,10 @@ from tensorkiln.base.dtypes import DType, is_float
 from tensorkiln.base.narrow import wide
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import elementwise
-from tensorkiln.frontends.onnx.precision import demoted, widened
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.precision import demoted, widened
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Dim, Shape

@@ -4,16 +4,20 @@ Coordinates are float64 and multiply before they divide, so that exact ties stay
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, limits
+from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, is_float, limits
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_shape, wrap_axes
 from tensorkiln.frontends.formula import Term, call, number, positions, where
 from tensorkiln.frontends.onnx.operators.scales import Target, targets
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.shared.interpolation import (
+    filtered,
+    interpolate,
+    take_nearest,
+)
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
 from tensorkiln.symbolic import Condition, Dim
@@ -85,11 +89,13 @@ def resize(
             x = ops.stretch(x, target.axis, target.times)
         elif mode == "nearest":
             function, shift = _ROUNDINGS[nearest_mode]
-            x = _take(x, target.axis, compute(function, compute("add", at, shift)))
+            x = take_nearest(x, target.axis, compute(function, compute("add", at, shift)))
         elif antialias:
-            x = _filtered(x, target, at, cubic, exclude_outside, scope)
+            x = filtered(
+                x, target.axis, target.above / target.below, at, cubic, exclude_outside, scope
+            )
         else:
-            x = _interpolate(x, target.axis, at, cubic, exclude_outside)
+            x = interpolate(x, target.axis, at, cubic, exclude_outside)
     x = where(outside, extrapolation_value, x).value if crops else x
     return x if x.dtype == dtype else ops.cast(call("round", x).clamp(*limits(dtype)).value, dtype)
 
@@ -150,67 +156,3 @@ def _cropped(roi: Value | None, axes: list[int], target: Target, length: Dim) ->
     span = (end - start) * (length - 1)
     spread = positions(target.size, 0, FLOAT64) * span / (target.size - 1)
     return (where(number(target.size) > 1, spread, span * 0.5) + start * (length - 1)).value
-
-
-def _filtered(
-    x: Value, target: Target, at: Value, cubic: float | None, exclude_outside: int, scope: Scope
-) -> Value:
-    """Where an axis shrinks, the filter is stretched by as much."""
-    axis, length, radius = target.axis, x.shape[target.axis], 1 if cubic is None else 2
-    scale = call("min", target.above / target.below, 1)
-    reach = call("min", call("ceil", call("div", radius, scale)), radius * length).to(INT64)
-    (half,) = scope.sizes(reach.value, "the filter's length")
-    centre = Term(at).reshape(target.size, 1)
-    places = call("floor", centre) + positions(2 * half, 0, FLOAT64) - (half - 1)
-    distance = call("abs", places - centre) * scale
-    counts = (distance < radius) & ((places >= 0) & (places < length) if exclude_outside else True)
-    weights = where(counts, tap_weight(distance.value, cubic), 0)
-    weights = (weights / weights.reduce("add", 1)).to(x.dtype)
-    terms = Term(_take(x, axis, places.value)) * weights.reshape(
-        *weights.shape, *[1] * (x.rank - axis - 1)
-    )
-    return terms.reduce("add", axis + 1).reshape(*x.type.with_axis(axis, target.size).shape).value
-
-
-def _take(x: Value, axis: int, places: Value) -> Value:
-    inside = compute("min", compute("max", ops.cast(places, INT64), 0), x.shape[axis] - 1)
-    return ops.gather(x, [inside], axis)
-
-
-def _interpolate(
-    x: Value, axis: int, at: Value, cubic: float | None, exclude_outside: int
-) -> Value:
-    taps = [
-        compute("add", compute("floor", at), n)
-        for n in (range(2) if cubic is None else range(-1, 3))
-    ]
-    weights = [tap_weight(compute("abs", compute("sub", at, tap)), cubic) for tap in taps]
-    if exclude_outside:
-        inside = (
-            compute("and", compute("less_equal", 0, tap), compute("less", tap, x.shape[axis]))
-            for tap in taps
-        )
-        weights = [compute("select", kept, weight, 0) for kept, weight in zip(inside, weights)]
-        total = reduce(partial(compute, "add"), weights)
-        weights = [compute("div", weight, total) for weight in weights]
-    terms = []
-    for tap, weight in zip(taps, weights):
-        along = ops.reshape(ops.cast(weight, x.dtype), (*at.shape, *[1] * (x.rank - axis - 1)))
-        taken = _take(x, axis, tap)
-        terms.append(compute("mul", taken, ops.broadcast(along, taken.shape)))
-    return reduce(partial(compute, "add"), terms)
-
-
-def tap_weight(distance: Value, a: float | None) -> Value:
-    """The tent, or Keys' cubic kernel with parameter `a`."""
-    if a is None:
-        return compute("sub", 1, distance)
-
-    def polynomial(*coefficients: float) -> Value:
-        total = ops.full(distance.shape, coefficients[0], distance.dtype)
-        for coefficient in coefficients[1:]:
-            total = compute("add", compute("mul", total, distance), coefficient)
-        return total
-
-    near, far = polynomial(a + 2, -a - 3, 0, 1), polynomial(a, -5 * a, 8 * a, -4 * a)
-    return compute("select", compute("less_equal", distance, 1), near, far)

@@ -1,90 +1,20 @@
-"""Reading an image between its pixels, at positions that are data."""
+"""GridSample, AffineGrid and DeformConv."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import mul
+from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import with_shape
-from tensorkiln.frontends.formula import Term, call, number, positions, taken, total, where
-from tensorkiln.frontends.onnx.operators.resize import tap_weight
+from tensorkiln.frontends.formula import Term, positions, total
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared.products import matmul
+from tensorkiln.frontends.shared.sampling import grid_sample, taps, weighted, zero_outside
 from tensorkiln.frontends.windows import Windows
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, maximum, product
+from tensorkiln.symbolic import maximum, product
 
-Tap = tuple[Term, Term]
-"""A position along one axis, and its weight."""
-_MOST_TAPS = 256
-
-
-def taps(at: Term, mode: str = "linear") -> list[Tap]:
-    if mode == "nearest":
-        return [(call("round", at), number(1, at.value.dtype))]
-    steps, cubic = (range(-1, 3), -0.75) if mode == "cubic" else (range(2), None)
-    places = [call("floor", at) + step for step in steps]
-    return [(place, Term(tap_weight(call("abs", at - place).value, cubic))) for place in places]
-
-
-def zero_outside(tap: Tap, size: Dim) -> Tap:
-    place, weight = tap
-    return place, where((place >= 0) & (place < size), weight, 0)
-
-
-def weighted(x: Value, leading: Sequence[Term], by_axis: Sequence[Sequence[Tap]]) -> Iterator[Term]:
-    """A term for each combination of taps. `x` has its channels last, and so have they."""
-    require(product(map(len, by_axis)) in range(_MOST_TAPS + 1), "it has too many axes")
-    for chosen in itertools.product(*by_axis):
-        sizes = x.shape[len(leading) :]
-        places = [place.to(INT64).clamp(0, size - 1) for (place, _), size in zip(chosen, sizes)]
-        weight = reduce(mul, (weight for _, weight in chosen)).to(x.dtype)
-        weight = weight.reshape(*weight.shape, 1)
-        yield where(weight.equals(0), 0, taken(x, [*leading, *places]) * weight)
-
-
-@converts("GridSample")
-def grid_sample(
-    x: Value,
-    grid: Value,
-    *,
-    align_corners: int = 0,
-    mode: str = "linear",
-    padding_mode: str = "zeros",
-) -> Value:
-    mode, rank = mode.removeprefix("bi"), x.rank - 2
-    known = mode in ("linear", "nearest", "cubic") and padding_mode in (
-        "zeros",
-        "border",
-        "reflection",
-    )
-    require(known and rank > 0, f"it cannot sample {x.type} by {mode!r} with {padding_mode!r}")
-    grid, by_axis = with_shape(grid, (x.shape[0], *[None] * rank, rank), "the grid"), []
-    for axis, size in enumerate(x.shape[2:]):
-        unit = Term(grid).part(-1, rank - 1 - axis).reshape(*grid.shape[:-1]) + 1
-        at = unit * 0.5 * (size - 1) if align_corners else (unit * size - 1) * 0.5
-        at = at if mode == "cubic" else _folded(at, size, padding_mode, align_corners)
-        found = [
-            (_folded(place, size, padding_mode, align_corners), weight)
-            for place, weight in taps(at, mode)
-        ]
-        by_axis.append([zero_outside(tap, size) for tap in found])
-    data = ops.move_axis(x if is_float(x.dtype) else ops.cast(x, FLOAT32), 1, -1)
-    return ops.move_axis(
-        total(weighted(data, [positions(x.shape[0], rank)], by_axis)).to(x.dtype).value, -1, 1
-    )
-
-
-def _folded(at: Term, size: Dim, padding: str, align_corners: int) -> Term:
-    if padding == "reflection":
-        edge, span = (0, maximum(size - 1, 1)) if align_corners else (0.5, size)
-        phase = (at + edge) % (2 * span)
-        at = call("min", phase, -phase + 2 * span) - edge
-    return at if padding == "zeros" else at.clamp(0, size - 1)
+converts("GridSample")(grid_sample)
 
 
 @converts("AffineGrid")

@@ -1,4 +1,4 @@
-"""Conv and ConvTranspose, in any number of dimensions."""
+"""Convolutions of data that has its channels first, in any number of dimensions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,13 +6,11 @@ from dataclasses import replace
 from tensorkiln import ops
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
-from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.windows import Windows, per_axis
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, maximum
 
 
-@converts("Conv")
 def conv(
     x: Value,
     weight: Value,
@@ -33,7 +31,6 @@ def conv(
     return _finished(ops.conv(x, filters, windows.axes), bias)
 
 
-@converts("ConvTranspose")
 def conv_transpose(
     x: Value,
     weight: Value,

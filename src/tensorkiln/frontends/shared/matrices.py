@@ -7,13 +7,11 @@ from tensorkiln.base.dtypes import FLOAT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform
 from tensorkiln.frontends.formula import Term, call, positions, taken, where
-from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim, product
 
 
-@converts("Det")
 def determinant(x: Value, *, scope: Scope) -> Value:
     """Gaussian elimination with the largest pivot of each column, for all matrices at once."""
     require(x.rank > 1, f"it needs matrices, not {x.type}")
