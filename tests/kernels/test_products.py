@@ -6,6 +6,7 @@ import pytest
 from tensorkiln.targets import TARGETS
 from tests.random_graphs import softmax
 from tests.support import (
+    RUNNABLE,
     Net,
     assert_close,
     calls,
@@ -13,10 +14,11 @@ from tests.support import (
     normal,
     on_every_target,
     run,
+    sparingly,
 )
 
 
-def dense_sweep(target):
+def dense_sweep(target, given=lambda net, weight: weight):
     width = target.panel_width(np.dtype("float32"), None)
     columns = [1, width // 2 + 1, width - 1, width, width + 1, 2 * width + 3, 33 * width + 1]
     rows, depths = [1, 2, 3, 4, 5, 6, 7, 9, 13, 17], [1, 3, 4, 5, 18]
@@ -24,9 +26,8 @@ def dense_sweep(target):
     net, outputs, expected = Net(), [], []
     for m, k, n in [*shapes, (9, 1101, width + 1), (1, 1101, 5), (263, 521, 9)]:
         x, weight, bias, residual = normal(m, k), normal(k, n), normal(n), normal(m, n, seed=1)
-        outputs.append(
-            net.Add(net.Add(net.MatMul(net.input(x), weight), bias), net.input(residual))
-        )
+        y = net.Add(net.MatMul(net.input(x), given(net, weight)), bias)
+        outputs.append(net.Add(y, net.input(residual)))
         expected.append(x.astype(np.float64) @ weight + bias + residual)
     return net, outputs, expected
 
@@ -63,10 +64,35 @@ def test_generic_cuts_a_long_depth_too():
     assert_close(results, [x.astype(np.float64) @ weight])
 
 
-def test_a_weight_that_is_an_input_is_packed_by_a_kernel():
+AS_INPUTS = {
+    "by rows": lambda net, weight: net.input(weight),
+    "by columns": lambda net, weight: net.Transpose(net.input(weight.T)),
+}
+
+
+@pytest.mark.parametrize("layout", AS_INPUTS)
+@pytest.mark.parametrize(
+    "target", sparingly(RUNNABLE, lambda x: x is RUNNABLE[0], lambda x: x.name)
+)
+def test_weights_that_are_inputs(layout, target):
+    net, outputs, expected = dense_sweep(target, AS_INPUTS[layout])
+    assert_close(net.run(*outputs, target=target), expected)
+
+
+@pytest.mark.parametrize("layout", AS_INPUTS)
+def test_a_weight_that_is_an_input_is_read_where_it_lies_at_any_size(layout):
     net = Net()
-    model = net.check(net.MatMul(net.input(normal(2, 5, 19)), net.input(normal(19, 53))))
-    assert calls(model) == [["pack"], ["dense"]]
+    y = net.MatMul(
+        net.input(normal(2, 19)), net.Cast(AS_INPUTS[layout](net, np.float16(normal(19, 53))), to=1)
+    )
+    net.make_symbolic()
+    model = compile_for(net.model(y))
+    assert len(calls(model)) == 1
+    for m, k, n in [(1, 1, 1), (2, 19, 153), (30, 1900, 70), (3, 0, 2)]:
+        x, weight = normal(m, k), np.float16(normal(k, n))
+        assert_close(
+            model(x, weight.T if "columns" in layout else weight).values(), [x @ np.float64(weight)]
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64])

@@ -179,6 +179,18 @@ def test_no_window_is_copied():
     assert model.report.workspace_bytes < net.feeds[x].nbytes / 4
 
 
+@pytest.mark.parametrize(
+    "sweep", sparingly([conv_sweep, inverted_block_sweep], lambda x: x is conv_sweep)
+)
+def test_weights_may_be_inputs(sweep, monkeypatch):
+    def convolve(net, x, weight, bias, **attributes):
+        return net.node("Conv", x, net.input(weight), bias, **attributes)
+
+    monkeypatch.setattr(Net, "Conv", convolve, raising=False)
+    net, outputs, *_ = sweep(RUNNABLE[0])
+    net.check(*outputs)
+
+
 def test_weights_may_be_inputs_of_symbolic_size():
     net = Net()
     y = net.Conv(net.input(normal(2, 6, 9, 8)), net.input(normal(4, 3, 5, 7)), group=2)

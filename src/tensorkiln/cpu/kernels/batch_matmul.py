@@ -8,31 +8,26 @@ scores of an attention therefore never leave the cache, and memory grows linearl
 from tensorkiln import ops
 from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
-from tensorkiln.codegen.loop.expressions import splat
-from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.sweep import chunks, sweep, write
+from tensorkiln.codegen.sweep import write
 from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
 from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.cpu.kernels.packing import Packing
 from tensorkiln.cpu.kernels.row_program import RowProgram
-from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, zero
-from tensorkiln.cpu.kernels.transposing import is_stored_by_columns, transpose_in_place
+from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile
 from tensorkiln.graph import Value, unvisited
 from tensorkiln.symbolic import (
-    Condition,
     Dim,
     Index,
     ceil_div,
     flatten,
     maximum,
-    minimum,
     product,
     round_up,
     unflatten,
 )
 
 _TILES_PER_BLOCK = 24
-_PACKED_DEPTH = 16
 _USUAL_LENGTH = 64
 
 
@@ -95,48 +90,8 @@ class _Product:
         return Matrix(self.k.scratch(name, self.value.dtype, rows * stride), 0, stride)
 
     def pack_right(self) -> None:
-        with self.k.when(Condition.at_most(1, self.columns % self.width)):
-            zero(self.context, self.right.from_((self.panel_count - 1) * self.depth, 0), self.depth)
-        if self.lanes > 1 and is_stored_by_columns(self.value.operands[1]):
-            self._pack_turned()
-        else:
-            self._pack_plainly()
-
-    def _pack_plainly(self) -> None:
-        """In square pieces, which use whole cache lines whichever way the operand is stored."""
-        k, reader, width, right = self.k, Reader(self.context), self.width, self.right
-        with chunks(k, self.depth, _PACKED_DEPTH) as (first, length):
-            for step in sweep(k, self.columns, self.lanes):
-                with k.loop(length, "d") as offset:
-                    depth, column = k.index("depth", first + offset, self.depth - 1), step.column
-                    element = reader.read(
-                        self.value.operands[1], (*self.batch, depth, column), step.span
-                    )
-                    place = right.offset(column // width * self.depth + depth, column % width)
-                    write(k, right.pointer, place, element, step.span)
-
-    def _pack_turned(self) -> None:
-        """The last column pads a square."""
-        k, lanes, width, right = self.k, self.lanes, self.width, self.right
-        square = k.local("square", self.value.dtype, lanes * lanes)
-        with k.loop(ceil_div(self.columns, lanes), "c") as number:
-            first = number * lanes
-            for step in sweep(k, self.depth, lanes):
-                with k.loop(lanes, "r") as row:
-                    last = self.columns - 1
-                    at = (
-                        *self.batch,
-                        step.column,
-                        k.index("column", minimum(first + row, last), last),
-                    )
-                    element = Reader(self.context).read(self.value.operands[1], at, step.span)
-                    k.store(square, row * lanes, splat(element, lanes))
-                transpose_in_place(k, square, lanes)
-                with k.loop(step.span.count if step.span else 1, "d") as row:
-                    place = right.offset(
-                        first // width * self.depth + step.first + row, first % width
-                    )
-                    k.store(right.pointer, place, k.load(square, row * lanes, lanes))
+        right, whole = self.value.operands[1], {"depth": self.depth, "columns": self.columns}
+        Packing(context=self.context, value=right, into=self.right, batch=self.batch, **whole).run()
 
     def _prepare_left(self, rows: Rows, scores: dict[Value, Matrix]) -> None:
         k, left, leading = self.k, self.left, self.value.shape[:-1]

@@ -6,6 +6,7 @@ what gets the most out of memory, and leaves prefetching to the hardware. Where 
 symbolic, the kernel holds both.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from tensorkiln.codegen.anchor import Role
@@ -27,9 +28,11 @@ from tensorkiln.cpu.kernels.tile import (
 from tensorkiln.cpu.kernels.windows import StoredRows, Windows
 from tensorkiln.cpu.ops.packed import DotConv, PackedConv, PackedDense
 from tensorkiln.graph import Value
+from tensorkiln.ops import Windowed
 from tensorkiln.symbolic import (
     Condition,
     Dim,
+    Shape,
     ceil_div,
     even_part,
     interval,
@@ -54,20 +57,7 @@ _MOST_UNFETCHED_WEIGHTS = 8192
 @generates(PackedConv, Role.BY_BAND, Role.STORED)
 @generates(DotConv, Role.BY_BAND, Role.STORED)
 def dense_kernel(context: KernelContext, result: Value) -> None:
-    k, dense = context.k, _Dense(context, result)
-    rows, most_streamed = dense.tiles.rows, dense.most_streamed_rows
-    low, high = interval(rows)
-    streamed = range(int(max(low, 1)), int(min(high, most_streamed)) + 1)
-    tasks = dense.blocking.count * dense.panel_count * one_if_above(rows, most_streamed)
-    for height in streamed:
-        tasks += dense.strips(height) * one_if_equal(rows, height)
-    task = k.task(tasks, result.type.size * dense.depth // 4)
-    for height in streamed:
-        with k.when(Condition.equal(rows, height)):
-            dense.stream(height, k.index("strip", task, dense.strips(height) - 1))
-    if high > most_streamed:
-        with k.when(Condition.at_most(most_streamed + 1, rows)):
-            dense.block(task)
+    _Packed(context, result).generate()
 
 
 def _instruction(product: Value, target: Target) -> MultiplyAdd:
@@ -81,28 +71,133 @@ def _instruction(product: Value, target: Target) -> MultiplyAdd:
     return MultiplyAdd.plain(product.dtype)
 
 
-class _Dense:
-    def __init__(self, context: KernelContext, result: Value) -> None:
-        self.context, self.k, self.result = context, context.k, result
-        (left, packed), op, rows = result.operands, result.op, product(result.shape[:-1])
-        self.panel_count, self.depth, width = packed.shape
+class Product(ABC):
+    """Its subclasses know where the weights lie."""
+
+    def __init__(
+        self, context: KernelContext, result: Value, panels: Shape, instruction: MultiplyAdd
+    ) -> None:
+        self.context, self.k = context, context.k
+        self.result, self.instruction = result, instruction
+        left, op, rows = result.operands[0], result.op, product(result.shape[:-1])
+        self.panel_count, self.depth, width = panels
         assert isinstance(width, int)
-        self.instruction, pointer = _instruction(result, context.target), context.inputs[packed]
-        if self.instruction.depth == 1:
-            pointer = replace(pointer, dtype=self.instruction.weights)
-        self.width, self.weights = width, Matrix(pointer, 0, width)
-        is_conv = isinstance(op, PackedConv)
+        self.width = width
+        is_conv = isinstance(op, Windowed)
         self.left = Windows(context, result) if is_conv else StoredRows(context, left)
         self.columns = op.outputs if isinstance(op, PackedConv) else result.shape[-1]
         """The columns of one group of channels."""
         tallest = RowTiles.fitting(context, 1, width // context.lanes(result.dtype)).tallest
-        self.most_streamed_rows = self._most_streamed(rows, tallest)
+        self.most_streamed_rows = self.most_streamed(rows, tallest)
         self.tiles = RowTiles(rows, tallest, lowest=min(self.most_streamed_rows + 1, 2))
         self.cached = context.target.cache_bytes // result.dtype.itemsize
-        self.stays_cached = provably_le(packed.type.size, self.cached // 2)
-        self.is_small = provably_le(packed.type.size, _MOST_UNFETCHED_WEIGHTS)
+        self.stays_cached = provably_le(product(panels), self.cached // 2)
+        self.is_small = provably_le(product(panels), _MOST_UNFETCHED_WEIGHTS)
         rows_per_block = context.scaled("block_rows", self._rows_per_block())
         self.blocking = self.left.in_blocks(self.tiles, rows_per_block)
+
+    def generate(self) -> None:
+        k, rows, most_streamed = self.k, self.tiles.rows, self.most_streamed_rows
+        low, high = interval(rows)
+        streamed = range(int(max(low, 1)), int(min(high, most_streamed)) + 1)
+        tasks = self.blocking.count * self.panel_count * one_if_above(rows, most_streamed)
+        for height in streamed:
+            tasks += self.strips(height) * one_if_equal(rows, height)
+        task = k.task(tasks, self.result.type.size * self.depth // 4)
+        for height in streamed:
+            with k.when(Condition.equal(rows, height)):
+                self.stream(height, k.index("strip", task, self.strips(height) - 1))
+        if high > most_streamed:
+            with k.when(Condition.at_most(most_streamed + 1, rows)):
+                self._block(task)
+
+    @abstractmethod
+    def strips(self, height: int) -> Dim:
+        """The tasks for so few rows."""
+
+    @abstractmethod
+    def stream(self, height: int, strip: Dim) -> None: ...
+
+    @abstractmethod
+    def part_of_panel(
+        self, number: Dim, first: Dim, depth: Dim, deepest: Dim
+    ) -> tuple[Matrix, Matrix | None]:
+        """For the tiles to read, and the memory after which the weights to prefetch lie."""
+
+    def _block(self, task: Dim) -> None:
+        k, tiles, deepest = self.k, self.tiles, self._deepest()
+        number = k.index("panel", task % self.panel_count, self.panel_count - 1)
+        block = TileRange.share(k, tiles.count, self.blocking.count, task // self.panel_count)
+        per_group = ceil_div(self.columns, self.width)
+        band = self.blocking.load_band(block.rows(tiles), number // per_group, task, per_group)
+        columns = Columns.of_panel(k, self.columns, number % per_group, self.width)
+        columns = replace(columns, start=columns.start + number // per_group * self.columns)
+        resumes = deepest != self.depth
+        all_sums = self._sums(resumes)
+        with chunks(k, self.depth, deepest) as (first, length):
+            weights, stored = self.part_of_panel(number, first, length, deepest)
+            panel = self._panel([weights], length)
+            with block.each(k, tiles) as (turn, rows):
+                sums = all_sums.from_(turn * tiles.tallest, 0) if resumes else all_sums
+                fetch = (
+                    None
+                    if self.is_small or not stored
+                    else prefetcher(self.context, stored, length, turn, block.count)
+                )
+                left = band.reader(rows, tiles.tallest, first)
+                multiply_tile(
+                    self.context, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
+                )
+                with k.when(Condition.equal(first + length, self.depth)):
+                    finish_tile(self.context, self.result, sums, (), rows, columns)
+
+    def most_streamed(self, rows: Dim, tallest: int) -> int:
+        """Each height is more code, which an image of symbolic size would hardly ever use."""
+        is_image = sum(size != 1 for size in self.result.shape[1:-1]) > 1
+        if self.columns != self.result.shape[-1] or (is_image and not isinstance(rows, int)):
+            return 0
+        return tallest if isinstance(rows, int) else 2
+
+    def _rows_per_block(self) -> int:
+        """A block stays in the cache for all panels. So does its result, if that costs nothing."""
+        read = typical(self.left.row_size)
+        if self.stays_cached:
+            return max(min(self.cached // 4 // (read + typical(self.columns)), 256), 24)
+        return max(self.cached // 2 // read, _FEWEST_ROWS_PER_BLOCK)
+
+    def _deepest(self) -> Dim:
+        """How much of a panel all tiles of a block use before they go on to the rest."""
+        deepest = self.context.scaled("panel_depth", self.cached // 5 // self.width)
+        if provably_le(self.depth, deepest):
+            return self.depth
+        if isinstance(self.depth, int):
+            deepest = even_part(self.depth, deepest)
+        unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
+        return round_up(deepest, unit)
+
+    def _panel(self, parts: list[Matrix], depth: Dim) -> Panel:
+        run = depth if self.left.run == self.depth else self.left.run
+        return Panel.stored(self.context, parts, depth, run, self.instruction)
+
+    def _sums(self, resumes: bool) -> Matrix:
+        """Room for one tile, or zeros for a whole block if its tiles are taken up again."""
+        k, tiles, dtype = self.k, self.tiles, self.result.dtype
+        if not resumes:
+            return Matrix(k.local("tile", dtype, tiles.tallest * self.width), 0, self.width)
+        rows = ceil_div(tiles.count, maximum(self.blocking.count, 1)) * tiles.tallest
+        sums = Matrix(k.scratch("sums", dtype, rows * self.width), 0, self.width)
+        zero(self.context, sums, rows)
+        return sums
+
+
+class _Packed(Product):
+    def __init__(self, context: KernelContext, result: Value) -> None:
+        packed, instruction = result.operands[1], _instruction(result, context.target)
+        super().__init__(context, result, packed.shape, instruction)
+        pointer = context.inputs[packed]
+        if instruction.depth == 1:
+            pointer = replace(pointer, dtype=instruction.weights)
+        self.weights = Matrix(pointer, 0, self.width)
 
     def strips(self, height: int) -> Dim:
         return ceil_div(self.panel_count, self._streams(height))
@@ -120,32 +215,11 @@ class _Dense:
         columns = Columns.of_panel(k, self.columns, strip, width)
         finish_tile(self.context, self.result, sums, (), rows, columns)
 
-    def block(self, task: Dim) -> None:
-        k, tiles, deepest = self.k, self.tiles, self._deepest()
-        number = k.index("panel", task % self.panel_count, self.panel_count - 1)
-        block = TileRange.share(k, tiles.count, self.blocking.count, task // self.panel_count)
-        per_group = ceil_div(self.columns, self.width)
-        band = self.blocking.load_band(block.rows(tiles), number // per_group, task, per_group)
-        columns = Columns.of_panel(k, self.columns, number % per_group, self.width)
-        columns = replace(columns, start=columns.start + number // per_group * self.columns)
-        resumes = deepest != self.depth
-        all_sums = self._sums(resumes)
-        with chunks(k, self.depth, deepest) as (first, length):
-            stored = self._weights_from(number, first)
-            panel = self._panel([self._widened(stored, length, deepest)], length)
-            with block.each(k, tiles) as (turn, rows):
-                sums = all_sums.from_(turn * tiles.tallest, 0) if resumes else all_sums
-                fetch = (
-                    None
-                    if self.is_small
-                    else prefetcher(self.context, stored, length, turn, block.count)
-                )
-                left = band.reader(rows, tiles.tallest, first)
-                multiply_tile(
-                    self.context, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
-                )
-                with k.when(Condition.equal(first + length, self.depth)):
-                    finish_tile(self.context, self.result, sums, (), rows, columns)
+    def part_of_panel(
+        self, number: Dim, first: Dim, depth: Dim, deepest: Dim
+    ) -> tuple[Matrix, Matrix]:
+        stored = self._weights_from(number, first)
+        return self._widened(stored, depth, deepest), stored
 
     def _widened(self, weights: Matrix, depth: Dim, deepest: Dim) -> Matrix:
         """Half floats are converted once for all tiles."""
@@ -157,48 +231,10 @@ class _Dense:
             k.store(copy, at * lanes, k.load(weights.pointer, weights.start + at * lanes, lanes))
         return Matrix(copy, 0, self.width)
 
-    def _most_streamed(self, rows: Dim, tallest: int) -> int:
-        """Each height is more code, which an image of symbolic size would hardly ever use."""
-        is_image = sum(size != 1 for size in self.result.shape[1:-1]) > 1
-        if self.columns != self.result.shape[-1] or (is_image and not isinstance(rows, int)):
-            return 0
-        return tallest if isinstance(rows, int) else 2
-
-    def _rows_per_block(self) -> int:
-        """A block stays in the cache for all panels. So does its result, if that costs nothing."""
-        read = typical(self.left.row_size)
-        if self.stays_cached:
-            return max(min(self.cached // 4 // (read + typical(self.columns)), 256), 24)
-        return max(self.cached // 2 // read, _FEWEST_ROWS_PER_BLOCK)
-
     def _streams(self, height: int) -> int:
         wanted = self.context.choose("streams", _MOST_STREAMS, [1, 2, 6])
         most = min(self.tiles.tallest // height, wanted, interval(self.panel_count)[1])
         return int(max(1, most))
 
-    def _deepest(self) -> Dim:
-        """How much of a panel all tiles of a block use before they go on to the rest."""
-        deepest = self.context.scaled("panel_depth", self.cached // 5 // self.width)
-        if provably_le(self.depth, deepest):
-            return self.depth
-        if isinstance(self.depth, int):
-            deepest = even_part(self.depth, deepest)
-        unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
-        return round_up(deepest, unit)
-
     def _weights_from(self, panel: Dim, depth: Dim) -> Matrix:
         return self.weights.from_(panel * self.depth + depth, 0)
-
-    def _panel(self, parts: list[Matrix], depth: Dim) -> Panel:
-        run = depth if self.left.run == self.depth else self.left.run
-        return Panel.stored(self.context, parts, depth, run, self.instruction)
-
-    def _sums(self, resumes: bool) -> Matrix:
-        """Room for one tile, or zeros for a whole block if its tiles are taken up again."""
-        k, tiles, dtype = self.k, self.tiles, self.result.dtype
-        if not resumes:
-            return Matrix(k.local("tile", dtype, tiles.tallest * self.width), 0, self.width)
-        rows = ceil_div(tiles.count, maximum(self.blocking.count, 1)) * tiles.tallest
-        sums = Matrix(k.scratch("sums", dtype, rows * self.width), 0, self.width)
-        zero(self.context, sums, rows)
-        return sums

@@ -16,7 +16,7 @@ from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import Strided, strided
 from tensorkiln.cpu.kernels.bands import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.tile import Left, Rows, RowTiles
-from tensorkiln.cpu.ops.packed import DotConv, PackedConv
+from tensorkiln.cpu.ops.packed import DotConv, PackedConv, UnpackedConv
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import (
     Dim,
@@ -65,7 +65,7 @@ class Windows:
     """They are read in place if they stay inside a stored tensor, and else from a `PaddedBand`."""
 
     def __init__(self, context: KernelContext, conv: Value) -> None:
-        assert isinstance(conv.op, PackedConv)
+        assert isinstance(conv.op, PackedConv | UnpackedConv)
         self.context, self.k, self.x, self.axes = context, context.k, conv.operands[0], conv.op.axes
         self.grid, self.inputs = conv.shape[:-1], self.x.shape[-1] // maximum(conv.op.groups, 1)
         self._dot = conv.op if isinstance(conv.op, DotConv) else None

@@ -36,6 +36,39 @@ class PackedDense(Op):
 
 
 @dataclass(frozen=True)
+class UnpackedDense(Op):
+    """`Dense` that reads its right operand where it lies."""
+
+    @property
+    def name(self) -> str:
+        return "dense"
+
+    def infer(self, left: TensorType, right: TensorType) -> TensorType:
+        return Dense().infer(left, right)
+
+    def evaluate(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+
+@dataclass(frozen=True)
+class UnpackedConv(Windowed):
+    """Likewise. The weights are [taps * inputs, outputs]."""
+
+    groups = 1
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: TensorType, weights: TensorType) -> TensorType:
+        return x.with_shape(self.shape(x, weights.shape[1]))
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        taps = concrete(each.taps for each in self.axes)
+        return Conv(self.axes).evaluate(x, weights.reshape(*taps, x.shape[-1], 1, -1))
+
+
+@dataclass(frozen=True)
 class PackedConv(Windowed):
     """The weights are [taps * inputs, outputs] through `Pack`, one group after the other."""
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT16, INT32, Array, DType, limits
+from tensorkiln.base.dtypes import FLOAT32, INT16, INT32, Array, DType, limits
 from tensorkiln.codegen.panels import pack
 from tensorkiln.cpu.ops.packed import (
     DepthwiseConv,
@@ -15,6 +15,8 @@ from tensorkiln.cpu.ops.packed import (
     DotConv,
     PackedConv,
     PackedDense,
+    UnpackedConv,
+    UnpackedDense,
 )
 from tensorkiln.cpu.passes.halves import half_type
 from tensorkiln.graph import Graph, GraphPass, Pass, PassContext, Rule, Value, apply, rewrite, rule
@@ -30,7 +32,7 @@ def pack_weights(target: Target, first: Sequence[Rule] = ()) -> GraphPass:
     """The rules in `first` can give a convolution or a pool another form than the usual one."""
 
     def run(graph: Graph, _: PassContext) -> Graph:
-        packer = _Packer(target)
+        packer = _Packer(target, set(graph.inputs))
         packing = (
             Rule("pack_dense", (ops.Dense,), packer.dense),
             Rule("pack_conv", (ops.Conv, ops.IntegerConv), packer.conv),
@@ -60,12 +62,14 @@ def pool_directly(value: Value) -> Value | None:
 class _Packer:
     """A weight that several products share is packed once."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, inputs: set[Value]) -> None:
+        self._target, self._inputs = target, inputs
         self._panels, self._halved = cache(self._packed), cache(_halved)
 
     def dense(self, value: Value) -> Value:
         left, right = value.operands
+        if self._is_read_in_place(right):
+            return apply(UnpackedDense(), left, right)
         depth, columns = right.shape
         panels, half = self._panels(right, depth, 1, columns), half_type(value)
         if half is None or not self._target.product(left.dtype, half):
@@ -87,8 +91,19 @@ class _Packer:
             return apply(DepthwiseConv(axes, _zero_point(value)), x, panels)
         if is_integer:
             return self._as_dot_products(value)
+        if groups == 1 and weight.type.is_static and self._is_read_in_place(weight):
+            filters = ops.reshape(ops.move_axis(weight, -1, 0), (outputs, depth))
+            return apply(UnpackedConv(axes), x, ops.transpose(filters, [1, 0]))
         panels = self._panels(weight, depth, groups, outputs)
         return apply(PackedConv(axes, groups, outputs), x, panels)
+
+    def _is_read_in_place(self, weight: Value) -> bool:
+        """An input of the model would have to be packed in every run."""
+        source = weight
+        while isinstance(source.op, ops.Transpose | ops.Reshape | ops.Cast):
+            (source,) = source.operands
+        is_given = source in self._inputs and source.type.size != 0
+        return is_given and weight.dtype == FLOAT32 and bool(self._target.vector_bytes)
 
     def _packed(self, weight: Value, depth: Dim, groups: Dim, columns: Dim) -> Value:
         """Each group starts a panel."""
