@@ -20,7 +20,10 @@ from tests.tflite.test_files import small_model
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MARKS = {"frameworks.md": pytest.mark.frameworks, "gpu.md": pytest.mark.cuda}
+MARKS = {
+    **dict.fromkeys(["pytorch.md", "tensorflow.md"], pytest.mark.frameworks),
+    "gpu.md": pytest.mark.cuda,
+}
 WALKTHROUGH = ROOT / "docs" / "walkthrough.md"
 
 

@@ -70,7 +70,8 @@ def bench(
     inputs: flags.Inputs = None,
     seconds: flags.Seconds = 3.0,
     against: Annotated[
-        str | None, typer.Option(help="onnxruntime or litert, to time it in turns with ours.")
+        str | None,
+        typer.Option(help="onnxruntime, litert or torch, to time it in turns with ours."),
     ] = None,
     dump: flags.Dump = None,
     json: flags.Json = False,

@@ -40,7 +40,9 @@ def verify(
     inputs: flags.Inputs = None,
     against: Annotated[
         str | None,
-        typer.Option(help="onnxruntime, litert or interpreter.", show_default="the format's own"),
+        typer.Option(
+            help="onnxruntime, litert, torch or interpreter.", show_default="the format's own"
+        ),
     ] = None,
     tolerance: Annotated[
         float, typer.Option(min=0, help="Relative to an output's largest magnitude.")

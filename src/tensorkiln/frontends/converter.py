@@ -37,6 +37,9 @@ class Converter:
         annotation = self.annotation(keyword) if self.names(keyword) else None
         return get_origin(annotation) is not Literal or value in get_args(annotation)
 
+    def may_be_absent(self, parameter: inspect.Parameter) -> bool:
+        return "None" in str(parameter.annotation)
+
     def __call__(
         self, inputs: Sequence[object], attributes: Mapping[str, Any], **offered: Any
     ) -> Sequence[Any]:
@@ -61,7 +64,7 @@ class Converter:
         if len(inputs) > len(positional):
             raise UnsupportedError(f"it has {len(inputs)} inputs; {len(positional)} are supported.")
         for at, parameter in enumerate(positional):
-            may_be_empty = at < len(inputs) and "None" in str(parameter.annotation)
+            may_be_empty = at < len(inputs) and self.may_be_absent(parameter)
             is_absent = at >= len(inputs) or inputs[at] is None
             if is_absent and parameter.default is parameter.empty and not may_be_empty:
                 raise ModelError(f"input {at} ({parameter.name}) is missing.")

@@ -1,28 +1,60 @@
-"""What another framework's exporter made."""
+"""A source, once it is known which frontend reads it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from tensorkiln.frontends.onnx import Source, from_onnx
+from tensorkiln.base.dtypes import Array
+from tensorkiln.frontends.onnx import Source
 from tensorkiln.graph import Graph
 from tensorkiln.graph.signature import Dims, Shapes
 
 
 @dataclass(frozen=True)
-class Exported:
-    source: Source
-    """ONNX or TFLite."""
-    name: str | None = None
-    bounds: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    """For named dimensions. ONNX has no place for them."""
+class SourceNode:
+    origin: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
 
+
+@dataclass(frozen=True)
+class Outline:
+    format: str
+    inputs: list[str]
+    outputs: list[str]
+    nodes: list[SourceNode]
+    """Those of the main graph, each after its producers."""
+    operators: list[str]
+    """One for each node, in subgraphs too."""
+    unsupported: list[str]
+
+
+class Program(ABC):
+    """A program of PyTorch's, as far as modules that do not import torch need to know it."""
+
+    @abstractmethod
     def graph(
-        self, shapes: Shapes | None, dims: Dims | None, constants: Mapping[str, ArrayLike] | None
-    ) -> Graph:
-        graph = from_onnx(self.source, shapes=shapes, dims=self.dims(dims), constants=constants)
-        return replace(graph, name=self.name or graph.name)
+        self,
+        shapes: Shapes,
+        dims: Dims,
+        constants: Mapping[str, ArrayLike],
+        freeze_params: bool = True,
+        outputs: Sequence[str] | None = None,
+    ) -> Graph: ...
 
-    def dims(self, given: Dims | None) -> Dims:
-        return {**self.bounds, **(given or {})}
+    @abstractmethod
+    def outline(self) -> Outline: ...
+
+    @abstractmethod
+    def runner(
+        self, threads: int, outputs: Sequence[str] | None
+    ) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+        """In PyTorch itself, for comparing."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    source: Source | Program
+    name: str | None = None

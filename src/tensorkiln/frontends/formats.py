@@ -27,11 +27,11 @@ def exported(source: Any) -> Exported:
         return replace(converted, name=path.stem or "model") if converted else Exported(source)
     if torch := sys.modules.get("torch"):
         if isinstance(source, torch.export.ExportedProgram):
-            return pytorch.export_program(source)
+            return Exported(pytorch.program_of(source))
         if isinstance(source, torch.nn.Module):
             raise OptionError("a module needs example inputs. Use from_torch(module, inputs).")
     families = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    return tensorflow.export(source) if families & {"tensorflow", "keras"} else Exported(source)
+    return Exported(tensorflow.export(source) if families & {"tensorflow", "keras"} else source)
 
 
 def _converted_file(path: Path) -> Exported | None:
@@ -41,10 +41,10 @@ def _converted_file(path: Path) -> Exported | None:
     except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError):
         return None
     if any(name.endswith("archive_format") for name in members):
-        return pytorch.export_program(pytorch.load(path))
+        return Exported(pytorch.program_of(path))
     if "config.json" in members or head.startswith(_HDF5):
-        return tensorflow.export(tensorflow.load_keras(path))
-    return tensorflow.export(path) if is_saved_model or _is_graph_def(head) else None
+        return Exported(tensorflow.export(tensorflow.load_keras(path)))
+    return Exported(tensorflow.export(path)) if is_saved_model or _is_graph_def(head) else None
 
 
 def _peek(path: Path) -> tuple[bytes, list[str]]:

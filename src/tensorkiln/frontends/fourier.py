@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT64, INT64, DType
-from tensorkiln.frontends.formula import Term, call, number, positions, taken, where
+from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, where
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Dim
@@ -34,6 +34,13 @@ class Complex:
         size = denominator if isinstance(denominator, Term) else number(denominator)
         angle = (numerator % size).to(FLOAT64) / size.to(FLOAT64) * (-2 * math.pi)
         return Complex(call("cos", angle).to(dtype), call("sin", angle).to(dtype))
+
+    @staticmethod
+    def of_pairs(pairs: Term) -> Complex:
+        return Complex(*(pairs.part(-1, at).reshape(*pairs.shape[:-1]) for at in (0, 1)))
+
+    def as_pairs(self) -> Term:
+        return joined([part.reshape(*part.shape, 1) for part in (self.real, self.imag)], -1)
 
     def each(self, change: Callable[[Term], Term]) -> Complex:
         return Complex(change(self.real), change(self.imag))

@@ -1,8 +1,7 @@
 """A model's nodes as the file has them, for tools that speak the user's language."""
 
-from dataclasses import dataclass
-
 from tensorkiln.errors import located
+from tensorkiln.frontends.exported import Outline, Program, SourceNode
 from tensorkiln.frontends.onnx import Source, structure
 from tensorkiln.frontends.onnx.reader import ModelFile, path_of
 from tensorkiln.frontends.onnx.survey import Survey, qualified
@@ -11,26 +10,9 @@ from tensorkiln.frontends.tflite.reader import read
 from tensorkiln.frontends.tflite.registry import CONVERTERS
 
 
-@dataclass(frozen=True)
-class SourceNode:
-    origin: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Outline:
-    format: str
-    inputs: list[str]
-    outputs: list[str]
-    nodes: list[SourceNode]
-    """Those of the main graph, each after its producers."""
-    operators: list[str]
-    """One for each node, in subgraphs too."""
-    unsupported: list[str]
-
-
-def outline(source: Source) -> Outline:
+def outline(source: Source | Program) -> Outline:
+    if isinstance(source, Program):
+        return source.outline()
     path = path_of(source)
     with located(str(path) if path else None):
         return _of_tflite(source) if is_tflite(source) else _of_onnx(source)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, TensorProto, helper
 
 from tensorkiln.errors import Error, ModelError, OptionError, optional_module, summary
-from tensorkiln.frontends.exported import Exported
+from tensorkiln.frontends.onnx import from_onnx
 from tensorkiln.graph import Graph
 from tensorkiln.graph.signature import Dims, Shapes, require_known
 
@@ -43,7 +43,8 @@ def from_tensorflow(
     """
     if isinstance(source, str | os.PathLike) and Path(source).suffix in (".keras", ".h5"):
         source = load_keras(Path(source))
-    return export(source, input_signature, signature, outputs).graph(shapes, dims, constants)
+    exported = export(source, input_signature, signature, outputs)
+    return from_onnx(exported, shapes=shapes, dims=dims, constants=constants)
 
 
 def load_keras(path: Path) -> Any:
@@ -56,7 +57,7 @@ def export(
     specs: Sequence[Any] | None = None,
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
-) -> Exported:
+) -> ModelProto:
     if isinstance(source, str | os.PathLike):
         with _explained("TensorFlow cannot load it") as tf:
             is_folder = Path(source).is_dir()
@@ -77,7 +78,7 @@ def export(
     for dim in (dim for info in proto.graph.input for dim in info.type.tensor_type.shape.dim):
         if re.fullmatch(r"unk__\d+", dim.dim_param):
             dim.Clear()
-    return Exported(proto)
+    return proto
 
 
 def _callable(source: Any, specs: Any, signature: str | None, tf: Any) -> tuple[Any, Any]:

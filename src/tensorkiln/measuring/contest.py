@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln.base.dtypes import Array
+from tensorkiln.frontends.exported import Program
 from tensorkiln.frontends.onnx import Source
 from tensorkiln.measuring.rivals import difference, open_rival, rival_inputs
 from tensorkiln.measuring.turns import Comparison, compare
@@ -28,7 +29,7 @@ class Contest:
 
 def contest(
     model: Model,
-    source: Source,
+    source: Source | Program,
     options: Options,
     feeds: Mapping[str, Array],
     rival: str,

@@ -11,6 +11,7 @@ from onnx import ModelProto
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import Error, ModelError, OptionError, optional_module, summary
+from tensorkiln.frontends.exported import Program
 from tensorkiln.frontends.onnx import Source
 from tensorkiln.frontends.onnx.interface import with_outputs
 from tensorkiln.frontends.onnx.reader import path_of
@@ -21,18 +22,29 @@ from tensorkiln.runtime import Model, containers
 Runner: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 
-def usual_rival(source: Source) -> str:
+def usual_rival(source: Source | Program) -> str:
+    if isinstance(source, Program):
+        return "torch"
     return "litert" if is_tflite(source) else "onnxruntime"
 
 
 def open_rival(
-    name: str, source: Source, threads: int, is_oracle: bool, outputs: Sequence[str] | None = None
+    name: str,
+    source: Source | Program,
+    threads: int,
+    is_oracle: bool,
+    outputs: Sequence[str] | None = None,
 ) -> Runner:
     """An oracle is exact where the runtime's default trades that for speed."""
     if name != usual_rival(source):
         raise OptionError(f"{name!r} cannot run this model. Use {usual_rival(source)}.")
     with _explained(name):
-        run = (_litert if name == "litert" else _onnx_runtime)(source, threads, is_oracle, outputs)
+        if isinstance(source, Program):
+            run = source.runner(threads, outputs)
+        else:
+            run = (_litert if name == "litert" else _onnx_runtime)(
+                source, threads, is_oracle, outputs
+            )
     return _explained(name)(run) if is_oracle else run
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from onnx import ModelProto
 
 from tensorkiln.errors import OptionError
+from tensorkiln.frontends.exported import Program
 from tensorkiln.frontends.formats import exported
 from tensorkiln.frontends.onnx.importer import import_onnx
 from tensorkiln.frontends.tflite import from_tflite, is_tflite
@@ -45,7 +46,10 @@ def _narrowed(graph: Graph, options: ImportOptions) -> Graph:
 
 def _from_file(source: Any, options: ImportOptions, backends: Sequence[Backend]) -> Graph:
     file, shapes, constants = exported(source), options.shapes or {}, options.constants or {}
-    dims, outputs, freezes = file.dims(options.dims), options.outputs, not options.keeps_parameters
+    dims, outputs, freezes = options.dims or {}, options.outputs, not options.keeps_parameters
+    if isinstance(file.source, Program):
+        graph = file.source.graph(shapes, dims, constants, freezes, outputs)
+        return replace(graph, name=file.name or graph.name)
     if is_tflite(file.source) and not isinstance(file.source, ModelProto):
         if not freezes:
             raise OptionError("a TFLite model's weights are constants. Leave `freeze_params` out.")

@@ -5,18 +5,20 @@ import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tensorkiln.base import gpu
-from tensorkiln.base.dtypes import DType
+from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.narrow import BFLOAT16
 from tensorkiln.errors import InputError, summary
 
 CUDA = 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
-_BFLOAT, _BOOL = 4, 6
+_UNSIGNED, _BFLOAT, _BOOL = 1, 4, 6
+_VERSIONED_HEAD_BYTES = 32
 _MOST_SPARES = 16
 
 
@@ -76,6 +78,17 @@ class Borrowed:
             "bool" if tensor.kind == _BOOL else f"{_KINDS.get(tensor.kind, 'other')}{tensor.bits}"
         )
         return Borrowed((tensor.data or 0) + tensor.offset, name, shape, capsule)
+
+
+def on_the_host(data: Any) -> Array:
+    """Without a copy. NumPy does not know bfloat16, so it is told of whole numbers."""
+    if "bfloat16" not in str(getattr(data, "dtype", "")):
+        return np.from_dlpack(data)
+    capsule = data.__dlpack__(max_version=(1, 0))
+    start = _pointer_in(capsule, b"dltensor_versioned") + _VERSIONED_HEAD_BYTES
+    _Described.from_address(start).kind = _UNSIGNED
+    bits: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
+    return np.from_dlpack(bits).view(BFLOAT16)
 
 
 def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError
-from tensorkiln.runtime.dlpack import is_on_a_gpu
+from tensorkiln.runtime.dlpack import is_on_a_gpu, on_the_host
 from tensorkiln.runtime.manifest import TensorInfo
 
 
@@ -78,7 +78,7 @@ def viewed(data: Any, role: str) -> Array:
         )
     is_foreign = hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)
     try:
-        return np.from_dlpack(data) if is_foreign else np.asarray(data)
+        return on_the_host(data) if is_foreign else np.asarray(data)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"{role} is not an array in this CPU's memory: {error}") from error
 

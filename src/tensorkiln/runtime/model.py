@@ -208,6 +208,19 @@ def run_flat(
     return model._run(feeds.as_arrays(model._tensors, tensors), None, observer)
 
 
+def run_into(model: Model, arrays: list[Array], out: Destinations) -> dict[str, Array]:
+    """For a caller that vouches for the arrays' types, and that they are dense."""
+    with model._lock if model._takes_turns else nullcontext():
+        return model._run(arrays, out)
+
+
+def reseed(model: Model, seed: int) -> None:
+    """A model with random operators has one context."""
+    with model._lock:
+        model._instance.idle.append(caller := model._instance.take())
+        caller.context.library.seed(caller.context.address, seed)
+
+
 def clock_of(model: Model) -> Callable[[], float]:
     """For timing the calls of a model that one thread uses."""
     model._instance.idle.append(caller := model._instance.take())

@@ -1,7 +1,13 @@
 """The arithmetic and the memory traffic of a fused group whose sizes are known."""
 
 from tensorkiln import ops
-from tensorkiln.cpu.ops.packed import DepthwiseConv, DirectConv, PackedConv, PackedDense
+from tensorkiln.cpu.ops.packed import (
+    DepthwiseConv,
+    DirectConv,
+    PackedConv,
+    PackedDense,
+    UnpackedDense,
+)
 from tensorkiln.cpu.ops.winograd import WinogradConv
 from tensorkiln.cuda.ops import CoreConv, CoreDense
 from tensorkiln.graph import Graph, Value
@@ -31,7 +37,10 @@ def _operations(value: Value) -> Dim:
 
 def _depth(value: Value) -> Dim:
     match value:
-        case Value(ops.Dense() | PackedDense() | CoreDense() | ops.BatchMatmul(), [left, _]):
+        case Value(
+            ops.Dense() | PackedDense() | UnpackedDense() | CoreDense() | ops.BatchMatmul(),
+            [left, _],
+        ):
             return left.shape[-1]
         case Value(DirectConv(), [_, weight]):
             return product(weight.shape[2:])

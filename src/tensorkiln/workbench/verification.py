@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import Array
-from tensorkiln.frontends.exported import Exported
+from tensorkiln.frontends.exported import Exported, SourceNode
 from tensorkiln.frontends.formats import exported
-from tensorkiln.frontends.outline import SourceNode, outline
+from tensorkiln.frontends.outline import outline
 from tensorkiln.graph import Graph, interpret
 from tensorkiln.measuring.rivals import difference, open_rival, rival_inputs, usual_rival
 from tensorkiln.measuring.samples import Samples

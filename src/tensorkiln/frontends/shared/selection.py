@@ -64,7 +64,7 @@ def unique(
     total, items = x.shape[axis], ops.move_axis(x, axis, 0)
     keys = ops.reshape(items, (total, product(items.shape[1:])))
     order = _order(keys)
-    is_new = _differs_from_previous(ops.gather(keys, [order]))
+    is_new = differs_from_previous(ops.gather(keys, [order]))
     starts = scope.true_positions(is_new)
     ends = ops.pad(starts, 0, -1, 1, ops.size(total))
     firsts, counts = ops.gather(order, [starts]), compute("sub", ends, starts)
@@ -86,7 +86,7 @@ def _order(keys: Value) -> Value:
     )
 
 
-def _differs_from_previous(rows: Value) -> Value:
+def differs_from_previous(rows: Value) -> Value:
     previous = ops.pad(rows, 0, 1, -1, ops.constant(0, rows.dtype))
     differs = ops.reduce("max", compute("not", compute("equal", rows, previous)), [1])
     is_first = compute("equal", ops.iota(rows.shape[:1]), 0)

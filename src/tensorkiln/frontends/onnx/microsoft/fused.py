@@ -9,20 +9,20 @@ from tensorkiln.frontends.conventions import refuse, with_shape, wrap_axis
 from tensorkiln.frontends.formula import Term, call, total
 from tensorkiln.frontends.onnx.operators import (
     activations,
-    convolution,
     creation,
     norms,
     products,
-    sampling,
 )
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.shared.activations import gelu
+from tensorkiln.frontends.shared.convolution import conv
 from tensorkiln.frontends.shared.products import matmul
+from tensorkiln.frontends.shared.sampling import grid_sample
 from tensorkiln.graph import Value
 
 converts("com.microsoft.Gelu")(gelu)
 converts("com.microsoft.Trilu")(creation.trilu)
-converts("com.microsoft.GridSample")(sampling.grid_sample)
+converts("com.microsoft.GridSample")(grid_sample)
 
 
 def _sum(*parts: Value | None) -> Value:
@@ -193,7 +193,7 @@ def fused_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    result = convolution.conv(
+    result = conv(
         x,
         weight,
         bias,

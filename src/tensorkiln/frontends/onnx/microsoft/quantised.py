@@ -14,6 +14,7 @@ from tensorkiln.frontends.onnx.operators import quantisation as standard
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared.activations import leaky_relu, sigmoid
+from tensorkiln.frontends.shared.pooling import average_pool
 from tensorkiln.frontends.shared.shapes import concat
 from tensorkiln.graph import Value
 
@@ -132,7 +133,7 @@ def qlinear_average_pool(
     strides: Sequence[int] = (),
 ) -> Value:
     pool = partial(
-        pooling.average_pool,
+        average_pool,
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
