@@ -18,6 +18,15 @@ class FirstOutput(torch.nn.Module):
         return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
 
 
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values):
+        return self.model(pixel_values).logits
+
+
 def pretrained(repository: str, attention: str) -> torch.nn.Module:
     config = transformers.AutoConfig.from_pretrained(repository)
     generates = any("LMHead" in name or "CausalLM" in name for name in config.architectures or ())

@@ -21,15 +21,6 @@ _TARGETS = {1: 1.2, 32: 0.9}
 _WARMING_RUNS = 3
 
 
-class Logits(torch.nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, pixel_values):
-        return self.model(pixel_values).logits
-
-
 def bert(card: Card, precision: str) -> Rows:
     tiny = {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 16}
     model = transformers.BertModel(transformers.BertConfig(**card.sized({}, tiny)))
@@ -56,7 +47,7 @@ def resnet(card: Card, precision: str) -> Rows:
 
     with tempfile.TemporaryDirectory() as folder:
         export.image_model(export.calibrated(model), path := Path(folder, "model.onnx"))
-        yield from _rows(card, "ResNet-50", Logits(model), path, feeds, precision)
+        yield from _rows(card, "ResNet-50", export.Logits(model), path, feeds, precision)
 
 
 def _rows(
