@@ -131,6 +131,8 @@ def _difference(operator, module, model):
             return f"it gives {a.dtype}{a.shape}, not {b.dtype}{b.shape}"
         if operator.name in _ANY_OF_EQUALS and at % 2:
             a, b = (_picked(module, at // 2, x) for x in (a, b))
+        if operator.name == "argsort" and not _arguments(module, at)[2].get("stable"):
+            a, b = (_picked(module, at, x) for x in (a, b))
         if not (is_arbitrary or (close := _are_close(a, b)).all()):
             return f"it gives {a[~close][:3]}, not {b[~close][:3]}"
     return None
@@ -152,10 +154,14 @@ class _Noting(torch.utils._python_dispatch.TorchDispatchMode):
         return result
 
 
+def _arguments(module, number):
+    return pytree.tree_unflatten(module.leaves, module.structure)[number]
+
+
 def _picked(module, number, indices):
     """PyTorch leaves open which of equal elements it names, so the elements are compared."""
-    x, others, keywords = pytree.tree_unflatten(module.leaves, module.structure)[number]
-    position = 0 if module.operator.name == "sort" else 1
+    x, others, keywords = _arguments(module, number)
+    position = 0 if module.operator.name.endswith("sort") else 1
     axis = others[position] if len(others) > position else keywords.get("dim", -1)
     indices = torch.from_numpy(indices.copy())
     return array_of(x.gather(axis, indices if indices.ndim == x.ndim else indices.unsqueeze(axis)))

@@ -17,7 +17,7 @@ python -m tests.pytorch --page docs/pytorch-operators.md
 In PyTorch {version}, {count} operators have samples of those types on a CPU. {right} samples give PyTorch's result, and
 {wrong} give another. {core} operators decompose on real dense tensors to *Core ATen*, PyTorch's set of primitives, and
 {compiled} of those compile for every sample. Random operators and uninitialised tensors are held to their types and
-shapes. Of equal elements, `topk` and `sort` may name another than PyTorch does.
+shapes. Of equal elements, `topk` and a sort that is not stable may name another than PyTorch does.
 
 These operators decompose to Core ATen, and some of their samples are refused:
 

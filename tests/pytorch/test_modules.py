@@ -82,6 +82,7 @@ def test_formulas_that_an_exporter_can_get_wrong():
             ),
             F.avg_pool2d(x, 2, divisor_override=1),
             torch.arange(0, 1, 0.02),
+            torch.linspace(4.3, 10**7 + 1, 13, dtype=torch.int64),
             torch.hamming_window(7) + torch.blackman_window(7, False),
             torch.log2(logits.abs()).ceil(),
         )

@@ -100,5 +100,5 @@ def output_names(structure: Any) -> list[str]:
 
 def leaf_names(tree: Any) -> list[str]:
     """For each leaf, the keys and positions that lead to it."""
-    paths = (path for path, _ in pytree.tree_flatten_with_path(tree)[0])
+    paths: Iterator[Any] = (path for path, _ in pytree.tree_flatten_with_path(tree)[0])
     return ["_".join(str(*astuple(key)) for key in path) for path in paths]

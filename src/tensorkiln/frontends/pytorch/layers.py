@@ -1,4 +1,4 @@
-"""Layers that PyTorch has no decomposition for, or only one that fixes their length."""
+"""Layers that PyTorch has no decomposition for, or only a wrong one or one that fixes sizes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -145,11 +145,23 @@ def _limit_norms(table: Tensor, ids: Tensor, most: float, order: float) -> Tenso
     return table.index_put([ids], torch.where(norms > most, rows * (most / (norms + 1e-7)), rows))
 
 
+def _linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **others: Any) -> Any:
+    """For integers, eager PyTorch cuts the ends to whole numbers, and steps in float64."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return torch._refs.linspace(start, end, steps, dtype=dtype, **others)
+    ends = (x.trunc() if torch.is_tensor(x) else int(x) for x in (start, end))
+    return torch._refs.linspace(*ends, steps, dtype=torch.float64, **others).to(dtype)
+
+
 RECURRENT = {
     kind: partial(recurrent_layers, kind) for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")
 }
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(aten, kind).input: each for kind, each in RECURRENT.items()},
+    **{
+        getattr(aten.linspace, ends): _linspace
+        for ends in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    },
     aten._trilinear.default: _trilinear,
     aten.addbmm.default: _add_products,
     aten.embedding_renorm.default: _limit_norms,
