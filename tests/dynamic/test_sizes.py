@@ -28,7 +28,7 @@ def test_a_product_of_two_symbolic_inputs_is_one_dense_call(target):
     model = compile_for(
         net.model(net.MatMul(*symbolic_inputs(net, ["b", "m", "k"], ["k", "n"]))), target
     )
-    assert calls(model) == [["pack"], ["dense"]]
+    assert calls(model) == ([["dense"]] if target.vector_bytes else [["pack"], ["dense"]])
     sizes = [(1, m, k, n) for m in range(15) for k, n in [(1, 1), (5, 23), (8, 49), (19, 130)]]
     for b, m, k, n in [
         *sizes,

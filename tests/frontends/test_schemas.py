@@ -12,9 +12,10 @@ from onnx import AttributeProto, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import tensorkiln
-from tensorkiln.frontends.onnx.operators import convolution, recurrent
+from tensorkiln.frontends.onnx.operators import recurrent
 from tensorkiln.frontends.onnx.registry import find_converter
 from tensorkiln.frontends.onnx.survey import OPSETS, Meaning, problems_of, schema_of
+from tensorkiln.frontends.shared import convolution
 from tests.support import Net, assert_close, normal, onnx_runtime, run
 
 STRINGS = {"cats_strings", "classlabels_strings", "pool_strings", "value_string", "value_strings"}

@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from tensorkiln.base import gpu
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.base.narrow import BFLOAT16
 from tensorkiln.errors import InputError, summary
 
 CUDA = 2
@@ -88,7 +88,7 @@ def on_the_host(data: Any) -> Array:
     start = _pointer_in(capsule, b"dltensor_versioned") + _VERSIONED_HEAD_BYTES
     _Described.from_address(start).kind = _UNSIGNED
     bits: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
-    return np.from_dlpack(bits).view(BFLOAT16)
+    return np.from_dlpack(bits).view(import_module("ml_dtypes").bfloat16)
 
 
 def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
@@ -161,7 +161,7 @@ class GpuTensor:
         capsule = np.asarray(_Disguised(self)).__dlpack__()
         tensor = _Described.from_address(_pointer_in(capsule, b"dltensor"))
         tensor.device_type, tensor.device = self.__dlpack_device__()
-        tensor.kind = _BFLOAT if self.dtype == BFLOAT16 else tensor.kind
+        tensor.kind = _BFLOAT if self.dtype.name == "bfloat16" else tensor.kind
         return capsule
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
