@@ -83,3 +83,9 @@ def cpu_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or architecture()
+
+
+def release_free_memory() -> None:
+    """glibc keeps what was freed in small pieces, unless it is asked."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -106,6 +106,16 @@ def _options(
     precision: Annotated[
         str, typer.Option(help="The least for products: float32, tf32, float16 or bfloat16.")
     ] = "float32",
+    quantize: Annotated[
+        str | None, typer.Option(help="Round the weights: int4-weights or int8-weights.")
+    ] = None,
+    activations: Annotated[
+        str | None,
+        typer.Option(
+            help="The least beside quantised weights: float32, int16 or int8.",
+            show_default="float32, unless the file allows less",
+        ),
+    ] = None,
     disable: Annotated[
         list[str] | None, _repeatable("--disable", "NAME", "Turn a pass or a rule off.")
     ] = None,
@@ -139,6 +149,8 @@ def _options(
         io_in_workspace=io_in_workspace,
         rounding=rounding,
         precision=precision,
+        quantize=quantize,
+        activations=activations,
         disable=disable or (),
         offload=offload or (),
         tuning=tuning,

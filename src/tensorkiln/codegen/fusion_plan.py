@@ -24,7 +24,7 @@ _MOST_ROUTES = 64
 
 def is_computed(op: Op) -> bool:
     """Whether it takes a kernel, as opposed to being given or being a step of the program."""
-    is_given = isinstance(op, Input | Constant | Parameter | ops.Recall)
+    is_given = isinstance(op, Input | Constant | Parameter | ops.Recall | ops.Cache)
     return not (is_given or isinstance(op, ops.Extern) or op.binds or op.regions)
 
 
@@ -100,7 +100,7 @@ class FusionPlan:
                 self._continue(value, routes)
 
     def may_overwrite(self, root: Value, operand: Value) -> bool:
-        if isinstance(root.op, ops.Insert):
+        if isinstance(root.op, ops.Insert | ops.Append):
             return operand in root.operands[:-1]
         alike = (root.type.size, root.dtype.itemsize) == (operand.type.size, operand.dtype.itemsize)
         routes = (route for route in self._routes[operand] if route.nest.root is root)
@@ -161,7 +161,8 @@ def _operand_nest(value: Value, role: Role, outer: Nest) -> Nest:
         case Role.STORED_ROWS:
             return Nest(outer.root, role, rows=product(leading))
         case Role.BY_ROW:
-            product_rows = leading if is_outermost else None
+            hosts_scores = is_outermost and isinstance(value.op, ops.BatchMatmul)
+            product_rows = leading if hosts_scores else None
             return Nest(outer.root, role, rows=product(leading), product_rows=product_rows)
         case Role.BY_BAND if not is_outermost:
             return Nest(outer.root, Role.STORED, user=value)

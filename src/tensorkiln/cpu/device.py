@@ -7,6 +7,7 @@ from tensorkiln import memory
 from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cpu.emit.source import CpuSources
 from tensorkiln.cpu.kernels import anchor_of, generate
+from tensorkiln.cpu.passes.attend_in_place import attend_in_place
 from tensorkiln.cpu.passes.concat_in_place import concat_in_place
 from tensorkiln.cpu.passes.halves import half_type
 from tensorkiln.cpu.passes.pack_weights import convolve_directly, pack_weights, pool_directly
@@ -44,6 +45,7 @@ class Fast(_Cpu):
     @property
     def passes(self) -> Sequence[GraphPass]:
         return (
+            attend_in_place,
             _FOLD_SCALES,
             *COMBINE_PARALLEL,
             expand_conv_transpose,
@@ -66,6 +68,7 @@ class Small(_Cpu):
     @property
     def passes(self) -> Sequence[GraphPass]:
         return (
+            attend_in_place,
             _FOLD_SCALES,
             expand_conv_transpose,
             pack_weights(self.target, first=[convolve_directly, pool_directly]),

@@ -21,6 +21,8 @@ class CoreDense(Op):
     """[M, K] x [N, K]."""
 
     half: DType | None
+    unpacks: bool = False
+    """Whether the weights are computed as they are read. They are not padded then."""
 
     @property
     def name(self) -> str:

@@ -1,10 +1,12 @@
 """The passes that bring a graph into the form that a GPU's kernels take."""
 
+from collections.abc import Callable
 from functools import cache
 
 from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, INT32, DType
+from tensorkiln.codegen.words import Words, common_zero, dequantised
 from tensorkiln.cuda.ops import PIECE_BYTES, CoreConv, CoreDense
 from tensorkiln.graph import (
     Graph,
@@ -30,6 +32,8 @@ def pack_weights(precision: str) -> GraphPass:
         rules = (
             Rule("pack_dense", (ops.Dense,), packer.dense),
             Rule("pack_conv", (ops.Conv,), packer.conv),
+            Rule("pack_block_dense", (ops.BlockDense,), packer.block_dense),
+            Rule("pack_block_rows", (ops.BlockRows,), _block_rows),
         )
         return rewrite(graph, rules)
 
@@ -49,6 +53,12 @@ class _Packer:
         half = self._half_for(left.shape[1])
         return apply(CoreDense(half), self._narrowed(left, half), self._weights(right, 1, half))
 
+    def block_dense(self, value: Value) -> Value:
+        left = value.operands[0]
+        half = self._half_for(left.shape[1])
+        weights = _narrowed(_from_words(value, lambda x: x), half)
+        return apply(CoreDense(half, unpacks=True), self._narrowed(left, half), weights)
+
     def conv(self, value: Value) -> Value | None:
         """A group with one input channel has no product to speak of."""
         assert isinstance(value.op, ops.Conv)
@@ -64,6 +74,21 @@ class _Packer:
     def _half_for(self, run: Dim) -> DType | None:
         """Data that does not come in whole pieces stays float32, which spares a copy of it."""
         return self._half if run % (PIECE_BYTES // 2) == 0 else None
+
+
+def _block_rows(value: Value) -> Value:
+    return _from_words(value, lambda x: ops.gather(x, value.operands[:1]))
+
+
+def _from_words(user: Value, pick: Callable[[Value], Value]) -> Value:
+    """Rows of a quantised matrix, as pointwise work on words that a kernel does as it reads."""
+    assert isinstance(user.op, ops.Blocked)
+    (_, codes, scales, zeros), words = user.operands, Words(user.op.bits)
+    whole, steps = words.unpacked(pick(ops.deferred(words.packed(codes)))), pick(scales)
+    zero = common_zero(ops.contents(zeros))
+    shifts = pick(zeros) if zero is None else ops.full(steps.shape, zero, FLOAT32)
+    exact = ops.slice_axis(whole, whole.rank - 1, 0, codes.shape[1])
+    return dequantised(exact, steps, shifts, user.op.block)
 
 
 def _by_columns(weight: Value, column_axes: int, half: DType | None) -> Value:

@@ -101,12 +101,16 @@ class _Block:
         """All stages of a result that is written in parts are one buffer."""
         for node in reversed(graph.nodes):
             if isinstance(node.op, ops.Fused) and node.op.continued is not None:
-                self.buffers[node.operands[node.op.continued]] = self._buffer(node.results[0])
+                so_far = node.operands[node.op.continued]
+                lasts = isinstance(so_far.op, ops.Cache)
+                self.buffers[so_far] = self._buffer(node.results[0], lasts)
 
-    def _buffer(self, value: Value) -> Buffer:
+    def _buffer(self, value: Value, lasts: bool = False) -> Buffer:
         if value not in self.buffers:
             name = f"t{next(self.model.numbers)}"
-            self.buffers[value] = Buffer(name, value.dtype, value.shape, origin=value.node.origin)
+            self.buffers[value] = Buffer(
+                name, value.dtype, value.shape, origin=value.node.origin, lasts=lasts
+            )
         return self.buffers[value]
 
     def _check(self, conditions: Iterable[Condition], unbound: set[Symbol]) -> list[Condition]:
@@ -134,6 +138,8 @@ class _Block:
                 self.buffers[node.results[0]] = self.model.weight(op)
             case ops.Recall() as op:
                 self.buffers[node.results[0]] = self.model.state(op)
+            case ops.Cache():
+                pass
             case ops.Remember(state):
                 self._remember(operands[0], self.model.state(state))
             case ops.Fused() as op:

@@ -20,7 +20,7 @@ class PlanFault(AssertionError):
 
 def check_plan(program: Program) -> None:
     for sizes in _sizes_to_try(program):
-        _Replay(program, sizes).run(program.steps, {})
+        _Replay(program, sizes).whole(program)
 
 
 def _sizes_to_try(program: Program) -> Iterator[dict[Symbol, Dim]]:
@@ -47,6 +47,12 @@ class _Replay:
                 raise PlanFault(f"{buffer.name} cannot lie at offset {offset}")
             if size > 0:
                 self.extents[buffer] = range(offset, offset + size)
+
+    def whole(self, program: Program) -> None:
+        """Caches are there before the first step, and have to be after each."""
+        intact = {each: self.extents[each] for each in program.caches}
+        for step in program.steps:
+            self._read(tuple(program.caches), intact := self.run((step,), intact))
 
     def run(self, steps: Steps, intact: Intact) -> Intact:
         for step in steps:
@@ -89,6 +95,8 @@ def _may_overwrite(step: Step, position: int, result: Buffer, new: range, old: r
     if not (isinstance(step, Call) and result is step.outputs[0]):
         return False
     lead = step.kernel.leads.get(position)
+    if step.inputs[position] is result:
+        return True
     return (new == old and position in step.overwritable) or (
         lead is not None and new.start + lead <= old.start
     )

@@ -14,6 +14,8 @@ class Timeline:
         self.first: dict[Buffer, int] = {}
         self.last: dict[Buffer, int] = {}
         self._follow(steps)
+        for cache in [each for each in self.first if each.lasts]:
+            self.first[cache], self.last[cache] = 0, len(self.steps) - 1
 
     def _follow(self, steps: Steps) -> None:
         for step in steps:
@@ -77,7 +79,7 @@ def _overwritable(step: Step, result: Buffer) -> list[Buffer]:
     if not (isinstance(step, Call) and result is step.outputs[0]):
         return []
     needed = {buffer for at, buffer in enumerate(step.inputs) if at not in step.overwritable}
-    return [x for x in step.inputs if x not in needed and x.nbytes == result.nbytes]
+    return [x for x in step.inputs if not (x in needed or x.lasts) and x.nbytes == result.nbytes]
 
 
 def _leads(step: Step, result: Buffer) -> dict[Buffer, int]:

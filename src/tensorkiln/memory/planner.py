@@ -57,6 +57,8 @@ def plan_memory(
             "pools and planners need a workspace of fixed size. Fix or bound sizes with `dims`, "
             "and use the aot or the graph executor."
         )
+    if program.caches and (symbols_in(*sizes.values()) or not has_workspace):
+        raise OptionError("a cache needs a workspace of fixed size. Use the aot executor.")
     entry = _Entry(program, sizes)
     plan, filled = closed_up(_plan_for_example(program, timeline, sizes, policy), pools)
     places: Mapping[Lifetime, Dim] = plan
@@ -153,6 +155,8 @@ def _at_bounds(size: Dim) -> float:
 def _on_entry(program: Program, size: Dim) -> Dim | None:
     """A size from data counts as its limit, unless that would be multiplied by another limit."""
     while late := symbols_in(size).difference(program.dims):
+        if late <= program.limits.keys() and all(x.high is not None for x in symbols_in(size)):
+            return _largest(size)
         if not late <= program.limits.keys() or _degree(size, late) > 1:
             return None
         limits = {each: program.limits[each] for each in late}

@@ -8,7 +8,7 @@ from tensorkiln import ops
 from tensorkiln.errors import OptionError, located
 from tensorkiln.graph import Constant, Graph, Input, Node, Value, apply
 from tensorkiln.offload.backend import Backend
-from tensorkiln.offload.layers import with_layers
+from tensorkiln.portable.layers import with_layers
 from tensorkiln.symbolic import Symbol, symbols_in
 from tensorkiln.targets import Target
 

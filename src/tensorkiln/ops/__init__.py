@@ -1,6 +1,8 @@
 """The primitives, each with a type rule and a NumPy meaning, and functions that apply them."""
 
 from tensorkiln.ops.bits import Reinterpret, bitcast
+from tensorkiln.ops.blocks import BlockDense, Blocked, BlockRows
+from tensorkiln.ops.cache import Append, Cache, Continue, Held
 from tensorkiln.ops.composites import layer_norm, log_softmax, mean, softmax
 from tensorkiln.ops.contractions import (
     BatchMatmul,
@@ -16,7 +18,7 @@ from tensorkiln.ops.convolution import (
     conv,
     conv_transpose,
 )
-from tensorkiln.ops.deferred import deferred
+from tensorkiln.ops.deferred import are_fixed, deferred
 from tensorkiln.ops.external import CCode, Extern, Foreign, Handle
 from tensorkiln.ops.fused import Fused
 from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
@@ -59,17 +61,23 @@ from tensorkiln.ops.state import Recall, Remember
 from tensorkiln.ops.values import constant, contents, is_known, literal
 
 __all__ = [
+    "Append",
     "ArgReduce",
     "Assume",
     "Attention",
     "BatchMatmul",
     "Bind",
+    "BlockDense",
+    "BlockRows",
+    "Blocked",
     "Broadcast",
     "CCode",
+    "Cache",
     "Cast",
     "Compact",
     "Concat",
     "Cond",
+    "Continue",
     "Conv",
     "ConvTranspose",
     "Cumulate",
@@ -84,6 +92,7 @@ __all__ = [
     "Fused",
     "Gather",
     "Handle",
+    "Held",
     "Insert",
     "IntegerConv",
     "Iota",
@@ -106,6 +115,7 @@ __all__ = [
     "Transpose",
     "View",
     "Windowed",
+    "are_fixed",
     "arg_reduce",
     "assume",
     "batch_matmul",

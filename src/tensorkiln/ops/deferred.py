@@ -1,5 +1,6 @@
 """Constants that are computed only when they are read, so that weights are touched once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tensorkiln.base.dtypes import Array
@@ -26,12 +27,18 @@ class _Recipe:
         return interpret(Graph((), (self.value(),)), [])[0]
 
 
+def are_fixed(values: Iterable[Value]) -> bool:
+    """Whether they follow from constants alone."""
+    return all(
+        (x.operands or isinstance(x.op, Constant)) and not (x.op.symbols() or x.op.regions)
+        for x in unvisited(values)
+    )
+
+
 def deferred(value: Value) -> Value:
     """A constant if the value follows from constants alone, and else the value as it is."""
-    for node in unvisited([value]):
-        is_unknown = not (node.operands or isinstance(node.op, Constant))
-        if is_unknown or node.op.symbols() or node.op.regions:
-            return value
+    if not are_fixed([value]):
+        return value
     recipe = _recipe(value)
     if provably_le(value.type.size, _COMPUTED_AT_ONCE):
         return constant(recipe.load())

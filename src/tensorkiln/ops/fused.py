@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.graph import Graph, Op, TensorType, interpret
+from tensorkiln.ops.cache import Append
 from tensorkiln.ops.movement import Insert
 
 
@@ -23,7 +24,7 @@ class Fused(Op):
     @property
     def inserts(self) -> bool:
         """Whether it writes only a part of its result."""
-        return isinstance(self.body.outputs[0].op, Insert)
+        return isinstance(self.body.outputs[0].op, Insert | Append)
 
     @property
     def continued(self) -> int | None:

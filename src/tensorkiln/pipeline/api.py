@@ -45,6 +45,8 @@ def compile(
     seed: int | None = None,
     flush_denormals: bool = False,
     precision: str = "float32",
+    quantize: str | None = None,
+    activations: str | None = None,
 ) -> Model:
     """Compile a model to native code.
 
@@ -78,6 +80,9 @@ def compile(
         flush_denormals: whether kernels take floats below the normal range for zero.
         precision: the least that the operands of products may have: `float32`, `tf32`, `float16`
             or `bfloat16`. A target may use more, and the report says what it used.
+        quantize: `int4-weights` or `int8-weights` rounds the weights of matrix products.
+        activations: the least that the data of a product with quantised weights may have:
+            `float32`, `int16` or `int8`. By default float32, or int16 if the file allows int8.
     """
     given = dict(locals())
     return compile_with(given.pop("source"), Options(**given), Stages())

@@ -19,6 +19,7 @@ from tensorkiln.pipeline.reading import read
 from tensorkiln.pipeline.records import Database
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.portable import PORTABLE
+from tensorkiln.portable.quantise_weights import WEIGHTS, with_activations, with_quantised_weights
 from tensorkiln.program import Program, Schedule
 from tensorkiln.runtime.bundle import Bundle
 
@@ -55,6 +56,10 @@ class Build:
     @cached_property
     def fused(self) -> Graph:
         graph = self._through(PORTABLE, self.graph)
+        if quantize := self.options.quantize:
+            graph = self.stages("quantize", with_quantised_weights, graph, WEIGHTS[quantize])
+        if activations := self.options.activations:
+            graph = self.stages("activations", with_activations, graph, activations)
         if self.backends:
             graph = self.stages("offload", partition, graph, self.backends, self.device.target)
         return self._through(self.device.passes, graph)

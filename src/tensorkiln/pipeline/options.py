@@ -17,6 +17,7 @@ from tensorkiln.graph import Rule
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.memory import MemoryPool, OwnPlanner
 from tensorkiln.offload import Backend
+from tensorkiln.portable.quantise_weights import ACTIVATIONS, WEIGHTS
 from tensorkiln.runtime.model import checked_seed, thread_count
 from tensorkiln.targets import Target, find_targets
 
@@ -71,12 +72,16 @@ class BuildOptions:
     seed: int | None = None
     flush_denormals: bool = False
     precision: str = "float32"
+    quantize: str | None = None
+    activations: str | None = None
 
     def __post_init__(self) -> None:
         _require_choice("executor", self.executor, ("aot", "graph", "vm"))
         _require_choice("goal", self.goal, (None, *_DEVICES))
         _require_choice("library", self.library, ("shared", "static", "source"))
         _require_choice("precision", self.precision, ("float32", "tf32", "float16", "bfloat16"))
+        _require_choice("quantize", self.quantize, (None, *WEIGHTS))
+        _require_choice("activations", self.activations, (None, *ACTIVATIONS))
         checked_seed(self.seed)
         self._check_rewrites()
 

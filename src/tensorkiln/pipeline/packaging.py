@@ -82,7 +82,8 @@ class Packager:
             parameters=tuple(
                 (_info(x), concrete([program.offsets[x]])[0]) for x in program.parameters
             ),
-            has_state=bool(program.reset or program.draws),
+            has_state=bool(program.reset or program.draws or program.caches),
+            has_cache=bool(program.caches),
             has_built_in_weights=bool(target.firmware_flags) or settings.embeds_weights,
             executor=self._options.executor,
             table=self._sources.table,

@@ -5,6 +5,7 @@ their share, so each device lists those that it wants.
 """
 
 from tensorkiln.portable.common_subexpressions import merge_common_subexpressions
+from tensorkiln.portable.continuations import spell_continuations
 from tensorkiln.portable.fold_constants import fold_constants
 from tensorkiln.portable.integer_products import integer_products
 from tensorkiln.portable.layout import layout
@@ -12,6 +13,7 @@ from tensorkiln.portable.matmul_to_dense import matmul_to_dense
 from tensorkiln.portable.simplify import simplify
 
 PORTABLE = (
+    spell_continuations,
     integer_products,
     fold_constants,
     layout,

@@ -31,7 +31,7 @@ _TIDYING = (join_adjacent_slices, drop_unchanged)
 
 
 def _combining(name: str, summary: str, accepts: Callable[[Value], bool]) -> GraphPass:
-    """The accepted products have their columns on the last axis of both weight and result."""
+    """The accepted products have their columns on the last axis of the result."""
 
     def run(graph: Graph, context: PassContext) -> Graph:
         combined = with_replacements(graph, partial(plan, context.log))
@@ -51,7 +51,7 @@ COMBINE_PARALLEL = (
     _combining(
         "combine_parallel_dense",
         "make one dense product of several with the same input",
-        lambda value: isinstance(value.op, ops.Dense),
+        lambda value: isinstance(value.op, ops.Dense | ops.BlockDense),
     ),
     _combining(
         "combine_parallel_conv",
@@ -115,6 +115,9 @@ class _Combined:
         return ops.slice_axis(whole, len(shape) - 1, start, shape[-1])
 
     def _build(self, data: Value) -> Value:
-        weights = [tail.product.operands[1] for tail in self._tails]
-        joined = ops.deferred(ops.concat(weights, weights[0].rank - 1))
-        return apply_tails(self._tails, apply(self._tails[0].product.op, data, joined))
+        op = self._tails[0].product.op
+        joined = (
+            ops.deferred(ops.concat(parts, 0 if isinstance(op, ops.Blocked) else parts[0].rank - 1))
+            for parts in zip(*(tail.product.operands[1:] for tail in self._tails))
+        )
+        return apply_tails(self._tails, apply(op, data, *joined))

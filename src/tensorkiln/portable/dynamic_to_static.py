@@ -11,8 +11,9 @@ from tensorkiln.errors import ModelError, located
 from tensorkiln.graph import Graph, Node, Op, Rewriter, Rule, Value
 from tensorkiln.ops.control import failing_like
 from tensorkiln.portable.common_subexpressions import reuse_equal_node
+from tensorkiln.portable.continuations import continue_at_the_end
 from tensorkiln.portable.fold_constants import fold_constant
-from tensorkiln.portable.fold_dims import fold_dims, fold_numeric_dims
+from tensorkiln.portable.fold_dims import count_repeats, fold_dims, fold_numeric_dims
 from tensorkiln.portable.rules.views import merge_broadcasts
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, symbol, symbols_in
 
@@ -41,7 +42,7 @@ class StaticSweep(Rewriter):
 
     def __init__(self, outer: StaticSweep | None = None) -> None:
         """The sweep of a region that is still being built may refer to what `outer` has settled."""
-        folding = (fold_numeric_dims, merge_broadcasts, fold_constant, fold_dims)
+        folding = (fold_numeric_dims, merge_broadcasts, fold_constant, fold_dims, count_repeats)
         super().__init__(
             [
                 Rule("collect_condition", (ops.Assume,), self._collect_condition),
@@ -49,6 +50,7 @@ class StaticSweep(Rewriter):
                 Rule("take_branch", (ops.Cond,), self._take_branch),
                 Rule("enter_regions", (ops.Cond, ops.Loop), self._enter_regions),
                 *folding,
+                continue_at_the_end,
                 reuse_equal_node,
                 Rule("note_binding", (Op,), self._note_binding),
             ]

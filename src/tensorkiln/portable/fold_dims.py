@@ -70,6 +70,16 @@ def fold_dims(value: Value) -> Value | None:
     return ops.dims(result.astype(object).flat, value.type)
 
 
+@rule(ops.Reduce)
+def count_repeats(value: Value) -> Value | None:
+    """The sum of a mask that is all ones is a size."""
+    match value:
+        case Value(ops.Reduce("add", axis), [x]) if x.dtype == INT64 and not x.type.is_static:
+            if (number := ops.literal(x)) in (0, 1):
+                return ops.full(value.shape, x.shape[axis] * int(number), INT64)
+    return None
+
+
 def _is_small_and_known(value: Value) -> bool:
     return ops.is_known(value) and provably_le(value.type.size, _MOST_ELEMENTS)
 

@@ -18,6 +18,7 @@ from tensorkiln.graph import (
     rewrite,
     rule,
 )
+from tensorkiln.portable.block_weights import keep_weights_quantised, with_tied_tables
 from tensorkiln.portable.fold_constants import fold_constant
 from tensorkiln.portable.rules.views import compute_before_broadcasting
 from tensorkiln.symbolic import provably_le
@@ -55,17 +56,20 @@ def multiply_before_dequantising(value: Value) -> Value | None:
     return ops.compute("mul", ops.cast(sums, value.dtype), ops.broadcast(factors, sums.shape))
 
 
+_KEEPING = (multiply_before_dequantising, keep_weights_quantised)
+
+
 @graph_pass(
-    "multiply 8-bit operands as integers, and write dequantisation as arithmetic",
+    "keep the operands of products quantised, and write other dequantisation as arithmetic",
     optional=False,
     exact=False,
-    rules=[multiply_before_dequantising],
+    rules=_KEEPING,
 )
 def integer_products(graph: Graph, context: PassContext) -> Graph:
-    if not any(isinstance(node.op, ops.Dequantise) for node in graph.all_nodes()):
-        return graph
-    graph = rewrite(graph, [multiply_before_dequantising], context.log)
-    return rewrite(graph, [spell_dequantise, compute_before_broadcasting, fold_constant])
+    if any(isinstance(node.op, ops.Dequantise) for node in graph.all_nodes()):
+        graph = rewrite(graph, _KEEPING, context.log)
+        graph = rewrite(graph, [spell_dequantise, compute_before_broadcasting, fold_constant])
+    return with_tied_tables(graph)
 
 
 @rule(ops.Dequantise)

@@ -57,6 +57,10 @@ class Program:
     def draws(self) -> list[Draw]:
         return [step for step in walk(self.steps) if isinstance(step, Draw)]
 
+    @cached_property
+    def caches(self) -> list[Buffer]:
+        return [each for each in self.buffers(Place.WORKSPACE) if each.lasts]
+
     def buffers(self, place: Place) -> list[Buffer]:
         """In the order of their first use."""
         steps = walk(self.steps + self.prepare + self.reset)

@@ -30,6 +30,8 @@ class Buffer:
     load: Callable[[], Array] | None = None
     """The contents of a weight."""
     origin: str | None = None
+    lasts: bool = False
+    """Whether it is a cache, whose part of the workspace is kept from run to run."""
 
     @property
     def nbytes(self) -> Dim:

@@ -11,7 +11,7 @@ from functools import partial
 from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import GpuError, InputError, StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
-from tensorkiln.runtime.raw import allocate
+from tensorkiln.runtime.raw import allocate, reserve
 from tensorkiln.runtime.stopping import ShouldStop, Watch
 
 STATUS_NO_MEMORY, STATUS_STOPPED, STATUS_BAD_GPU = 4, 6, 7
@@ -104,7 +104,8 @@ class Context:
         size, weights = library.workspace_bytes(None, threads), library.weights
         self._is_gpu = library.manifest.platform.is_gpu
         varies = size == ctypes.c_size_t(-1).value or self._is_gpu
-        self.workspace = allocate(0 if varies else size)
+        make = reserve if library.manifest.has_cache and not varies else allocate
+        self.workspace = make(0 if varies else size)
         start = None if varies else self.workspace.ctypes.data
         config = _Config(start, self.workspace.size, weights.ctypes.data, weights.size, threads)
         if status := library.init(self.address, ctypes.byref(config)):

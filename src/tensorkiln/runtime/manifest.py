@@ -120,6 +120,8 @@ class Manifest:
     flushes_denormals: bool
     state_bytes: int
     """How much of the end of a C context is what one run leaves for the next."""
+    has_cache: bool = False
+    """Whether the workspace holds what later runs read."""
     threads: int | None = None
     """The default for `load`, if `save` was given one."""
     interface: int = INTERFACE
@@ -150,6 +152,7 @@ class Manifest:
             metadata=Metadata(**data.get("metadata", {})),
             flushes_denormals=data.get("flushes_denormals", False),
             state_bytes=data.get("state_bytes", 0),
+            has_cache=data.get("has_cache", False),
             threads=data.get("threads"),
             interface=data.get("interface", 1),
         )

@@ -227,6 +227,16 @@ def clock_of(model: Model) -> Callable[[], float]:
     return caller.context.clock
 
 
+def files_of(model: Model) -> Mapping[str, bytes]:
+    return model._instance.bundle.files
+
+
+def with_files(model: Model, files: Mapping[str, bytes]) -> Model:
+    """They are saved and loaded with it."""
+    bundle = model._instance.bundle
+    return Model(replace(bundle, files={**bundle.files, **files}), *model._given)
+
+
 def flat_inputs(model: Model) -> tuple[TensorInfo, ...]:
     return model._tensors
 

@@ -2,7 +2,10 @@
 
 import ctypes
 import math
+import mmap
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -19,6 +22,18 @@ def allocate(nbytes: int) -> Array:
         raise InputError(NO_MEMORY) from error
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + nbytes]
+
+
+def reserve(nbytes: int) -> Array:
+    """Only the small pages that get written take memory. NumPy would ask for huge ones."""
+    try:
+        memory = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError) as error:
+        raise InputError(NO_MEMORY) from error
+    if sys.platform == "linux":
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def aligned_copy(data: Array) -> Array:

@@ -15,6 +15,7 @@ class MultiplyAdd:
     data: DType
     weights: DType
     sums: DType
+    """With int16, a lane holds two, and `sum_pairs` adds those up, each times a factor."""
     depth: int = 1
     largest_pair: int | None = None
     """If set, it saturates where two neighbouring weights add up to more than this."""

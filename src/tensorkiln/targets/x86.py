@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tensorkiln.base.dtypes import INT8, INT32, UINT8
+from tensorkiln.base.dtypes import INT8, INT16, INT32, UINT8
 from tensorkiln.targets.products import HALVES, PAIRS, MultiplyAdd
 from tensorkiln.targets.target import Target
 
@@ -50,6 +50,14 @@ _DOT_IN_PAIRS = (
     'tk_shorts t; __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0" '
     ': "+v"(c), "=&v"(t) : "v"(a), "vm"(b), "vm"((tk_shorts){0} + 1)); return c;'
 )
+
+
+_BYTES_TO_PAIRS = MultiplyAdd("dot_bytes_to_pairs", UINT8, INT8, INT16, depth=4)
+_TO_PAIRS = {
+    "int_dot_bytes_to_pairs": 'tk_shorts t; __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" '
+    ': "+v"(c), "=&v"(t) : "v"(a), "vm"(b)); return c;',
+    "int_sum_pairs": '__asm__("vpmaddwd %1, %0, %0" : "+v"(a) : "vm"(b)); return a;',
+}
 
 
 def _summed(multiply: str) -> str:
@@ -117,7 +125,7 @@ _V4 = Target(
     "x86-64-v4",
     "x86_64",
     prefers_pairs=True,
-    products=(_SATURATING_BYTES, PAIRS, *HALVES),
+    products=(_SATURATING_BYTES, _BYTES_TO_PAIRS, PAIRS, *HALVES),
     vector_bytes=64,
     registers=32,
     tile_vectors=4,
@@ -135,6 +143,7 @@ _V4 = Target(
     spellings={
         **_halves(16),
         "int_dot_bytes": _DOT_IN_PAIRS,
+        **_TO_PAIRS,
         "load_first": "__builtin_ia32_loadups512_mask(from, (f32x16){0}, (1 << count) - 1)",
         "store_first": "__builtin_ia32_storeups512_mask(to, a, (1 << count) - 1)",
     },
@@ -143,7 +152,7 @@ _AVX2 = Target(
     "x86-64-v3",
     "x86_64",
     prefers_pairs=True,
-    products=(_SATURATING_BYTES, PAIRS, *HALVES),
+    products=(_SATURATING_BYTES, _BYTES_TO_PAIRS, PAIRS, *HALVES),
     vector_bytes=32,
     tile_vectors=3,
     cache_bytes=512 << 10,
@@ -163,6 +172,7 @@ _AVX2 = Target(
         "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
         "int_dot_pairs": _summed("__builtin_ia32_pmaddwd256({})"),
         "int_dot_bytes": _DOT_IN_PAIRS,
+        **_TO_PAIRS,
     },
 )
 _SSE2 = Target(

@@ -1,6 +1,7 @@
 """The arithmetic and the memory traffic of a fused group whose sizes are known."""
 
 from tensorkiln import ops
+from tensorkiln.cpu.ops.blocks import PackedBlocks
 from tensorkiln.cpu.ops.packed import (
     DepthwiseConv,
     DirectConv,
@@ -42,6 +43,8 @@ def _depth(value: Value) -> Dim:
             [left, _],
         ):
             return left.shape[-1]
+        case Value(PackedBlocks(block=block), [_, _, scales, *_]):
+            return scales.shape[1] * block
         case Value(DirectConv(), [_, weight]):
             return product(weight.shape[2:])
         case Value(ops.Conv(), [_, weight]):

@@ -39,7 +39,7 @@ class Local:
 
 @dataclass(frozen=True)
 class Store:
-    """Writes the first `count` lanes."""
+    """Writes the first `count` lanes, or a scalar as a word of `count` narrower elements."""
 
     pointer: Pointer
     offset: Dim

@@ -89,6 +89,9 @@ class KernelWriter(LoopWriter):
                 return [
                     f"{helper}(&{self.element(pointer, offset)}, {stored}, {self.index(count)});"
                 ]
+            case s.Store(pointer, offset, value, count) if count != 1:
+                word = f"&(int32_t){{{self.expression(value)}}}"
+                return [f"memcpy(&{self.element(pointer, offset)}, {word}, 4);"]
             case s.Prefetch(pointer, offset):
                 return [f"TK_PREFETCH({pointer.name}, {self.index(offset)});"]
             case s.Fail(fault):

@@ -85,6 +85,7 @@ class Product(ABC):
         self.width = width
         is_conv = isinstance(op, Windowed)
         self.left = Windows(context, result) if is_conv else StoredRows(context, left)
+        self.depth_unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
         self.columns = op.outputs if isinstance(op, PackedConv) else result.shape[-1]
         """The columns of one group of channels."""
         tallest = RowTiles.fitting(context, 1, width // context.lanes(result.dtype)).tallest
@@ -172,8 +173,7 @@ class Product(ABC):
             return self.depth
         if isinstance(self.depth, int):
             deepest = even_part(self.depth, deepest)
-        unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
-        return round_up(deepest, unit)
+        return round_up(deepest, self.depth_unit)
 
     def _panel(self, parts: list[Matrix], depth: Dim) -> Panel:
         run = depth if self.left.run == self.depth else self.left.run

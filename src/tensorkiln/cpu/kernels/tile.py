@@ -120,7 +120,7 @@ def multiply_tile(
     def spread(row: int, depth: Dim) -> Expr:
         return splat(left(row, depth), lanes)
 
-    for rows in _heights(k, height):
+    for rows in heights(k, height):
         totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
         # Going along the shorter side first keeps only that side's operands in registers.
         order = sorted(totals, key=lambda at: at[::-1] if rows < len(columns) else at)
@@ -172,7 +172,7 @@ def zero(context: KernelContext, matrix: Matrix, rows: Dim) -> None:
         k.store(matrix.pointer, matrix.start + at * lanes, Literal(dtype, lanes, 0))
 
 
-def _heights(k: Builder, height: Dim) -> Iterator[int]:
+def heights(k: Builder, height: Dim) -> Iterator[int]:
     """Registers have no index, so each height that can occur gets code of its own."""
     low, high = interval(height)
     for rows in range(int(high), int(low) - 1, -1):

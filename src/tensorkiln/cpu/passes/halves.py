@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, Array, DType
+from tensorkiln.base.dtypes import FLOAT32, INT16, Array, DType
 from tensorkiln.base.narrow import BFLOAT16, FLOAT16
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import provably_le
@@ -20,9 +20,16 @@ def half_type(product: Value) -> DType | None:
         return None
     if provably_le(_MANY_ROWS, left.shape[0]) or provably_le(weight.type.size, _FEWEST_WEIGHTS):
         return None
-    numbers = ops.contents(weight)
+    return exact_half(ops.contents(weight))
+
+
+def exact_half(numbers: Array) -> DType | None:
     sample = numbers[:_SAMPLE, :_SAMPLE]
     return next((x for x in (BFLOAT16, FLOAT16) if _fits(sample, x) and _fits(numbers, x)), None)
+
+
+def halved(numbers: Value, half: DType) -> Value:
+    return ops.deferred(ops.bitcast(ops.cast(numbers, half), INT16))
 
 
 def _fits(numbers: Array, dtype: DType) -> bool:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT16, INT32, Array, DType, limits
+from tensorkiln.base.dtypes import FLOAT32, INT16, INT32, Array, limits
 from tensorkiln.codegen.panels import pack
 from tensorkiln.cpu.ops.packed import (
     DepthwiseConv,
@@ -18,7 +18,8 @@ from tensorkiln.cpu.ops.packed import (
     UnpackedConv,
     UnpackedDense,
 )
-from tensorkiln.cpu.passes.halves import half_type
+from tensorkiln.cpu.passes.halves import half_type, halved
+from tensorkiln.cpu.passes.pack_blocks import BlockPacker
 from tensorkiln.graph import Graph, GraphPass, Pass, PassContext, Rule, Value, apply, rewrite, rule
 from tensorkiln.graph.rewrite import Replacement
 from tensorkiln.ops.movement import concrete
@@ -36,6 +37,7 @@ def pack_weights(target: Target, first: Sequence[Rule] = ()) -> GraphPass:
         packing = (
             Rule("pack_dense", (ops.Dense,), packer.dense),
             Rule("pack_conv", (ops.Conv, ops.IntegerConv), packer.conv),
+            *BlockPacker(graph, target).rules,
         )
         return rewrite(graph, [keep_bytes_narrow, *first, *packing, merge_integer_shifts])
 
@@ -64,7 +66,7 @@ class _Packer:
 
     def __init__(self, target: Target, inputs: set[Value]) -> None:
         self._target, self._inputs = target, inputs
-        self._panels, self._halved = cache(self._packed), cache(_halved)
+        self._panels, self._halved = cache(self._packed), cache(halved)
 
     def dense(self, value: Value) -> Value:
         left, right = value.operands
@@ -133,10 +135,6 @@ class _Packer:
         sums = apply(op, ops.cast(data, instruction.data), panels)
         excess = ops.constant(-op.fill * numbers.sum((0, 1), INT32), INT32)
         return ops.compute("add", sums, ops.broadcast(excess, sums.shape))
-
-
-def _halved(panels: Value, half: DType) -> Value:
-    return ops.deferred(ops.bitcast(ops.cast(panels, half), INT16))
 
 
 def _zero_point(conv: Value) -> int:

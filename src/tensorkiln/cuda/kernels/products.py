@@ -54,7 +54,12 @@ class Products:
     """From a product, a row and a column to an index of the anchor."""
 
 
-@generates(CoreDense, Role.STORED_ROWS, Role.STORED)
+def _unpacks(dense: Value) -> bool:
+    return isinstance(dense.op, CoreDense) and dense.op.unpacks
+
+
+@generates(CoreDense, Role.STORED_ROWS, Role.STORED, when=lambda dense: not _unpacks(dense))
+@generates(CoreDense, Role.STORED_ROWS, Role.BY_ELEMENT, when=_unpacks)
 def dense_kernel(context: GpuContext, dense: Value) -> None:
     assert isinstance(dense.op, CoreDense)
     (left, weights), (rows, columns) = dense.operands, dense.shape

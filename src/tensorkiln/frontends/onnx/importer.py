@@ -58,7 +58,7 @@ def from_onnx(
 
 @host.default_arithmetic()
 def import_onnx(
-    source: Source,
+    source: Source | ModelFile,
     shapes: Shapes,
     dims: Dims,
     constants: Mapping[str, ArrayLike],
@@ -66,9 +66,9 @@ def import_onnx(
     outputs: Sequence[str] | None,
     adopt: foreign.Adopt | None = None,
 ) -> Graph:
-    path = path_of(source)
+    path = source.path if isinstance(source, ModelFile) else path_of(source)
     with located(str(path) if path else None):
-        file = ModelFile(source)
+        file = source if isinstance(source, ModelFile) else ModelFile(source)
         if outputs is not None:
             file.proto = interface.with_outputs(file.proto, outputs)
         graph = Importer(file, freeze_params, adopt).run(shapes, dims, constants)

@@ -13,7 +13,7 @@ from tensorkiln.frontends.onnx.operators.norms import rms_normalization
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared.attention import Attending
-from tensorkiln.graph import Value
+from tensorkiln.graph import Value, apply
 from tensorkiln.symbolic import Dim, maximum
 
 
@@ -121,10 +121,6 @@ def _appended(past: Value | None, new: Value, starts: Term, total: Dim) -> Value
         "the past",
     )
     size = maximum(past.shape[2], total)
-    kept = ops.pad(past, 2, 0, size - past.shape[2], ops.constant(0, new.dtype))
     if length == 0:
-        return kept
-    offsets = positions(size) - starts.reshape(batch, 1, 1)
-    added = taken(new, [positions(batch, 2), positions(heads, 1), offsets.clamp(0, length - 1)])
-    offsets = offsets.reshape(batch, 1, size, 1)
-    return where(offsets < 0, kept, where(offsets < length, added, 0)).value
+        return ops.pad(past, 2, 0, size - past.shape[2], ops.constant(0, new.dtype))
+    return apply(ops.Continue(size), past, new, starts.reshape(batch).value)

@@ -15,7 +15,7 @@ def with_layers(graph: Graph, is_wanted: Callable[[Node], bool]) -> Graph:
 
     def plan(region: Graph) -> Plan:
         values = (node.results[0] for node in region.nodes if is_float(node.results[0].dtype))
-        found = {x: _attention(x) or _softmax(x) or _norm(x) for x in values}
+        found = {x: _attention(x) or softmax_in(x) or _norm(x) for x in values}
         return {x: partial(_over, new) for x, new in found.items() if new and is_wanted(new.node)}
 
     return with_replacements(graph, plan)
@@ -28,17 +28,17 @@ def _over(layer: Value, new: Renaming) -> Value:
 def _attention(value: Value) -> Value | None:
     if not isinstance(value.op, ops.BatchMatmul):
         return None
-    weights, values = _softmax(value.operands[0]), value.operands[1]
+    weights, values = softmax_in(value.operands[0]), value.operands[1]
     if not (weights and isinstance(op := weights.op, ops.Softmax) and op.axis == value.rank - 1):
         return None
-    for scaled, *mask in (weights.operands, *_either_way(weights.operands[0], "add")):
-        scores, scale = _unscaled(scaled)
+    for scaled, *mask in (weights.operands, *either_way(weights.operands[0], "add")):
+        scores, scale = unscaled(scaled)
         if isinstance(scores.op, ops.BatchMatmul):
             return apply(ops.Attention(scale, op.is_guarded), *scores.operands, values, *mask)
     return None
 
 
-def _softmax(value: Value) -> Value | None:
+def softmax_in(value: Value) -> Value | None:
     guarded = _divided_unless_by_zero(value)
     match guarded or _divided(value):
         case Value(ops.Map("exp"), [shifted]) as weights, Value(ops.Reduce("add", axis), [summed]):
@@ -51,7 +51,7 @@ def _softmax(value: Value) -> Value | None:
 def _norm(value: Value) -> Value | None:
     match _divided(value):
         case x, Value(ops.Map("sqrt"), [padded]):
-            for square, epsilon in _either_way(padded, "add"):
+            for square, epsilon in either_way(padded, "add"):
                 number, mean = ops.literal(epsilon), _mean(square)
                 if number is not None and mean and _is_square(mean[0], x):
                     whole = _less(x, partial(_mean_of, axis=mean[1]))
@@ -79,7 +79,7 @@ def _divided_unless_by_zero(value: Value) -> tuple[Value, Value] | None:
 
 def _factors(value: Value) -> Iterator[tuple[Value, Value]]:
     """A tensor, and the smaller one by which it is multiplied."""
-    pairs = _either_way(value, "mul")
+    pairs = either_way(value, "mul")
     return ((x, factor.operands[0]) for x, factor in pairs if isinstance(factor.op, ops.Broadcast))
 
 
@@ -102,7 +102,7 @@ def _peak_of(value: Value, axis: int) -> Value | None:
 
 
 def _finite_peak_of(value: Value, axis: int) -> Value | None:
-    for peak, floor in _either_way(value, "max"):
+    for peak, floor in either_way(value, "max"):
         if ops.literal(floor) == np.finfo(value.dtype).min:
             return _peak_of(peak, axis)
     return None
@@ -115,7 +115,7 @@ def _mean_of(value: Value, axis: int) -> Value | None:
 
 def _mean(value: Value) -> tuple[Value, int] | None:
     """What it is the mean of, and along which axis."""
-    match _unscaled(value):
+    match unscaled(value):
         case Value(ops.Reduce("add", axis), [x]), scale:
             if isinstance(size := x.shape[axis], int) and size and scale == 1 / size:
                 return x, axis
@@ -126,16 +126,16 @@ def _is_square(value: Value, of: Value) -> bool:
     return value.op == ops.Map("mul") and all(x is of for x in value.operands)
 
 
-def _unscaled(value: Value) -> tuple[Value, float]:
+def unscaled(value: Value) -> tuple[Value, float]:
     if value.op == ops.Map("div") and (number := ops.literal(value.operands[1])):
         return value.operands[0], 1 / number
-    for x, factor in _either_way(value, "mul"):
+    for x, factor in either_way(value, "mul"):
         if (number := ops.literal(factor)) is not None:
             return x, number
     return value, 1.0
 
 
-def _either_way(value: Value, function: str) -> Iterator[tuple[Value, Value]]:
+def either_way(value: Value, function: str) -> Iterator[tuple[Value, Value]]:
     if value.op == ops.Map(function):
         a, b = value.operands
         yield from ((a, b), (b, a))
