@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tensorkiln.frontends.pytorch import from_torch
     from tensorkiln.frontends.tensorflow import from_tensorflow
     from tensorkiln.frontends.tflite import from_tflite
+    from tensorkiln.generating import Generator
     from tensorkiln.graph import Graph
     from tensorkiln.pipeline import compile
     from tensorkiln.tuning import tune
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Error",
     "ExecutionMode",
+    "Generator",
     "Graph",
     "GraphOptimizationLevel",
     "InferenceSession",
@@ -55,6 +57,7 @@ _COMPILER = {
     "from_tflite": "frontends.tflite",
     "from_torch": "frontends.pytorch",
     "tune": "tuning",
+    "Generator": "generating",
     "Graph": "graph",
     "onnx_operator": "frontends.onnx.custom",
     "ExecutionMode": "adapters.session",

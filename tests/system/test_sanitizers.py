@@ -8,7 +8,7 @@ from tensorkiln.toolchain import find_compiler
 from tests.fuzzing.trial import TOLERANCE, Trial
 from tests.kernels.test_products import attention_sweep
 from tests.support import RUNNABLE, assert_close
-from tests.system.test_toolchains import cases, quantised_cases, through_harness
+from tests.system.test_toolchains import cases, decoder_cases, quantised_cases, through_harness
 
 pytestmark = pytest.mark.toolchains
 TARGET = RUNNABLE[0]
@@ -18,6 +18,7 @@ def builds(is_whole):
     for net, outputs, *rest in cases(TARGET) if is_whole else [attention_sweep()]:
         yield tensorkiln.compile(net.model(*outputs), library="source"), net.feeds, *rest
     yield from quantised_cases(TARGET)
+    yield from () if is_whole else decoder_cases(TARGET)
     for trial in (Trial(seed, 10) for seed in (1, 2, 7)):
         data, feeds = trial.grower.serialise(trial.cut)
         model = tensorkiln.compile(data, library="source")

@@ -13,6 +13,8 @@ from bench.litert import LiteRt
 from tensorkiln.targets import TARGETS, find_targets
 from tensorkiln.toolchain import compiler, find_compiler
 from tests.frontends.test_operators import CASES, add_case, expected_results
+from tests.generating.decoders import Decoder, logits_of
+from tests.kernels.test_blocks import MATRICES, TOLERANCES
 from tests.kernels.test_products import attention_sweep, dense_sweep
 from tests.kernels.test_windows import SWEEPS, checked
 from tests.random_cnns import RandomCnn
@@ -122,6 +124,35 @@ def test_integers_are_exact_on_aarch64(tmp_path, name):
     command, emulator = [*cross.command, *cross.flags, "-static"], ["qemu-aarch64", "-cpu", "max"]
     for model, feeds, expected in quantised_cases(cross.target):
         assert_close(through_harness(tmp_path, model, feeds, expected, command, emulator), expected)
+
+
+def decoder_cases(target):
+    """Each kind of product with quantised weights, and a first step on a cache."""
+    for activations in TOLERANCES:
+        net, matrices = (
+            Net(),
+            [(matrix, normal(rows, matrix.depth)) for matrix in MATRICES[:2] for rows in (1, 7)],
+        )
+        outputs = [matrix.product(net, net.input(x)) for matrix, x in matrices]
+        model = compile_for(net.model(*outputs), target, activations=activations, library="source")
+        yield (
+            model,
+            net.feeds,
+            [x @ matrix.real.T for matrix, x in matrices],
+            TOLERANCES[activations],
+        )
+    proto, tokens = Decoder(is_fused=False, layers=1, depth=20).proto(), np.arange(37)
+    model = tensorkiln.Generator(proto, context=37, target=target, library="source").model
+    yield model, {"tokens": tokens, "position": np.int64(0)}, logits_of(proto, tokens)[-1:], 1e-5
+
+
+@pytest.mark.parametrize("name", ["aarch64", "aarch64-dotprod"])
+def test_decoders_on_aarch64(tmp_path, name):
+    cross = find_compiler(TARGETS[name])
+    command, emulator = [*cross.command, *cross.flags, "-static"], ["qemu-aarch64", "-cpu", "max"]
+    for model, feeds, expected, tolerance in decoder_cases(cross.target):
+        results = through_harness(tmp_path, model, feeds, expected, command, emulator)
+        assert_close(results, expected, tolerance)
 
 
 def test_aarch64_under_qemu(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from tensorkiln.cli import building, running, tuning, workbench
+from tensorkiln.cli import building, generating, running, tuning, workbench
 from tensorkiln.cli.display import printable
 from tensorkiln.errors import Error
 
@@ -20,6 +20,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": building.demo,
     "compile": building.compile_command,
     "run": running.run,
+    "generate": generating.generate,
     "bench": running.bench,
     "verify": workbench.verify,
     "profile": workbench.profile,

@@ -33,3 +33,15 @@ def download(address: str) -> Path:
         for location in ModelFile(path).external_files() if path.suffix == ".onnx" else ():
             fetch(posixpath.join(posixpath.dirname(file), location))
     return path
+
+
+def beside(address: str, name: str) -> Path | None:
+    """A file in the same folder as the address, or else at the top of its repository."""
+    hub, folder = optional_module("huggingface_hub", "hub"), address.rpartition("/")[0]
+    for place in dict.fromkeys([folder, "/".join(address.split("/")[:4])]):
+        try:
+            return download(f"{place}/{name}")
+        except ModelError as error:
+            if not isinstance(error.__cause__, hub.errors.EntryNotFoundError):
+                raise
+    return None
