@@ -164,6 +164,7 @@ def test_sizes_from_data():
             kept.nonzero(),
             x.repeat_interleave(counts, 0),
             torch.arange(first),
+            x[first:],
             counts.unique(),
         )
 

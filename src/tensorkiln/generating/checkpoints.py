@@ -91,9 +91,8 @@ class _Step(torch.nn.Module):
         elif config.is_encoder_decoder:
             source, axes = {SOURCE: tokens[:, :4]}, {SOURCE: {1: "source_length"}}
         _, *past = self(tokens[:, :3], [], **source).values()
-        whole, rest = (
-            self(*x, **source)["logits"][0, -1] for x in [(tokens, []), (tokens[:, 3:], past)]
-        )
+        whole = self(tokens, [], **source)["logits"][0, -1]
+        rest = self(tokens[:, 3:], past, **source)["logits"][0, -1]
         if not (whole - rest).abs().max() <= 1e-2 * whole.abs().max():
             raise UnsupportedError(
                 f"a {config.model_type} cannot go on from a cache of keys and values alone. "

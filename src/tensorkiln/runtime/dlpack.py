@@ -88,7 +88,7 @@ def on_the_host(data: Any) -> Array:
     start = _pointer_in(capsule, b"dltensor_versioned") + _VERSIONED_HEAD_BYTES
     _Described.from_address(start).kind = _UNSIGNED
     bits: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
-    return np.from_dlpack(bits).view(import_module("ml_dtypes").bfloat16)
+    return np.asarray(np.from_dlpack(bits).view(import_module("ml_dtypes").bfloat16))
 
 
 def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:

@@ -149,8 +149,8 @@ def _linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **others: 
     """For integers, eager PyTorch cuts the ends to whole numbers, and steps in float64."""
     if dtype is None or dtype.is_floating_point or dtype.is_complex:
         return torch._refs.linspace(start, end, steps, dtype=dtype, **others)
-    ends = (x.trunc() if torch.is_tensor(x) else int(x) for x in (start, end))
-    return torch._refs.linspace(*ends, steps, dtype=torch.float64, **others).to(dtype)
+    first, last = (x.trunc() if torch.is_tensor(x) else int(x) for x in (start, end))
+    return torch._refs.linspace(first, last, steps, dtype=torch.float64, **others).to(dtype)
 
 
 RECURRENT = {

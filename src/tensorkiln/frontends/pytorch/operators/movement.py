@@ -112,7 +112,7 @@ def _span(size: Dim, start: Dim | None, end: Dim | None, step: Dim) -> tuple[Dim
             return size if low > 0 else 0
         return clamp(_from_the_start(position, size), 0, size)
 
-    first, last = bounded(start or 0), size if end is None else bounded(end)
+    first, last = 0 if start is None else bounded(start), size if end is None else bounded(end)
     return first, ceil_div(maximum(last - first, 0), step)
 
 
@@ -310,7 +310,7 @@ def as_strided_scatter(
         raise UnsupportedError("it writes to a tensor with gaps. Call .clone() on that first.")
     turned, places = (
         ops.transpose(x, order),
-        _places(sizes, strides, offset or 0, x.type.size, importer.scope),
+        _places(sizes, strides, 0 if offset is None else offset, x.type.size, importer.scope),
     )
     memory = ops.scatter(ops.reshape(turned, [x.type.size]), [places], part)
     return ops.transpose(ops.reshape(memory, turned.shape), map(order.index, range(x.rank)))
