@@ -18,8 +18,9 @@ LARGE = {
     "num_hidden_layers": 16,
     "num_attention_heads": 32,
     "num_key_value_heads": 4,
+    "initializer_range": 0.01,
 }
-"""SmolLM2 with these sizes and random weights has 0.8 billion."""
+"""SmolLM2 with these sizes and random weights has 0.8 billion. Larger ones would amplify errors."""
 NAMES = "smollm2", "large"
 
 
