@@ -1,6 +1,10 @@
 """Where the benchmarks run: on a card, or in a rehearsal with tiny sizes on the tests' emulator."""
 
+import statistics
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -44,7 +48,26 @@ class Card:
         return waiting
 
     def row(self, label: str, ours: Callable, theirs: Callable, target: float) -> Row:
-        return lambda: f"| {label} | {compare(ours, theirs, self.sized(7, 2)).cells(target)} |"
+        def timed() -> str:
+            cells = compare(ours, theirs, self.sized(7, 2)).cells(target)
+            for side, run in self.sized({"ours": ours, "theirs": theirs}, {}).items():
+                print(f"{label}: {side}", *kernel_times(run), sep="\n", file=sys.stderr)
+            return f"| {label} | {cells} |"
+
+        return timed
+
+
+def kernel_times(run: Callable) -> Iterator[str]:
+    """A line for each kernel. Its time counts from the end of the one before."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        run()
+    on_gpu = (x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA)
+    events, times = sorted(on_gpu, key=lambda x: x.time_range.end), defaultdict(list)
+    for before, event in pairwise(events):
+        times[event.name].append(event.time_range.end - before.time_range.end)
+    for name, each in times.items():
+        yield f"{sum(each):9.1f} us = {len(each):3} x {statistics.mean(each):7.1f}  {name[:110]}"
+    yield f"{sum(map(sum, times.values())):9.1f} us in all"
 
 
 def check(result: object, expected: object, precision: str) -> None:
