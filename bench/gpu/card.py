@@ -58,13 +58,14 @@ class Card:
 
 
 def kernel_times(run: Callable) -> Iterator[str]:
-    """A line for each kernel. Its time counts from the end of the one before."""
+    """A line for each kernel. While two overlap, the time is the earlier one's."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         run()
     on_gpu = (x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA)
     events, times = sorted(on_gpu, key=lambda x: x.time_range.end), defaultdict(list)
     for before, event in pairwise(events):
-        times[event.name].append(event.time_range.end - before.time_range.end)
+        span = event.time_range
+        times[event.name].append(span.end - max(span.start, before.time_range.end))
     for name, each in times.items():
         yield f"{sum(each):9.1f} us = {len(each):3} x {statistics.mean(each):7.1f}  {name[:110]}"
     yield f"{sum(map(sum, times.values())):9.1f} us in all"

@@ -12,7 +12,7 @@ import tensorkiln
 from bench.gpu.card import Card, Rows, check
 from tensorkiln.cuda.kernels import tiling
 from tensorkiln.cuda.kernels.cores import Cores
-from tensorkiln.cuda.passes import HALVES
+from tensorkiln.cuda.ops import HALVES
 from tensorkiln.runtime.model import clock_of
 from tensorkiln.targets import find_target
 

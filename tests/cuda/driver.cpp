@@ -141,9 +141,8 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
     return result ? result : do_waiting();
 }
 
-CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
-    return emulated_enqueue(stream, [=] { return std::fill_n((unsigned *)to, count, value), nullptr; });
-}
+CUresult cuMemAllocHost(void **memory, size_t bytes) { IN_A_CONTEXT; return *memory = memset(malloc(bytes), 0xff, bytes), CUDA_SUCCESS; }
+CUresult cuMemFreeHost(void *memory) { IN_A_CONTEXT; return free(memory), CUDA_SUCCESS; }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) { IN_A_CONTEXT; return *stream = new CUstream_st{}, CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return delete stream, CUDA_SUCCESS; }
@@ -197,10 +196,15 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return function->most_shared = bytes, CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
-                        unsigned threads_z, unsigned shared, CUstream stream, void **parameters, void **) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *launching, CUfunction function, void **parameters, void **) {
     const EmulatedKernel &kernel = *function->kernel;
-    const bool has_shape = blocks && blocks < 1u << 31 && y * z * threads_y * threads_z == 1 && threads % 32 == 0;
+    const unsigned blocks = launching->gridDimX, threads = launching->blockDimX, shared = launching->sharedMemBytes;
+    const CUstream stream = launching->hStream;
+    for (const CUlaunchAttribute *each = launching->attrs; each < launching->attrs + launching->numAttrs; each++)
+        if (each->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION || each->value.programmaticStreamSerializationAllowed != 1 || emulated_gpu.capability < 90)
+            return refuse(CUDA_ERROR_INVALID_VALUE, "an attribute that this GPU does not have");
+    const unsigned others = launching->gridDimY * launching->gridDimZ * launching->blockDimY * launching->blockDimZ;
+    const bool has_shape = blocks && blocks < 1u << 31 && others == 1 && threads % 32 == 0;
     if (!has_shape || int(threads) > std::min(kernel.most_threads, 1024) || int(shared) > function->most_shared || kernel.parameter_count > 512)
         return refuse(CUDA_ERROR_INVALID_VALUE, "a launch beyond the GPU's limits");
     std::vector<uint64_t> words;

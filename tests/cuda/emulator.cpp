@@ -186,6 +186,11 @@ template <class Work, class Land> void land(Groups<Work> &groups, size_t left, L
 
 }  // namespace
 
+void *emulated_run(size_t bytes, void *first) {
+    if ((uintptr_t)first % std::min<size_t>(bytes, PIECE)) give_up("misaligned address");
+    return first;
+}
+
 void tk_barrier() { pause_as(Waiting::at_barrier); }
 
 uint64_t emulated_shuffle(int distance, uint64_t bits) {
@@ -194,11 +199,6 @@ uint64_t emulated_shuffle(int distance, uint64_t bits) {
         for (int lane = 0; lane < WARP; lane++) warp[lane].answer = warp[lane ^ warp[lane].answer].word;
     });
     return own().answer;
-}
-
-void emulated_load_piece(void *to, const void *from) {
-    require_piece(from);
-    memcpy(to, from, PIECE);
 }
 
 void tk_copy_piece(void *to, const void *from, bool exists) {
@@ -224,6 +224,16 @@ void tk_load_fragments(int32_t *words, const void *piece) {
     });
 }
 
+void tk_load_turned_fragments(int32_t *words, const void *piece) {
+    require_shared_piece(piece);
+    own().result = words, own().a = piece;
+    with_the_warp([](Fibre *warp) {
+        for (int lane = 0; lane < WARP; lane++)
+            for (int at = 0; at < 8; at++)
+                ((uint16_t *)warp[lane].result)[at] = ((const uint16_t *)warp[at / 2 * 8 + lane % 4 * 2 + at % 2].a)[lane / 4];
+    });
+}
+
 void emulated_multiply(Operands operands, float *sums, const int32_t *a, const int32_t *b) {
     static constexpr void (*ways[])(Fibre *) = {multiply<Operands::tf32>, multiply<Operands::float16>, multiply<Operands::bfloat16>};
     own().result = sums, own().a = a, own().b = b;
@@ -234,14 +244,11 @@ void emulated_warpgroup(Operands operands, int columns, float *sums, const void 
     own().products.back().push_back({operands, columns, sums, (const char *)a, (const char *)b});
 }
 
-void emulated_wait_for_warpgroup(int groups_left) {
+void tk_wait_for_warpgroup(int groups_left) {
     land(own().products, groups_left, [](const Product &product) { finish(product, emulated_thread); });
 }
 
-void tk_end_warpgroup() {
-    own().products.emplace_back();
-    emulated_wait_for_warpgroup(1);
-}
+void tk_commit_warpgroup() { own().products.emplace_back(); }
 
 int32_t tk_to_float16(float x) { return same_bits<uint16_t>((_Float16)x); }
 float tk_from_float16(int32_t bits) { return same_bits<_Float16>((uint16_t)bits); }

@@ -12,11 +12,12 @@ extern char *tk_shared;
 
 void tk_barrier();
 uint64_t emulated_shuffle(int distance, uint64_t bits);
-void emulated_load_piece(void *to, const void *from);
 void tk_copy_piece(void *to, const void *from, bool exists);
 void tk_commit_copies();
 void tk_wait_for_copies(int groups_left);
 void tk_load_fragments(int32_t *words, const void *piece);
+void tk_load_turned_fragments(int32_t *words, const void *piece);
+void *emulated_run(size_t bytes, void *first);
 int32_t tk_to_float16(float x);
 int32_t tk_to_bfloat16(float x);
 float tk_from_float16(int32_t bits);
@@ -25,13 +26,27 @@ int32_t tk_round_to_tf32(int32_t bits);
 enum class Operands { tf32, float16, bfloat16 };
 void emulated_multiply(Operands, float *sums, const int32_t *a, const int32_t *b);
 void emulated_warpgroup(Operands, int columns, float *sums, const void *a, const void *b);
-void emulated_wait_for_warpgroup(int groups_left);
-void tk_end_warpgroup();
+void tk_commit_warpgroup();
+void tk_wait_for_warpgroup(int groups_left);
 
 inline void tk_report(uint32_t *fault, uint32_t number) { *fault = *fault ? *fault : number; }
-inline void tk_load_piece(void *to, const void *from) { emulated_load_piece(to, from); }
-inline void tk_fence_for_warpgroups() {} /* Only a card can show that a fence is missing. */
+inline void tk_copy_piece_through_cache(void *to, const void *from, bool exists) { tk_copy_piece(to, from, exists); }
+inline int32_t tk_pair_of_float16(float first, float second) { return tk_to_float16(first) | tk_to_float16(second) << 16; }
+inline int32_t tk_pair_of_bfloat16(float first, float second) { return tk_to_bfloat16(first) | tk_to_bfloat16(second) << 16; }
+inline float tk_rough_div(float a, float b) { return a * (1 / b); }
+inline float tk_rough_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+
+/* Only a card can show that one of these is missing. */
+inline void tk_begin_using(void *) {}
+inline void tk_prefetch(const void *, int) {}
+inline int tk_await_earlier_kernels() { return 0; }
+inline void tk_fence_for_warpgroups() {}
 inline void tk_begin_warpgroup() {}
+
+template <int length, class T> T tk_in_run(T *first, int at, int) { return ((T *)emulated_run(length * sizeof(T), first))[at]; }
+template <int length, class T> void tk_store_run(T *first, const T *elements) {
+    memcpy(emulated_run(length * sizeof(T), first), elements, length * sizeof(T));
+}
 
 template <class T> T tk_shuffle_xor(int distance, T x) {
     uint64_t bits = 0;
@@ -44,12 +59,9 @@ template <class T> T tk_shuffle_xor(int distance, T x) {
 #define tk_multiply_tf32(...) emulated_multiply(Operands::tf32, __VA_ARGS__)
 #define tk_multiply_float16(...) emulated_multiply(Operands::float16, __VA_ARGS__)
 #define tk_multiply_bfloat16(...) emulated_multiply(Operands::bfloat16, __VA_ARGS__)
-#define tk_warpgroup_float16_128(...) emulated_warpgroup(Operands::float16, 128, __VA_ARGS__)
-#define tk_warpgroup_float16_256(...) emulated_warpgroup(Operands::float16, 256, __VA_ARGS__)
-#define tk_warpgroup_bfloat16_128(...) emulated_warpgroup(Operands::bfloat16, 128, __VA_ARGS__)
-#define tk_warpgroup_bfloat16_256(...) emulated_warpgroup(Operands::bfloat16, 256, __VA_ARGS__)
-#define tk_wait_for_warpgroup_128(sums) emulated_wait_for_warpgroup(0)
-#define tk_wait_for_warpgroup_256(sums) emulated_wait_for_warpgroup(0)
+template <int columns> void tk_warpgroup_float16(float *sums, void *a, void *b) { emulated_warpgroup(Operands::float16, columns, sums, a, b); }
+template <int columns> void tk_warpgroup_bfloat16(float *sums, void *a, void *b) { emulated_warpgroup(Operands::bfloat16, columns, sums, a, b); }
+template <int count> void tk_take_warpgroup_sums(float *) { tk_wait_for_warpgroup(0); }
 
 /* How the stand-in driver calls a kernel, whose parameters it has as words. */
 struct EmulatedKernel {

@@ -90,19 +90,78 @@ def test_attention(in_both_orders):
     net, outputs, expected = attention_sweep()
     model = compile_for(net.model(*outputs))
     assert_close(in_both_orders(model, net.feeds), expected)
-    assert sum(x.count("batch_matmul") == 2 for x in calls(model)) >= len(outputs) - 1
+    assert sum("attention" in x for x in calls(model)) >= len(outputs) - 1
 
 
-def test_attention_over_any_length_keeps_its_scores_in_limited_scratch(in_both_orders):
-    net, target = Net(), find_target("cuda")
-    q, k, v = (net.input(normal(3, 5, 8), shape=[3, length, 8]) for length in "qkk")
-    y = net.MatMul(net.Softmax(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1]))), v)
-    model = compile_for(net.model(y), replace(target, gpu=replace(target.gpu, multiprocessors=1)))
-    assert len(calls(model)) == 1
-    for queries, keys in [(1, 1), (70, 131), (3, 64)]:
-        q, k, v = (normal(3, n, 8, seed=at) for at, n in enumerate([queries, keys, keys]))
-        expected = softmax(np.float64(q) @ k.swapaxes(1, 2), -1) @ v
-        assert_close(in_both_orders(model, {"x0": q, "x1": k, "x2": v}), [expected])
+def with_multiprocessors(count):
+    target = find_target("cuda")
+    return replace(target, gpu=replace(target.gpu, multiprocessors=count))
+
+
+@pytest.mark.parametrize("multiprocessors", [1, 1000], ids=["whole keys", "sliced keys"])
+@pytest.mark.parametrize(
+    ("precision", "depth", "width", "tolerance"),
+    [
+        ("float32", 8, 40, 2e-6),
+        ("float32", 128, 128, 5e-6),
+        ("tf32", 36, 5, 3e-3),
+        ("float16", 72, 80, 3e-3),
+        ("bfloat16", 20, 16, 3e-2),
+    ],
+)
+def test_attention_of_any_length(
+    multiprocessors, precision, depth, width, tolerance, in_both_orders
+):
+    net, sizes = Net(), {"q": ("q", depth), "k": ("k", depth), "v": ("k", width)}
+    q, k, v = (net.input(normal(2, 5, x[1]), name, [2, *x]) for name, x in sizes.items())
+    scores = net.MatMul(net.Mul(q, np.float32(0.25)), net.Transpose(k, perm=[0, 2, 1]))
+    proto = net.model(net.MatMul(net.Softmax(scores), v))
+    model = compile_for(proto, with_multiprocessors(multiprocessors), precision=precision)
+    assert len(calls(model)) == (4 if precision in ROUNDED else 1)
+    for queries, keys in [(1, 1), (70, 261), (3, 64), (2, 0)]:
+        q, k = normal(2, queries, depth), normal(2, keys, depth, seed=1)
+        v = normal(2, keys, width, seed=2)
+        scores = np.float64(q) @ k.swapaxes(1, 2) / 4
+        expected = (softmax(scores, -1) if keys else scores) @ v
+        assert_close(in_both_orders(model, {"q": q, "k": k, "v": v}), [expected], tolerance)
+
+
+@pytest.mark.parametrize("multiprocessors", [1, 1000], ids=["whole keys", "sliced keys"])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_attention_with_capped_and_hidden_scores(multiprocessors, is_guarded):
+    """The last query sees no key, others only late or early ones, and none the key that is NaN."""
+    net, (q, k, v) = Net(), (normal(2, n, 16, seed=n) for n in (20, 200, 200))
+    seen = np.ones((20, 200), bool)
+    seen[0, :150] = seen[1, 3:] = seen[-1] = seen[:, 7] = False
+    k[:, 7] = np.nan
+    scores = net.MatMul(net.input(q), net.Transpose(net.input(k), perm=[0, 2, 1]))
+    capped = net.Mul(net.Tanh(net.Div(scores, np.float32(30))), np.float32(300))
+    weights = net.Softmax(net.Where(net.input(seen), capped, np.float32(-np.inf)))
+    if is_guarded:
+        weights = net.Where(net.IsNaN(weights), np.float32(0), weights)
+    proto = net.model(net.MatMul(weights, net.input(v)))
+    model = compile_for(proto, with_multiprocessors(multiprocessors))
+    (result,), (expected,) = model.run(net.feeds).values(), onnx_runtime(proto, net.feeds)
+    assert len(calls(model)) == 1 and np.isnan(expected[:, -1]).all() != is_guarded
+    np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+def test_what_is_rounded_for_a_product_is_stored_once_unless_more_is_asked_of_it():
+    def built(other):
+        net = Net()
+        x = net.Relu(net.MatMul(net.input(data), matrix))
+        return net.model(getattr(net, other)(net.MatMul(x, matrix), x))
+
+    def rounded(x):
+        return np.float64(np.float16(x))
+
+    data, matrix = np.float32(np.arange(320).reshape(20, 16) % 7), np.eye(16, dtype="f") * 1023
+    matrix[0, 1], data[:, 1:] = 1, data[:, 1:] + 3
+    x = np.float64(data) @ matrix
+    for other, count, expected in [("Add", 3, rounded(x)), ("Sub", 4, -x)]:
+        model = compile_for(built(other), precision="float16")
+        assert len(calls(model)) == count and np.any(x != rounded(x))
+        assert_close(model(data).values(), [np.float32(rounded(x) @ matrix + expected)], 1e-7)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("float16", 2e-3)])

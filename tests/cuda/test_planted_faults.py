@@ -27,7 +27,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", [None, *FAULTS])
 def test_a_fault_in_a_kernel_shows(fault, emulator, monkeypatch, in_both_orders):
     def plant(source):
-        header, kernels = source.split("#endif", 1)
+        header, kernels = source.rsplit("#endif", 1)
         changed = re.sub(*FAULTS[fault], kernels)
         assert changed != kernels
         return f"{header}#endif{changed}"

@@ -25,10 +25,12 @@ class Role(Enum):
     """Likewise, but its rows may be slices of longer ones."""
     STORED_AS_ANY_TYPE = auto()
     """Likewise, but it may be cast as it is read."""
+    STORED_BEHIND_VIEWS = auto()
+    """Likewise, but it may be any view of what is in memory."""
 
     @property
     def is_stored(self) -> bool:
-        return self in (Role.STORED, Role.STORED_ROWS, Role.STORED_AS_ANY_TYPE)
+        return self.name.startswith("STORED")
 
 
 Context = TypeVar("Context", bound=KernelContext)

@@ -201,6 +201,8 @@ def _takes_elements(value: Value, routes: list[Route]) -> bool:
 
 def _is_read_in_place(value: Value, nest: Nest) -> bool:
     match value:
+        case Value(ops.View()) if nest.role is Role.STORED_BEHIND_VIEWS:
+            return True
         case Value(ops.Slice(axis, step=1)):
             return axis == value.rank - 1 and product(value.shape[:-1]) == nest.rows
         case Value(ops.Cast()):

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cuda.emit.source import CudaSources
 from tensorkiln.cuda.kernels import ANCHORS, generate
-from tensorkiln.cuda.passes import pack_weights, spell_narrow_casts
+from tensorkiln.cuda.passes.find_attention import find_attention
+from tensorkiln.cuda.passes.pack_weights import pack_weights
+from tensorkiln.cuda.passes.round_once import round_once
+from tensorkiln.cuda.passes.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.cuda.staging import with_transfers
 from tensorkiln.emit import Interface, Settings, Sources
 from tensorkiln.graph import Graph, GraphPass
@@ -30,6 +33,8 @@ class Cuda:
             fold_scale_axis(must_keep=lambda _: False),
             *COMBINE_PARALLEL,
             expand_conv_transpose,
+            find_attention,
+            round_once(self.precision),
             pack_weights(self.precision),
             spell_narrow_casts,
             fuse(ANCHORS.of),

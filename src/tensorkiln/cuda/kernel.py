@@ -20,6 +20,8 @@ class Launch:
     shared_bytes: int
     wanted: Dim
     """The launch is left out where this is 0."""
+    prefetched: tuple[tuple[Pointer, Dim], ...]
+    """Inputs, with their bytes, that go into the cache while the kernel before still runs."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,15 +5,23 @@ If `half` is set, both operands hold the bits of that type.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
+from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, Array, DType
+from tensorkiln.base.scalars import SCALARS
 from tensorkiln.graph import Op, TensorType
-from tensorkiln.ops import Conv, Windowed
+from tensorkiln.ops import Conv, Softmax, Windowed
 from tensorkiln.ops.movement import concrete
 
 PIECE_BYTES = 16
 """What a thread copies with one instruction."""
+HALVES = {"float16": narrow.FLOAT16, "bfloat16": narrow.BFLOAT16}
+MOST_FEATURES = 128
+"""Of a head of attention, whose sums have to fit in registers."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,49 @@ class CoreConv(Windowed):
         return Conv(self.axes).evaluate(
             _real(x, self.half), filters.reshape(*taps, inputs, groups, outputs)
         )
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Pointwise steps, each a function with the places of its operands.
+
+    Place 0 is the product, a positive one an earlier step, and a negative one another tensor.
+    """
+
+    steps: tuple[tuple[str, tuple[int, ...]], ...]
+
+    def of(self, product: T, others: list[T], compute: Callable[..., T]) -> T:
+        known = [product]
+        for function, places in self.steps:
+            known.append(compute(function, *(known[x] if x >= 0 else others[~x] for x in places)))
+        return known[-1]
+
+
+@dataclass(frozen=True)
+class CoreAttention(Op):
+    """Queries, keys and values, each [..., positions, features], and what `scoring` reads."""
+
+    scale: float
+    scoring: Scoring
+    is_guarded: bool
+    half: DType | None = None
+
+    @property
+    def name(self) -> str:
+        return "attention"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        queries, _, values, *_ = operands
+        return TensorType(FLOAT32, (*queries.shape[:-1], values.shape[-1]))
+
+    def evaluate(self, *operands: Array) -> Array:
+        queries, keys, values = (_real(x, self.half) for x in operands[:3])
+        scores = self.scoring.of(
+            queries @ keys.swapaxes(-1, -2) * self.scale,
+            list(operands[3:]),
+            lambda function, *given: SCALARS[function].evaluate(*given),
+        )
+        return Softmax(-1, self.is_guarded).evaluate(scores) @ values
 
 
 def _real(operand: Array, half: DType | None) -> Array:

@@ -11,6 +11,15 @@
 
 typedef unsigned long long tk_address;
 
+/* CUlaunchAttribute and CUlaunchConfig. */
+typedef struct { int name, padding, value, rest[15]; } tk_attribute;
+typedef struct {
+    unsigned blocks[3], threads[3], shared_bytes;
+    void *stream;
+    const tk_attribute *attributes;
+    unsigned attribute_count;
+} tk_launching;
+
 #define TK_DRIVER(F)                                                                                      \
     F(cuInit, , unsigned)                                                                                 \
     F(cuGetErrorString, , int, const char **)                                                             \
@@ -27,8 +36,9 @@ typedef unsigned long long tk_address;
     F(cuFuncSetAttribute, , void *, int, int)                                                             \
     F(cuMemAlloc, _v2, tk_address *, size_t)                                                              \
     F(cuMemFree, _v2, tk_address)                                                                         \
+    F(cuMemAllocHost, _v2, void **, size_t)                                                               \
+    F(cuMemFreeHost, , void *)                                                                            \
     F(cuMemcpyAsync, , tk_address, tk_address, size_t, void *)                                            \
-    F(cuMemsetD32Async, , tk_address, unsigned, size_t, void *)                                           \
     F(cuPointerGetAttributes, , unsigned, int *, void **, tk_address)                                     \
     F(cuStreamCreate, , void **, unsigned)                                                                \
     F(cuStreamDestroy, _v2, void *)                                                                       \
@@ -43,8 +53,7 @@ typedef unsigned long long tk_address;
     F(cuEventDestroy, _v2, void *)                                                                        \
     F(cuEventRecord, , void *, void *)                                                                    \
     F(cuEventElapsedTime, _v2, float *, void *, void *)                                                   \
-    F(cuLaunchKernel, , void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, \
-      void **, void **)
+    F(cuLaunchKernelEx, , const tk_launching *, void *, void **, void **)
 
 /* The driver's numbers, under the names that cuda.h has for them. */
 enum {
@@ -55,11 +64,12 @@ enum {
     TK_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
     TK_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     TK_CU_MEMORYTYPE_DEVICE = 2,
+    TK_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     TK_CU_STREAM_NON_BLOCKING = 1,
     TK_CU_STREAM_CAPTURE_MODE_RELAXED = 2
 };
 
-enum { TK_GRAPHS = 32, TK_SPARES = 64, TK_LONGEST_LIST = 1 << 16, TK_FAULT_BYTES = 256, TK_STEPPED = 1 << 30 };
+enum { TK_GRAPHS = 32, TK_SPARES = 64, TK_LONGEST_LIST = 1 << 16, TK_STEPPED = 1 << 30 };
 #define TK_ALIGNED(bytes) (((bytes) + 255) / 256 * 256)
 #define TK_AT(pointer) ((tk_address)(uintptr_t)(pointer))
 
@@ -81,10 +91,11 @@ typedef struct tk_gpu {
 #define TK_POINTER(name, version, ...) int (*name)(__VA_ARGS__);
     TK_DRIVER(TK_POINTER)
     void *context, *module, *stream, *capturing, *events[2], *functions[TK_FUNCTION_COUNT + 1];
-    int device, status, is_timed, is_busy;
+    int device, status, is_timed;
     const char *error;
     uint32_t fault;
-    char *workspace; /* The word for a kernel's fault lies TK_FAULT_BYTES before the workspace. */
+    void *fault_word; /* In the host's memory, where kernels can write it. */
+    char *workspace;
     int64_t workspace_bytes;
     tk_block spares[TK_SPARES];
     tk_list waiting;
@@ -117,7 +128,8 @@ static int tk_report(tk_model *model, uint32_t fault) {
     return tk_stick(model, TK_STATUS(BAD_DATA), fault > TK_STEPPED ? NULL : tk_problems[fault - 1]);
 }
 
-static void tk_issue_one(tk_model *model, uint64_t *command, void *stream) {
+/* From Hopper on, one of our kernels may start while another ends. See tk_await_earlier_kernels. */
+static void tk_issue_one(tk_model *model, uint64_t *command, void *stream, int follows_a_launch) {
     tk_gpu *const gpu = model->gpu;
     uint64_t *const arguments = command + TK_HEAD;
     const size_t count = (size_t)command[1] - TK_HEAD;
@@ -125,10 +137,12 @@ static void tk_issue_one(tk_model *model, uint64_t *command, void *stream) {
         TK_CUDA(cuMemcpyAsync(command[2], command[3], (size_t)arguments[0], stream), "copy a tensor");
     } else if (command[0] == TK_LAUNCH) {
         const uint32_t number = (uint32_t)command[2], threads = (uint32_t)(command[2] >> 32);
+        const tk_attribute early = {TK_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1, {0}};
+        const tk_launching launching = {{(unsigned)command[3], 1, 1}, {threads, 1, 1}, (unsigned)tk_functions[number].shared_bytes,
+                                        stream, &early, follows_a_launch && TK_CAPABILITY >= 90};
         void *parameters[count];
         for (size_t at = 0; at < count; at++) parameters[at] = arguments + at;
-        TK_CUDA(cuLaunchKernel(gpu->functions[number], (unsigned)command[3], 1, 1, threads, 1, 1,
-                               (unsigned)tk_functions[number].shared_bytes, stream, parameters, NULL), "launch a kernel");
+        TK_CUDA(cuLaunchKernelEx(&launching, gpu->functions[number], parameters, NULL), "launch a kernel");
     } else {
         void *buffers[count];
         for (size_t at = 0; at < count; at++) buffers[at] = (void *)(uintptr_t)arguments[at];
@@ -138,8 +152,8 @@ static void tk_issue_one(tk_model *model, uint64_t *command, void *stream) {
 }
 
 static void tk_issue(tk_model *model, const tk_list *list, void *stream) {
-    for (size_t at = 0; at < list->length && !model->gpu->status; at += (size_t)list->words[at + 1])
-        tk_issue_one(model, list->words + at, stream);
+    for (size_t at = 0, before = 0; at < list->length && !model->gpu->status; before = at, at += (size_t)list->words[at + 1])
+        tk_issue_one(model, list->words + at, stream, at && list->words[before] == TK_LAUNCH);
 }
 
 /* On a stream of its own, so that other threads may go on using the default stream. */
@@ -179,7 +193,6 @@ static int tk_flush(tk_model *model) {
     tk_gpu *const gpu = model->gpu;
     float milliseconds = 0;
     if (gpu->status || !gpu->waiting.length) return gpu->status;
-    gpu->is_busy = 1;
     tk_run_waiting(model);
     gpu->waiting.length = 0;
     if (gpu->is_timed) {
@@ -194,15 +207,12 @@ static int tk_flush(tk_model *model) {
 /* Until the GPU has done all that was asked. A fault of a kernel's shows here, and is cleared. */
 static int tk_wait(tk_model *model) {
     tk_gpu *const gpu = model->gpu;
-    const tk_address word = TK_AT(gpu->workspace) - TK_FAULT_BYTES;
-    uint32_t fault = 0;
+    volatile uint32_t *const word = gpu->fault_word;
+    uint32_t fault;
     tk_flush(model);
-    if (gpu->is_busy && gpu->workspace && tk_problems[0])
-        tk_check(model, gpu->cuMemcpyAsync(TK_AT(&fault), word, sizeof fault, gpu->stream), "run the kernels");
     tk_check(model, gpu->cuStreamSynchronize(gpu->stream), "run the kernels");
-    gpu->is_busy = 0;
-    if (!fault) return gpu->status;
-    gpu->cuMemsetD32Async(word, 0, 1, gpu->stream);
+    if (!word || !(fault = *word)) return gpu->status;
+    *word = 0;
     return tk_report(model, fault);
 }
 
@@ -228,7 +238,7 @@ static int tk_command_for(tk_model *model, const tk_call *call, int kind, uint64
     if (!word) return model->gpu->status;
     for (int at = 0; at < call->buffer_count; at++) *word++ = TK_AT(call->buffers[at]);
     for (int at = 0; at < call->size_count; at++) *word++ = (uint64_t)call->sizes[at];
-    word[0] = TK_AT(call->scratch), word[1] = TK_AT(model->gpu->workspace) - TK_FAULT_BYTES, word[2] = (uint64_t)call->first_fault;
+    word[0] = TK_AT(call->scratch), word[1] = TK_AT(model->gpu->fault_word), word[2] = (uint64_t)call->first_fault;
     return 0;
 }
 
@@ -319,13 +329,10 @@ static int tk_reserve_on_gpu(tk_model *model, tk_block *block, int64_t bytes) {
 /* Only while nothing is under way. */
 static int tk_reserve_workspace(tk_model *model, int64_t bytes) {
     tk_gpu *const gpu = model->gpu;
-    char *memory;
     if (gpu->workspace && bytes <= gpu->workspace_bytes) return gpu->status;
-    if (gpu->workspace) gpu->cuMemFree(TK_AT(gpu->workspace) - TK_FAULT_BYTES);
-    gpu->workspace = NULL;
-    if (!(memory = tk_allocate(model, TK_FAULT_BYTES + bytes))) return gpu->status;
-    gpu->workspace = memory + TK_FAULT_BYTES, gpu->workspace_bytes = bytes;
-    return TK_CUDA(cuMemsetD32Async(TK_AT(memory), 0, 1, gpu->stream), "clear memory");
+    if (gpu->workspace) gpu->cuMemFree(TK_AT(gpu->workspace));
+    gpu->workspace = tk_allocate(model, bytes ? bytes : 1), gpu->workspace_bytes = bytes;
+    return gpu->status;
 }
 
 /* Each call makes our CUDA context current, and gives the thread back the one that it had. */
@@ -390,6 +397,7 @@ static int tk_open_gpu(tk_model *model, int64_t weight_bytes, int64_t workspace_
     TK_CUDA(cuStreamCreate(&gpu->stream, 0), "make a stream");
     TK_CUDA(cuStreamCreate(&gpu->capturing, TK_CU_STREAM_NON_BLOCKING), "make a stream");
     for (int at = 0; at < 2; at++) TK_CUDA(cuEventCreate(&gpu->events[at], 0), "make an event");
+    if (!TK_CUDA(cuMemAllocHost(&gpu->fault_word, sizeof gpu->fault), "allocate memory")) memset(gpu->fault_word, 0, sizeof gpu->fault);
     tk_load_kernels(model);
     model->gpu_weights = tk_allocate(model, weight_bytes);
     tk_transfer(model, model->gpu_weights, model->config.weights, weight_bytes);
@@ -409,7 +417,8 @@ static void tk_close_gpu(tk_model *model) {
         tk_end_handles(model);
         for (int at = 0; at < 2; at++)
             if (gpu->events[at]) gpu->cuEventDestroy(gpu->events[at]);
-        if (gpu->workspace) gpu->cuMemFree(TK_AT(gpu->workspace) - TK_FAULT_BYTES);
+        if (gpu->workspace) gpu->cuMemFree(TK_AT(gpu->workspace));
+        if (gpu->fault_word) gpu->cuMemFreeHost(gpu->fault_word);
         if (model->gpu_weights) gpu->cuMemFree(TK_AT(model->gpu_weights));
         if (gpu->module) gpu->cuModuleUnload(gpu->module);
         if (gpu->capturing) gpu->cuStreamDestroy(gpu->capturing);

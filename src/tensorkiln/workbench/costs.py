@@ -10,7 +10,7 @@ from tensorkiln.cpu.ops.packed import (
     UnpackedDense,
 )
 from tensorkiln.cpu.ops.winograd import WinogradConv
-from tensorkiln.cuda.ops import CoreConv, CoreDense
+from tensorkiln.cuda.ops import CoreAttention, CoreConv, CoreDense
 from tensorkiln.graph import Graph, Value
 from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import Dim, product
@@ -33,6 +33,9 @@ def _operations(value: Value) -> Dim:
         return value.operands[0].type.size
     if isinstance(value.op, ops.Map):
         return value.type.size
+    if isinstance(value.op, CoreAttention):
+        _, keys, values, *_ = value.operands
+        return 2 * value.shape[-2] * (keys.type.size + values.type.size)
     return 2 * value.type.size * _depth(value)
 
 

@@ -85,6 +85,10 @@ class Builder:
         """Compute now, once."""
         return value if isinstance(value, Var | Literal) else self.variable(value)
 
+    def rough_quotient(self, a: Expr, b: Expr) -> Expr:
+        """For a moderate divisor, where the last two bits do not matter."""
+        return a / b
+
     def assign(self, var: Var, value: Expr) -> None:
         self._block.append(Assign(var, value))
 

@@ -120,7 +120,8 @@ def _saturating_ratio(
 ) -> Expr:
     """x P(x^2) / Q(x^2). From the limit on that is past 1, so the ends are exactly 1 and -1."""
     square = k.let(operate("lesser_of", limit * limit, x * x))
-    return _clamp(k, x * _polynomial(k, square, above) / _polynomial(k, square, below), -1, 1)
+    ratio = k.rough_quotient(x * _polynomial(k, square, above), _polynomial(k, square, below))
+    return _clamp(k, ratio, -1, 1)
 
 
 def _clamp(k: Builder, x: Expr, low: float, high: float) -> Expr:

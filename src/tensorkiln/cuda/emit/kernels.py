@@ -1,23 +1,27 @@
 """Loop IR as CUDA C++."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 
 from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.codegen.loop import statements as s
-from tensorkiln.codegen.loop.expressions import Address, Expr, Operation
+from tensorkiln.codegen.loop.expressions import Address, Expr, Load, Operation, Pointer
 from tensorkiln.codegen.writer import Helpers, LoopWriter
 from tensorkiln.cuda.kernel import GpuKernel, Launch
-from tensorkiln.cuda.kernels.builder import TRUE
+from tensorkiln.cuda.kernels.builder import TRUE, start_of_run
 from tensorkiln.emit.indices import IndexFunctions, IndexWriter
 from tensorkiln.emit.text import element_type, indent, scalar_type, template
-from tensorkiln.symbolic import Atom, Dim, Symbol, from_atom, interval, render
+from tensorkiln.symbolic import Atom, Dim, Symbol, from_atom, interval, render, symbols_in
 from tensorkiln.symbolic.polynomial import terms_of
 from tensorkiln.targets import Target
 
 WARPGROUPS = "tk_begin_warpgroup"
 """A source that has this name runs on Hopper alone."""
-_IN_DEVICE_H = ("shuffle_xor", "to_float16", "to_bfloat16", "from_float16", "round_to_tf32")
+_IN_DEVICE_H = (
+    *(f"{x}_{half}" for x in ("to", "pair_of") for half in ("float16", "bfloat16")),
+    *("from_float16", "round_to_tf32", "rough_div", "rough_exp2", "shuffle_xor"),
+)
 
 
 def launches_of(kernels: Mapping[str, GpuKernel]) -> Iterator[tuple[str, str, Launch]]:
@@ -30,11 +34,11 @@ def launches_of(kernels: Mapping[str, GpuKernel]) -> Iterator[tuple[str, str, La
 def cuda_source(kernels: Mapping[str, GpuKernel], target: Target) -> str:
     on_indices, helpers = IndexFunctions(), _GpuHelpers(target)
     functions = "\n".join(
-        _LaunchWriter(helpers, on_indices).function(name, launch)
+        _LaunchWriter(launch, helpers, on_indices).function(name)
         for _, name, launch in launches_of(kernels)
     )
     header = template("cuda.emit", "device.h") + (
-        _warpgroup_header() if WARPGROUPS in functions else ""
+        _warpgroup_header(functions) if WARPGROUPS in functions else ""
     )
     prelude = f"#ifndef TK_KERNEL\n{header}#endif\n"
     return "\n".join(
@@ -42,17 +46,15 @@ def cuda_source(kernels: Mapping[str, GpuKernel], target: Target) -> str:
     )
 
 
-def _warpgroup_header() -> str:
-    types = {"float16": "f16", "bfloat16": "bf16"}
-    products = (
-        _warpgroup_product(*each, columns) for each in types.items() for columns in (128, 256)
-    )
+def _warpgroup_header(functions: str) -> str:
+    used = dict.fromkeys(re.findall(r"tk_warpgroup_(\w+)<(\d+)>", functions))
+    products = (_warpgroup_product(name, int(columns)) for name, columns in used)
     return template("cuda.emit", "warpgroups.h.in", products="\n".join(products))
 
 
-def _warpgroup_product(name: str, spelling: str, columns: int) -> str:
+def _warpgroup_product(name: str, columns: int) -> str:
     """Assembly has to name each register."""
-    count = columns // 2
+    count, spelling = columns // 2, name.replace("float", "f")
     instruction = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{spelling}.{spelling}"
     registers = ", ".join(f"%{at}" for at in range(count))
     lines = [
@@ -61,7 +63,7 @@ def _warpgroup_product(name: str, spelling: str, columns: int) -> str:
         '    : "l"(tk_describe(a)), "l"(tk_describe(b)));',
     ]
     parameters = "float *sums, const void *a, const void *b"
-    head = f"TK_INLINE void tk_warpgroup_{name}_{columns}({parameters}) {{"
+    head = f"template <> __forceinline__ void tk_warpgroup_{name}<{columns}>({parameters}) {{"
     return "\n".join([head, *indent(lines), "}\n"])
 
 
@@ -109,30 +111,47 @@ def _fits(dim: Dim) -> bool:
     )
 
 
+def _has_unrolled_loop(block: s.Block) -> bool:
+    return any(
+        (isinstance(x, s.Loop) and x.unrolled) or _has_unrolled_loop(x.body)
+        for x in block
+        if isinstance(x, s.Loop | s.If)
+    )
+
+
 class _LaunchWriter(LoopWriter):
     index: _NarrowIndices
 
-    def __init__(self, helpers: Helpers, on_indices: IndexFunctions) -> None:
+    def __init__(self, launch: Launch, helpers: Helpers, on_indices: IndexFunctions) -> None:
         super().__init__(helpers, _NarrowIndices(on_indices))
+        self._launch = launch
+        self._short_loops: dict[str, int] = {}
 
-    def function(self, name: str, launch: Launch) -> str:
-        """Every parameter takes 8 bytes."""
-        code = launch.code
+    def function(self, name: str) -> str:
+        """Every parameter takes 8 bytes. None is `const`, for the reason at `tk_begin_using`."""
+        launch, code = self._launch, self._launch.code
         parameters = [
             *(
-                f"{element_type(x.dtype, is_const=x in code.inputs)} *__restrict__ {x.name}"
+                f"{element_type(x.dtype, is_const=False)} *__restrict__ {x.name}"
                 for x in (*code.inputs, *code.outputs)
             ),
             *(f"int64_t {size}" for size in code.sizes),
             "char *scratch, uint32_t *fault, int64_t first_fault",
         ]
-        lines = ["const int thread = TK_THREAD, task = TK_BLOCK;"]
+        lines = ["const int thread = TK_THREAD, task = TK_BLOCK;", *self._waiting()]
         for memory, arrays in (("scratch", code.scratch), ("tk_shared", launch.shared)):
             for pointer, offset in arrays:
                 element, place = scalar_type(pointer.dtype), f"{memory} + {self.index(offset)}"
                 lines.append(f"{element} *const {pointer.name} = ({element} *)({place});")
         head = f"TK_KERNEL({name}, {launch.threads})({', '.join(parameters)}) {{"
         return "\n".join([head, *indent(lines + self.block(code.body)), "}\n"])
+
+    def _waiting(self) -> Iterator[str]:
+        code = self._launch.code
+        for pointer, nbytes in self._launch.prefetched:
+            yield f"tk_prefetch({pointer.name}, {self.index(nbytes)});"
+        yield "const int awaited = tk_await_earlier_kernels();"
+        yield " ".join(f"tk_begin_using({x.name});" for x in (*code.inputs, *code.outputs))
 
     def declare_index(self, name: str, value: Dim) -> str:
         if _fits(value):
@@ -158,11 +177,26 @@ class _LaunchWriter(LoopWriter):
         match statement:
             case s.Effect(function, operands):
                 return [f"tk_{function}({', '.join(map(self.expression, operands))});"]
+            case s.Loop(index, int(extent), unrolled=True) if extent in (2, 4, 8):
+                self._short_loops[index] = extent
+            case s.Loop(body=body, unrolled=False) if _has_unrolled_loop(body):
+                return ["#pragma unroll 1", *super().statement(statement)]
             case s.If(condition, body) if condition == TRUE:
                 return ["{", *indent(self.block(body)), "}"]
         return super().statement(statement)
 
     def expression(self, value: Expr) -> str:
-        if isinstance(value, Address):
-            return f"&{self.element(value.pointer, value.offset)}"
+        match value:
+            case Address(pointer=pointer, offset=offset):
+                return f"&{self.element(pointer, offset)}"
+            case Load(pointer=pointer, offset=offset) if pointer in self._launch.code.inputs:
+                return self._loaded(pointer, offset)
         return super().expression(value)
+
+    def _loaded(self, pointer: Pointer, offset: Dim) -> str:
+        """Where an unrolled loop goes through a run, its trips share one load."""
+        for step in map(from_atom, sorted(symbols_in(offset), key=str)):
+            length = self._short_loops.get(str(step))
+            if length and (first := start_of_run(offset, step, length)) is not None:
+                return f"tk_in_run<{length}>(&{self.element(pointer, first)}, {step}, awaited)"
+        return self.element(pointer, offset)

@@ -1,15 +1,15 @@
 """Loop IR for a block of threads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, reduce
 
-from tensorkiln.base.dtypes import BOOL, INT64, DType
+from tensorkiln.base.dtypes import BOOL, FLOAT32, INT64, DType
 from tensorkiln.codegen.loop import Builder, Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import Address, operate
 from tensorkiln.codegen.loop.statements import Effect
 from tensorkiln.cuda.kernel import WARP
-from tensorkiln.symbolic import Dim, ceil_div, provably_le, round_up, symbol
+from tensorkiln.symbolic import Dim, ceil_div, minimum, provably_le, round_up, symbol, symbols_in
 
 TRUE = Literal(BOOL, 1, 1)
 _SHARED_ALIGNMENT = 1024
@@ -52,12 +52,27 @@ class BlockBuilder(Builder):
     def barrier(self) -> None:
         self.effect("barrier")
 
+    def rough_quotient(self, a: Expr, b: Expr) -> Expr:
+        return operate("rough_div", a, b)
+
+    def scope(self) -> AbstractContextManager[None]:
+        return self.when(TRUE)
+
+    def zeros(self, name: str, count: int) -> Pointer:
+        pointer = self.local(name, FLOAT32, count)
+        with self.loop(count, unrolled=True) as at:
+            self.store(pointer, at, Literal(FLOAT32, 1, 0))
+        return pointer
+
     @contextmanager
     def below(self, value: Dim, limit: Dim, name: str = "at") -> Iterator[Dim]:
         """A scope for the threads whose value is below the limit. It gives the value that bound."""
         is_certain = provably_le(value + 1, limit)
         with self.when(is_below(value, limit)):
             yield value if is_certain else self.index(name, value, limit - 1)
+
+    def at_most(self, value: Dim, last: Dim) -> Dim:
+        return value if provably_le(value, last) else self.index("at", minimum(value, last), last)
 
     @contextmanager
     def shared_out(self, count: Dim, member: Dim, team: int) -> Iterator[Dim]:
@@ -93,3 +108,9 @@ def is_within(position: Dim, size: Dim) -> Expr:
 def both(*conditions: Expr) -> Expr:
     open_ones = [each for each in conditions if each != TRUE]
     return reduce(partial(operate, "and"), open_ones) if open_ones else TRUE
+
+
+def start_of_run(offset: Dim, step: Dim, length: int) -> Dim | None:
+    """Where the offsets begin, if they go through an aligned run as `step` counts to `length`."""
+    first = offset - step
+    return first if first % length == 0 and not symbols_in(first) & symbols_in(step) else None

@@ -8,12 +8,13 @@ from tensorkiln.codegen.context import KernelContext
 from tensorkiln.cuda.kernel import GpuKernel, Launch
 from tensorkiln.cuda.kernels.builder import BlockBuilder
 from tensorkiln.errors import UnsupportedError
-from tensorkiln.graph import Graph
+from tensorkiln.graph import Graph, Value
 from tensorkiln.program import Generated, Schedule
-from tensorkiln.symbolic import Dim, Symbol
+from tensorkiln.symbolic import Dim, Symbol, interval
 from tensorkiln.targets import Target
 
 _MOST_PARAMETERS = 500
+_MOST_PREFETCHED_BYTES = 16 << 20
 
 
 class GpuContext(KernelContext):
@@ -38,10 +39,13 @@ class GpuContext(KernelContext):
             )
 
     @contextmanager
-    def launch(self, threads: int, wanted: Dim = 1) -> Iterator[BlockBuilder]:
+    def launch(
+        self, threads: int, wanted: Dim = 1, weights: Value | None = None
+    ) -> Iterator[BlockBuilder]:
         self.k = k = BlockBuilder(threads)
         yield k
         code = k.finish(list(self.inputs.values()), [self.output], self._sizes)
+        fits = weights in self.inputs and interval(weights.type.nbytes)[1] <= _MOST_PREFETCHED_BYTES
         self._launches.append(
             Launch(
                 code=code,
@@ -49,6 +53,9 @@ class GpuContext(KernelContext):
                 shared=tuple(k.shared_arrays),
                 shared_bytes=k.shared_bytes,
                 wanted=wanted,
+                prefetched=((self.inputs[weights], weights.type.nbytes),)
+                if weights and fits
+                else (),
             )
         )
 

@@ -9,33 +9,40 @@ from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import add_product, cast, operate
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.cuda.kernels.builder import both, is_within
+from tensorkiln.cuda.kernels.builder import both, is_below, is_within
 from tensorkiln.cuda.kernels.context import GpuContext, generates
+from tensorkiln.cuda.kernels.runs import run_length, write_runs
+from tensorkiln.cuda.ops import PIECE_BYTES
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, ceil_div, typical, unflatten
+from tensorkiln.symbolic import Dim, Index, ceil_div, clamp, typical, unflatten
 from tensorkiln.targets import MultiplyAdd
 
 _THREADS = 256
-_MANY_ELEMENTS = 1 << 20
+_MANY_ELEMENTS = 1 << 17
 _MOST_UNROLLED_TAPS = 7
 
 
 def elements_kernel(context: GpuContext, reader: type[Reader] = Reader) -> None:
-    """Where elements are many, each thread takes several, so that their loads overlap."""
-    count = context.result.type.size
-    usual = 4 if reader is Reader and typical(count) >= _MANY_ELEMENTS else 1
+    """Where elements are many, each thread takes several."""
+    result, count = context.result, context.result.type.size
+    piece = min(max(PIECE_BYTES // result.dtype.itemsize, 4), 8)
+    usual = piece if typical(count) >= _MANY_ELEMENTS * piece // 4 else 1
     share = context.choose("elements_per_thread", usual, [1, 2, 4, 8])
+    run = run_length(count, share)
     with context.launch(_THREADS) as k:
         block = k.task(ceil_div(count, share * _THREADS), work=0)
-        with (
-            k.loop(share, unrolled=True) as turn,
-            k.below((block * share + turn) * _THREADS + k.thread, count) as number,
-        ):
-            element = reader(context).read(context.result, unflatten(number, context.result.shape))
-            k.store(context.output, number, element)
+        write_runs(
+            context,
+            run=run,
+            turns=share // run,
+            position=lambda turn: ((block * (share // run) + turn) * _THREADS + k.thread,),
+            limits=(count // run,),
+            element=lambda at: reader(context).read(result, unflatten(at[0], result.shape)),
+            offset=lambda at: at[0],
+        )
 
 
-@generates(ops.Pool, Role.STORED)
+@generates(ops.Pool, Role.BY_BAND)
 @generates(ops.Conv, Role.STORED)
 @generates(ops.IntegerConv, Role.STORED)
 @generates(ops.Dense, Role.STORED)
@@ -65,27 +72,27 @@ class _LoopingReader(Reader):
         return total
 
     def _window(self, value: Value, axes: tuple[ops.Sliding, ...], combine: str, at: Index) -> Expr:
+        """To spare a branch, a tap in the padding reads the nearest pixel and is not counted."""
         k, x, (image, *places, channel) = self.k, value.operands[0], at
         total = k.variable(Literal(value.dtype, 1, identity_of(combine, value.dtype)), "sum")
-        with ExitStack() as scopes:
+        with k.when(is_below(0, x.type.size)), ExitStack() as scopes:
             taps = [scopes.enter_context(k.loop(x.taps, "t", _is_short(x.taps))) for x in axes]
             positions = [x.position(place, tap) for x, place, tap in zip(axes, places, taps)]
-            scopes.enter_context(k.when(both(*map(is_within, positions, x.shape[1:]))))
-            pixel = (
-                image,
-                *(k.index("at", n, size - 1) for n, size in zip(positions, x.shape[1:])),
-            )
+            is_inside, sizes = both(*map(is_within, positions, x.shape[1:])), x.shape[1:]
+            nearest = (k.index("at", clamp(n, 0, y - 1), y - 1) for n, y in zip(positions, sizes))
+            pixel = (image, *nearest)
             if isinstance(value.op, ops.Pool):
-                k.assign(total, operate(combine, self.read(x, (*pixel, channel)), total))
-                return total
-            inputs, groups, outputs = value.operands[1].shape[-3:]
-            group, output = unflatten(channel, (groups, outputs))
-            with k.loop(inputs) as number:
+                more = operate(combine, self.read(x, (*pixel, channel)), total)
+            else:
+                inputs, groups, outputs = value.operands[1].shape[-3:]
+                group, output = unflatten(channel, (groups, outputs))
+                number = scopes.enter_context(k.loop(inputs))
                 a = self.read(x, (*pixel, group * inputs + number))
                 b = self.read(value.operands[1], (*taps, number, group, output))
                 if isinstance(value.op, ops.IntegerConv):
                     a, b = cast(a, value.dtype) - value.op.zero, cast(b, value.dtype)
-                k.assign(total, add_product(MultiplyAdd.plain(value.dtype), total, a, b))
+                more = add_product(MultiplyAdd.plain(value.dtype), total, a, b)
+            k.assign(total, operate("select", is_inside, more, total))
         return total
 
 

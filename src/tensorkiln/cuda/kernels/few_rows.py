@@ -3,16 +3,13 @@
 A warp takes one column. Its lanes go through the weights a piece each, and add up in float32.
 """
 
-from collections.abc import Callable
-
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, INT32, DType
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import cast, fma, operate
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.strided import strided
 from tensorkiln.cuda.kernel import WARP
-from tensorkiln.cuda.kernels.builder import address, is_below
+from tensorkiln.cuda.kernels.builder import is_below
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.epilogue import finish_element
 from tensorkiln.cuda.kernels.rows import Team
@@ -32,7 +29,7 @@ def few_rows_launch(context: GpuContext, dense: Value, wanted: Dim) -> None:
     tallest = int(min(interval(rows)[1], MOST_ROWS))
     per_piece = _CODES_PER_LANE if dense.op.unpacks else PIECE_BYTES // weights.dtype.itemsize
     pieces = ceil_div(weights.shape[1], per_piece)
-    with context.launch(_WARPS * WARP, wanted) as k:
+    with context.launch(_WARPS * WARP, wanted, weights) as k:
         block = k.task(ceil_div(columns, _WARPS), work=0)
         with k.below(block * _WARPS + k.warp, columns, "column") as column:
             totals = [k.variable(Literal(FLOAT32, 1, 0), "sum") for _ in range(tallest)]
@@ -40,35 +37,18 @@ def few_rows_launch(context: GpuContext, dense: Value, wanted: Dim) -> None:
                 k.loop(ceil_div(pieces, WARP * _AT_ONCE)) as batch,
                 k.loop(_AT_ONCE, unrolled=True) as turn,
                 k.below((batch * _AT_ONCE + turn) * WARP + k.lane, pieces, "piece") as piece,
+                k.loop(per_piece, unrolled=True) as step,
+                k.below(piece * per_piece + step, left.shape[1]) as depth,
             ):
-                read = _piece(context, dense, column, piece * per_piece, per_piece)
-                with (
-                    k.loop(per_piece, unrolled=True) as step,
-                    k.below(piece * per_piece + step, left.shape[1]) as depth,
-                ):
-                    weight = k.let(_real(read(step, depth), half))
-                    for number, total in enumerate(totals):
-                        with k.below(number, rows, "row") as row:
-                            element = _real(Reader(context).read(left, (row, depth)), half)
-                            k.assign(total, fma(element, weight, total))
+                weight = k.let(_real(Reader(context).read(weights, (column, depth)), half))
+                for number, total in enumerate(totals):
+                    with k.below(number, rows, "row") as row:
+                        element = _real(Reader(context).read(left, (row, depth)), half)
+                        k.assign(total, fma(element, weight, total))
             for number, total in enumerate(totals):
                 whole = Team(k, WARP).combined("add", total)
                 with k.when(is_below(k.lane, 1)), k.below(number, rows, "row") as row:
                     finish_element(context, dense, (row, column), whole)
-
-
-def _piece(
-    context: GpuContext, dense: Value, column: Dim, first: Dim, length: int
-) -> Callable[[Dim, Dim], Expr]:
-    """The weights, each by its place in the piece and its depth."""
-    assert isinstance(dense.op, CoreDense)
-    k, weights = context.k, dense.operands[1]
-    if dense.op.unpacks:
-        return lambda _, depth: Reader(context).read(weights, (column, depth))
-    held, stored = k.local("held", weights.dtype, length), strided(context, weights)
-    assert stored
-    k.effect("load_piece", address(held), address(stored.pointer, stored.offset((column, first))))
-    return lambda step, _: k.load(held, step)
 
 
 def _real(element: Expr, half: DType | None) -> Expr:

@@ -4,20 +4,22 @@ Both operands are seen as rows along the depth, so the right one is seen transpo
 are copied without passing through registers where they lie in memory as they are needed.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.strided import strided
+from tensorkiln.codegen.strided import source_of
 from tensorkiln.cuda.kernels.builder import TRUE, BlockBuilder, address, both, is_below
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
 from tensorkiln.cuda.ops import PIECE_BYTES
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, minimum
+from tensorkiln.symbolic import Dim, Index, flatten, symbol
 
 _AT_ONCE = 8
 
@@ -38,30 +40,43 @@ class Operand:
     """Likewise, if whole pieces lie aligned in the GPU's main memory."""
     is_turned: bool = False
     """Whether neighbours in memory are neighbouring rows."""
+    overlaps: bool = False
+    """Whether a block asks for the same piece several times."""
 
 
 def matrix_of(context: GpuContext, value: Value, batch: Index, *, turned: bool = False) -> Operand:
     """The last two axes of a value, with its last as the depth unless it is `turned`."""
+    rows, depths = value.shape[-2:][:: -1 if turned else 1]
 
     def index(row: Dim, depth: Dim) -> Index:
         return (*batch, depth, row) if turned else (*batch, row, depth)
 
-    row_axis, depth_axis = (-1, -2) if turned else (-2, -1)
-    stored, per_piece = strided(context, value), PIECE_BYTES // value.dtype.itemsize
-    piece = None
-    if stored and stored.strides[depth_axis] == 1:
-        strides = [*stored.strides[:-2], stored.strides[row_axis]]
-        if all(x % per_piece == 0 for x in (stored.start, value.shape[depth_axis], *strides)):
+    def offset(row: Dim, depth: Dim) -> Dim:
+        return flatten(source_of(value, index(row, depth))[1], source.shape)
 
-            def piece(row: Dim, depth: Dim) -> Piece:
-                return Piece(stored.pointer, stored.offset(index(row, depth)))
+    def piece(row: Dim, depth: Dim) -> Piece:
+        return Piece(context.inputs[source], offset(row, depth))
 
+    row, depth = symbol("row#", 0, rows - 1), symbol("depth#", 0, depths - 1)
+    source, length = source_of(value, index(row, depth))[0], PIECE_BYTES // value.dtype.itemsize
+    is_stored = source in context.inputs
+    has_pieces = depths % length == 0 and _lies_in_runs(partial(offset, row), depths, length)
     return Operand(
-        rows=value.shape[row_axis],
+        rows=rows,
         element=lambda row, depth: Reader(context).read(value, index(row, depth)),
-        piece=piece,
-        is_turned=stored.strides[row_axis] == 1 if stored else turned,
+        piece=piece if is_stored and has_pieces else None,
+        is_turned=_are_neighbours(lambda x: offset(x, depth), rows) if is_stored else turned,
     )
+
+
+def _lies_in_runs(offset: Callable[[Dim], Dim], size: Dim, length: int) -> bool:
+    first, step = symbol("run#", 0, size // length - 1) * length, symbol("step#", 0, length - 1)
+    return offset(first + step) == offset(first) + step and offset(first) % length == 0
+
+
+def _are_neighbours(offset: Callable[[Dim], Dim], size: Dim) -> bool:
+    even = symbol("pair#", 0, size - 1) * 2
+    return offset(even + 1) == offset(even) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +90,9 @@ class Lines:
     slice_size: int
     cores: Cores
 
+    def of_slice(self, number: Dim) -> "Lines":
+        return replace(self, start=self.start + number * self.slice_size, slices=1)
+
     def offset(self, k: BlockBuilder, number: Dim, row: Dim, piece: Dim) -> Dim:
         """The pieces of a line are shuffled by its row, so that no column keeps to one bank."""
         shuffled = operate("bit_xor", index_value(piece), index_value(row % PIECES_IN_A_LINE))
@@ -83,25 +101,23 @@ class Lines:
 
 
 def fetch(k: BlockBuilder, operand: Operand, into: Lines, top: Dim, first: Dim, depth: Dim) -> None:
-    """The operand from row `top` and depth `first` on. Beyond `depth` it is zeros."""
+    """The operand from row `top` and depth `first` on. Beyond its rows and `depth` it is zeros."""
     (_fetch_pieces if operand.piece else _fetch_elements)(k, operand, into, top, first, depth)
 
 
 def _fetch_pieces(
     k: BlockBuilder, operand: Operand, into: Lines, top: Dim, first: Dim, depth: Dim
 ) -> None:
-    """The last row stands in for those beyond it, whose sums nothing reads."""
     assert operand.piece
     team, piece = k.threads // PIECES_IN_A_LINE, k.thread % PIECES_IN_A_LINE
     with k.shared_out(into.slices * into.count, k.thread // PIECES_IN_A_LINE, team) as line:
         number, row = line // into.count, line % into.count
-        source = k.index("row", minimum(top + row, operand.rows - 1), operand.rows - 1)
+        source = k.index("row", top + row, operand.rows - 1)
         at = first + number * into.cores.line + piece * into.cores.piece
         found, place = operand.piece(source, at), into.offset(k, number, row, piece)
-        exists = both(is_below(at, depth), found.exists)
-        k.effect(
-            "copy_piece", address(into.pointer, place), address(found.pointer, found.offset), exists
-        )
+        exists = both(is_below(top + row, operand.rows), is_below(at, depth), found.exists)
+        copy = "copy_piece_through_cache" if operand.overlaps else "copy_piece"
+        k.effect(copy, address(into.pointer, place), address(found.pointer, found.offset), exists)
 
 
 def _fetch_elements(
@@ -110,7 +126,7 @@ def _fetch_elements(
     """Several are read before the first is stored, so that their loads overlap."""
     cores, length = into.cores, into.slices * into.cores.line
     share = into.count * length // k.threads
-    at_once = min(share, _AT_ONCE)
+    at_once = math.gcd(share, _AT_ONCE)
 
     def place(turn: Dim) -> tuple[Dim, Dim]:
         number = turn * k.threads + k.thread

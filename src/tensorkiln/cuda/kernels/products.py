@@ -1,4 +1,4 @@
-"""Dense products and convolutions. A convolution's rows are its windows, which are never stored.
+"""Matrix products and convolutions. A convolution's rows are its windows, which are never stored.
 
 Where the number of rows is symbolic, the kernel has a launch for each range of that number.
 """
@@ -6,8 +6,10 @@ Where the number of rows is symbolic, the kernel has a launch for each range of 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
+from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.reader import Reader
@@ -16,13 +18,12 @@ from tensorkiln.cuda.kernels import tiling
 from tensorkiln.cuda.kernels.builder import both, is_within
 from tensorkiln.cuda.kernels.context import GpuContext, generates
 from tensorkiln.cuda.kernels.cores import Cores
-from tensorkiln.cuda.kernels.epilogue import finish_element
 from tensorkiln.cuda.kernels.few_rows import MOST_ROWS, few_rows_launch
 from tensorkiln.cuda.kernels.operands import Operand, Piece, matrix_of
-from tensorkiln.cuda.kernels.tile import multiply_tile
+from tensorkiln.cuda.kernels.tile import Destination, finish_tile, multiply_tile
 from tensorkiln.cuda.ops import PIECE_BYTES, CoreConv, CoreDense
 from tensorkiln.graph import Value
-from tensorkiln.ops import Sliding
+from tensorkiln.ops import BatchMatmul, Sliding
 from tensorkiln.symbolic import (
     Dim,
     Index,
@@ -37,6 +38,7 @@ from tensorkiln.symbolic import (
 
 _EXAMPLE_ROWS = {256: 128, 2048: 1024, math.inf: 16384}
 """By the most rows of a range."""
+_BAND = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +77,26 @@ def dense_kernel(context: GpuContext, dense: Value) -> None:
         operands=lambda _: (matrix_of(context, left, ()), matrix_of(context, weights, ())),
         place=lambda _, row, column: (row, column),
     )
-    tiled_launches(context, products, above=MOST_ROWS)
+    _tiled_launches(context, products, above=MOST_ROWS)
+
+
+@generates(BatchMatmul, Role.BY_ELEMENT, when=lambda value: value.dtype == FLOAT32)
+def batch_matmul_kernel(context: GpuContext, result: Value) -> None:
+    left, right = result.operands
+    products = Products(
+        anchor=result,
+        cores=Cores.of(context.precision),
+        batch=result.shape[:-2],
+        rows=result.shape[-2],
+        columns=result.shape[-1],
+        depth=left.shape[-1],
+        operands=lambda at: (
+            matrix_of(context, left, at),
+            matrix_of(context, right, at, turned=True),
+        ),
+        place=lambda at, row, column: (*at, row, column),
+    )
+    _tiled_launches(context, products)
 
 
 def _has_whole_pieces(conv: Value) -> bool:
@@ -99,7 +120,7 @@ def conv_kernel(context: GpuContext, conv: Value) -> None:
         operands=lambda at: (_windows(context, conv, at[0]), matrix_of(context, weights, at)),
         place=lambda at, row, column: (*unflatten(row, pixels), at[0] * outputs + column),
     )
-    tiled_launches(context, products)
+    _tiled_launches(context, products)
 
 
 def _windows(context: GpuContext, conv: Value, group: Dim) -> Operand:
@@ -132,10 +153,11 @@ def _windows(context: GpuContext, conv: Value, group: Dim) -> Operand:
         element=element,
         piece=piece if is_copied else None,
         is_turned=bool(stored and stored.strides[-1] != 1),
+        overlaps=any(typical(each.taps) > each.stride for each in axes),
     )
 
 
-def tiled_launches(context: GpuContext, products: Products, above: int = 0) -> None:
+def _tiled_launches(context: GpuContext, products: Products, above: int = 0) -> None:
     """They serve more rows than `above`."""
     ranges: dict[tiling.Tiling, Dim] = {}
     for example, is_within_range in _ranges(products.rows, above):
@@ -166,22 +188,19 @@ def _ranges(rows: Dim, above: int) -> Iterator[tuple[int, Dim]]:
 
 
 def _launch(context: GpuContext, products: Products, chosen: tiling.Tiling, wanted: Dim) -> None:
-    counts = (
-        *products.batch,
-        ceil_div(products.rows, chosen.rows),
-        ceil_div(products.columns, chosen.columns),
-    )
-    with context.launch(chosen.threads, wanted) as k:
+    """Blocks go through the tiles in bands, so that those that run together share operands."""
+    down, across = ceil_div(products.rows, chosen.rows), ceil_div(products.columns, chosen.columns)
+    band = math.gcd(down, _BAND) if isinstance(down, int) and typical(across) > 2 * _BAND else 1
+    counts = (*products.batch, down // band, across, band)
+    with context.launch(chosen.threads, wanted, weights=products.anchor.operands[1]) as k:
         places = zip(unflatten(k.task(product(counts), work=0), counts), counts)
-        *batch, down, across = (k.index("part", at, count - 1) for at, count in places)
-
-        def finish(row: Dim, column: Dim, total: Expr) -> None:
-            finish_element(
-                context, products.anchor, products.place(tuple(batch), row, column), total
-            )
-
-        corner, operands = (
-            (down * chosen.rows, across * chosen.columns),
-            products.operands(tuple(batch)),
+        *batch, number, column, row = (k.index("part", at, count - 1) for at, count in places)
+        corner = (number * band + row) * chosen.rows, column * chosen.columns
+        operands = products.operands(tuple(batch))
+        into = Destination(
+            anchor=products.anchor,
+            shape=(products.rows, products.columns),
+            place=partial(products.place, tuple(batch)),
         )
-        multiply_tile(k, products.cores, chosen, operands, products.depth, corner, finish)
+        sums = multiply_tile(k, products.cores, chosen, operands, products.depth, corner)
+        finish_tile(context, sums, into, corner)

@@ -6,20 +6,30 @@ through them in the order of the output.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tensorkiln.base.dtypes import FLOAT32
-from tensorkiln.codegen.loop import Expr, Pointer
+from tensorkiln.codegen.loop import Expr
 from tensorkiln.cuda.kernels.builder import BlockBuilder
+from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.cores import Cores
+from tensorkiln.cuda.kernels.epilogue import finished, offset_in_output
 from tensorkiln.cuda.kernels.operands import Lines, Operand, fetch
-from tensorkiln.cuda.kernels.tiling import Tiling
+from tensorkiln.cuda.kernels.runs import run_length, write_runs
+from tensorkiln.cuda.kernels.tiling import SUMS_PADDING, Tiling
 from tensorkiln.cuda.kernels.warps import WarpgroupSums, WarpSums
-from tensorkiln.symbolic import Dim, ceil_div
+from tensorkiln.graph import Value
+from tensorkiln.symbolic import Dim, Index, ceil_div, interval, minimum
 
-_PADDING = 8
-"""Of the rows of the sums, which spreads them over the banks."""
-_AT_ONCE = 4
+
+@dataclass(frozen=True, kw_only=True)
+class Destination:
+    """The matrix within an anchor's result of which a tile is a part."""
+
+    anchor: Value
+    shape: tuple[Dim, Dim]
+    place: Callable[[Dim, Dim], Index]
+    """From a row and a column to an index of the anchor."""
 
 
 def multiply_tile(
@@ -29,69 +39,74 @@ def multiply_tile(
     operands: tuple[Operand, Operand],
     depth: Dim,
     corner: tuple[Dim, Dim],
-    finish: Callable[[Dim, Dim, Expr], None],
-) -> None:
-    """`finish` gets each sum with its row and column. `corner` has those of the tile's first."""
+) -> WarpSums:
+    """`corner` has the row and the column of the tile's first sum."""
     sums = (WarpgroupSums if tiling.by_warpgroups else WarpSums)(k, cores, tiling)
     slice_size = (tiling.rows + tiling.columns) * cores.line
     stage_size, step_depth = slice_size * tiling.slices, cores.line * tiling.slices
-    ahead = tiling.stages - 1 - sums.steps_in_flight
-    with k.borrowed("stages", cores.element, tiling.stages * stage_size) as stages:
+    steps, ahead = ceil_div(depth, step_depth), tiling.stages - 1 - tiling.steps_in_flight
+    used = int(min(tiling.stages, max(interval(steps)[1], 1)))
+    with k.borrowed("stages", cores.element, used * stage_size) as stages:
 
         def lines_of(step: Dim) -> tuple[Lines, Lines]:
-            start = k.index(
-                "stage", step % tiling.stages * stage_size, (tiling.stages - 1) * stage_size
-            )
             left = Lines(
                 pointer=stages,
-                start=start,
+                start=k.index("stage", step % used * stage_size, (used - 1) * stage_size),
                 count=tiling.rows,
                 slices=tiling.slices,
                 slice_size=slice_size,
                 cores=cores,
             )
-            return left, replace(left, start=start + tiling.rows * cores.line, count=tiling.columns)
+            return left, replace(
+                left, start=left.start + tiling.rows * cores.line, count=tiling.columns
+            )
 
-        def start_fetching(step: Dim) -> None:
-            for operand, lines, first_row in zip(operands, lines_of(step), corner):
-                fetch(k, operand, lines, first_row, step * step_depth, depth)
+        def start_fetching(wanted: Dim) -> None:
+            with k.below(wanted, steps, "step") as step:
+                for operand, lines, first_row in zip(operands, lines_of(step), corner):
+                    fetch(k, operand, lines, first_row, step * step_depth, depth)
             k.effect("commit_copies")
 
         with k.loop(ahead, "step") as step:
             start_fetching(step)
-        with k.loop(ceil_div(depth, step_depth), "step") as step:
+        with k.loop(steps, "step") as step:
             k.effect("wait_for_copies", ahead - 1)
             sums.publish_copies()
             k.barrier()
-            start_fetching(step + ahead)
-            sums.add_products(*lines_of(step))
+            with sums.adding(*(each.of_slice(sums.slice) for each in lines_of(step))):
+                start_fetching(step + ahead)
         sums.wait()
-        k.effect("wait_for_copies", 0)
-    pitch = tiling.columns + _PADDING
-    with k.borrowed("tile", FLOAT32, tiling.slices * tiling.rows * pitch) as tile:
-        sums.store(tile, pitch)
-        k.barrier()
-        _finish_all(k, tiling, tile, pitch, operands, corner, finish)
+    return sums
 
 
-def _finish_all(
-    k: BlockBuilder,
-    tiling: Tiling,
-    tile: Pointer,
-    pitch: int,
-    operands: tuple[Operand, Operand],
-    corner: tuple[Dim, Dim],
-    finish: Callable[[Dim, Dim, Expr], None],
+def finish_tile(
+    context: GpuContext, sums: WarpSums, into: Destination, corner: tuple[Dim, Dim]
 ) -> None:
-    share = tiling.rows * tiling.columns // k.threads
-    at_once = min(share, _AT_ONCE)
-    with k.loop(share // at_once) as batch, k.loop(at_once, unrolled=True) as turn:
-        number = (batch * at_once + turn) * k.threads + k.thread
-        row, column = number // tiling.columns, number % tiling.columns
-        with (
-            k.below(corner[0] + row, operands[0].rows, "row") as own_row,
-            k.below(corner[1] + column, operands[1].rows, "column") as own_column,
-        ):
-            places = ((each * tiling.rows + row) * pitch + column for each in range(tiling.slices))
-            first, *others = (k.load(tile, place) for place in places)
-            finish(own_row, own_column, k.let(sum(others, first)))
+    """Adds up the slices, and takes each sum through the epilogue to the output."""
+    k, tiling, (top, left), (rows, columns) = context.k, sums.tiling, corner, into.shape
+    pitch, run = tiling.columns + SUMS_PADDING, run_length(columns)
+    tile, across = (
+        k.shared("tile", FLOAT32, tiling.slices * tiling.rows * pitch),
+        tiling.columns // run,
+    )
+    sums.store(tile, pitch)
+    k.barrier()
+
+    def position(turn: Dim) -> Index:
+        number = turn * k.threads + k.thread
+        return top + number // across, left // run + number % across
+
+    def element(at: Index) -> Expr:
+        own = (at[0] - top) * pitch + at[1] - left
+        first, *others = (k.load(tile, own + x * tiling.rows * pitch) for x in range(tiling.slices))
+        return finished(context, into.anchor, into.place(*at), k.let(sum(others, first)))
+
+    write_runs(
+        context,
+        run=run,
+        turns=ceil_div(tiling.rows * across, k.threads),
+        position=position,
+        limits=(minimum(rows, top + tiling.rows), columns // run),
+        element=element,
+        offset=lambda at: offset_in_output(context, into.anchor, into.place(*at)),
+    )

@@ -8,6 +8,11 @@ from tensorkiln.cuda.kernels.cores import Cores
 from tensorkiln.symbolic import ceil_div
 from tensorkiln.targets.target import Gpu
 
+LINE_BYTES = 128
+SHARED_BYTES = 99 << 10
+"""What a block can have on every card."""
+SUMS_PADDING = 8
+"""Of the rows of a tile's sums in shared memory, which spreads them over the banks."""
 _LATENCY = 300
 """The cycles that a step takes at least, while it waits for memory."""
 _CYCLES_PER_LINE_FETCHED = 4
@@ -28,13 +33,18 @@ class Tiling:
     """Whether four warps multiply together, straight from shared memory, as Hopper can."""
 
     @property
+    def steps_in_flight(self) -> int:
+        """How many steps the cores may still be reading when the next begins."""
+        return int(self.by_warpgroups and self.stages > 3)
+
+    @property
     def warps_in_a_slice(self) -> int:
         return self.rows // self.warp_rows * (self.columns // self.warp_columns)
 
     @property
     def name(self) -> str:
-        unit = "warpgroups" if self.by_warpgroups else f"{self.warp_rows}x{self.warp_columns}"
-        return f"{self.rows}x{self.columns}-by-{unit}-in-{self.slices}"
+        unit = f"{'group' if self.by_warpgroups else self.warp_rows}x{self.warp_columns}"
+        return f"{self.rows}x{self.columns}-by-{unit}-in-{self.slices}-over-{self.stages}"
 
     @property
     def number(self) -> int:

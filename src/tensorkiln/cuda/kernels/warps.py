@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tensorkiln.base.dtypes import FLOAT32, INT32
-from tensorkiln.codegen.loop import Expr, Literal, Pointer
+from tensorkiln.codegen.loop import Expr, Pointer
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.cuda.kernels.builder import BlockBuilder, address
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
@@ -24,21 +24,19 @@ _LARGEST = float(np.finfo(FLOAT32).max)
 
 
 class WarpSums:
-    steps_in_flight = 0
-    """How many steps the cores may still be reading when the next begins."""
-
     def __init__(self, k: BlockBuilder, cores: Cores, tiling: Tiling) -> None:
         self.k, self.cores, self.tiling = k, cores, tiling
         warps = (
             tiling.slices,
-            tiling.rows // tiling.warp_rows,
             tiling.columns // tiling.warp_columns,
+            tiling.rows // tiling.warp_rows,
         )
-        self.slice, down, across = unflatten(k.warp, warps)
+        self.slice, across, down = unflatten(k.warp, warps)
         self.top, self.left = down * tiling.warp_rows, across * tiling.warp_columns
         self.down, self.across = tiling.warp_rows // 16, tiling.warp_columns // 8
-        self.sums = self._zeros("sums", self.down * self.across * 4)
-        self._small = self._zeros("small", self.down * self.across * 4) if cores.is_exact else None
+        self.count = self.down * self.across * 4
+        self.sums = k.zeros("sums", self.count)
+        self._small = k.zeros("small", self.count) if cores.is_exact else None
 
     def publish_copies(self) -> None:
         """Makes what this thread has written to shared memory visible to the cores."""
@@ -46,31 +44,50 @@ class WarpSums:
     def wait(self) -> None:
         """Until all products have been added."""
 
-    def add_products(self, left: Lines, right: Lines) -> None:
+    @contextmanager
+    def adding(self, left: Lines, right: Lines) -> Iterator[None]:
+        """Adds the products of a line, beside other work that starts as early as it can."""
+        yield
+        self.add_line(left, right)
+
+    def add_line(self, left: Lines, right: Lines, pairs: int = PIECES_IN_A_LINE // 2) -> None:
         k, lane = self.k, self.k.lane
-        with k.loop(PIECES_IN_A_LINE // 2, "k", unrolled=True) as pair:
+        with k.loop(pairs, "k", unrolled=True) as pair:
             a = self._fragments(left, self.down, self.top + lane % 16, pair * 2 + lane // 16)
             rows = self.left + lane // 16 * 8 + lane % 8
-            b = self._fragments(right, self.across // 2, rows, pair * 2 + lane // 8 % 2)
-            if self._small:
-                return self._add_exactly(self._small, a, b)
-            with self._each_instruction() as (sums, row, column):
-                return self._multiply(self.sums, sums, a, row, b, column)
+            self.add(a, self._fragments(right, self.across // 2, rows, pair * 2 + lane // 8 % 2))
+
+    def add(self, a: Pointer, b: Pointer) -> None:
+        """The products of two pieces of depth: four words for each 16 rows, two for 8 columns."""
+        if self._small:
+            return self._add_exactly(self._small, a, b)
+        if self.cores.element == FLOAT32:
+            self._round(a, self.down * 4)
+            self._round(b, self.across * 2)
+        with self._each_instruction() as (sums, row, column):
+            return self._multiply(self.sums, sums, a, row, b, column)
+
+    def scale(self, at: Dim, factor: Expr) -> None:
+        for part in filter(None, (self.sums, self._small)):
+            self.k.store(part, at, self.k.load(part, at) * factor)
 
     def store(self, tile: Pointer, pitch: int) -> None:
         k, top = self.k, self.slice * self.tiling.rows + self.top
         with (
             k.loop(self.down, unrolled=True) as down,
             k.loop(self.across, unrolled=True) as across,
-            k.loop(4, unrolled=True) as own,
+            k.loop(2, unrolled=True) as half,
+            k.loop(2, unrolled=True) as own,
         ):
-            row = top + down * 16 + own // 2 * 8 + k.lane // 4
-            column = self.left + across * 8 + k.lane % 4 * 2 + own % 2
+            row = top + down * 16 + half * 8 + k.lane // 4
+            column = self.left + across * 8 + k.lane % 4 * 2 + own
             k.store(
-                tile, row * pitch + column, self._total((down * self.across + across) * 4 + own)
+                tile,
+                row * pitch + column,
+                self.total((down * self.across + across) * 4 + half * 2 + own),
             )
 
-    def _total(self, at: Dim) -> Expr:
+    def total(self, at: Dim) -> Expr:
         """An infinite operand makes the small terms NaN, and rounding can take a sum too far."""
         total = self.k.let(self.k.load(self.sums, at))
         if not self._small:
@@ -82,20 +99,21 @@ class WarpSums:
     def _fragments(self, lines: Lines, count: int, row: Dim, piece: Dim) -> Pointer:
         """For each 16 rows, four words. This lane points the warp at one piece of one row."""
         k, words = self.k, self.k.local("words", INT32, count * 4)
-        first = lines.offset(k, self.slice, row, piece)
+        first = lines.offset(k, 0, row, piece)
         with k.loop(count, unrolled=True) as at:
             place = address(lines.pointer, first + at * 16 * self.cores.line)
             k.effect("load_fragments", address(words, at * 4), place)
-        if self.cores.element == FLOAT32 and not self.cores.is_exact:
-            with k.loop(count * 4, unrolled=True) as at:
-                k.store(words, at, operate("round_to_tf32", k.load(words, at)))
         return words
+
+    def _round(self, words: Pointer, count: int) -> None:
+        with self.k.loop(count, unrolled=True) as at:
+            self.k.store(words, at, operate("round_to_tf32", self.k.load(words, at)))
 
     def _add_exactly(self, small: Pointer, a: Pointer, b: Pointer) -> None:
         """The cores cut their sums off, so the large terms are added up outside them."""
         k, a_low, b_low = self.k, self._split(a, self.down * 4), self._split(b, self.across * 2)
         with self._each_instruction() as (sums, row, column):
-            part = self._zeros("part", 4)
+            part = k.zeros("part", 4)
             self._multiply(part, 0, a, row, b, column)
             self._multiply(small, sums, a_low, row, b, column)
             self._multiply(small, sums, a, row, b_low, column)
@@ -132,29 +150,26 @@ class WarpSums:
             address(b, column),
         )
 
-    def _zeros(self, name: str, count: int) -> Pointer:
-        pointer = self.k.local(name, FLOAT32, count)
-        with self.k.loop(count, unrolled=True) as at:
-            self.k.store(pointer, at, Literal(FLOAT32, 1, 0))
-        return pointer
-
 
 class WarpgroupSums(WarpSums):
-    """Four warps multiply 64 rows together, and do not wait for one step before the next."""
-
-    steps_in_flight = 1
+    """Four warps multiply 64 rows together, straight from shared memory."""
 
     def publish_copies(self) -> None:
         self.k.effect("fence_for_warpgroups")
 
     def wait(self) -> None:
-        self.k.effect(f"wait_for_warpgroup_{self.tiling.columns}", address(self.sums))
+        self.k.effect(f"take_warpgroup_sums<{self.count}>", address(self.sums))
 
-    def add_products(self, left: Lines, right: Lines) -> None:
+    @contextmanager
+    def adding(self, left: Lines, right: Lines) -> Iterator[None]:
         k, cores = self.k, self.cores
         top = left.start + self.top // _WARPGROUP_ROWS * _WARPGROUP_ROWS * cores.line
+        starts = top, right.start + self.left * cores.line
         k.effect("begin_warpgroup")
         with k.loop(PIECES_IN_A_LINE // 2, "k", unrolled=True) as pair:
-            a, b = (address(left.pointer, x + pair * 2 * cores.piece) for x in (top, right.start))
-            k.effect(f"warpgroup_{cores.operands}_{self.tiling.columns}", address(self.sums), a, b)
-        k.effect("end_warpgroup")
+            a, b = (address(left.pointer, x + pair * 2 * cores.piece) for x in starts)
+            function = f"warpgroup_{cores.operands}<{self.tiling.warp_columns}>"
+            k.effect(function, address(self.sums), a, b)
+        k.effect("commit_warpgroup")
+        yield
+        k.effect("wait_for_warpgroup", self.tiling.steps_in_flight)

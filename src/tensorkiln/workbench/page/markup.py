@@ -5,6 +5,7 @@ from html import escape
 from tensorkiln.program import Call
 
 KINDS = {
+    "attention": "attention",
     "batch_matmul": "attention",
     "dense": "product",
     "conv": "product",

@@ -1,13 +1,15 @@
-"""The passes that bring a graph into the form that a GPU's kernels take."""
+"""Gives products their operands in the layout and the type in which tensor cores take them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from tensorkiln import ops
 from tensorkiln.base import narrow
-from tensorkiln.base.dtypes import FLOAT32, INT32, DType
+from tensorkiln.base.dtypes import FLOAT32, DType
 from tensorkiln.codegen.words import Words, common_zero, dequantised
-from tensorkiln.cuda.ops import PIECE_BYTES, CoreConv, CoreDense
+from tensorkiln.cuda.ops import HALVES, PIECE_BYTES, CoreAttention, CoreConv, CoreDense
+from tensorkiln.cuda.passes.round_once import rounded_operands
 from tensorkiln.graph import (
     Graph,
     GraphPass,
@@ -16,14 +18,9 @@ from tensorkiln.graph import (
     Rule,
     Value,
     apply,
-    graph_pass,
     rewrite,
-    rule,
 )
-from tensorkiln.portable.spell_narrow_casts import spell_narrow_cast
-from tensorkiln.symbolic import Dim, product, round_up
-
-HALVES = {"float16": narrow.FLOAT16, "bfloat16": narrow.BFLOAT16}
+from tensorkiln.symbolic import product, round_up
 
 
 def pack_weights(precision: str) -> GraphPass:
@@ -32,6 +29,7 @@ def pack_weights(precision: str) -> GraphPass:
         rules = (
             Rule("pack_dense", (ops.Dense,), packer.dense),
             Rule("pack_conv", (ops.Conv,), packer.conv),
+            Rule("pack_attention", (CoreAttention,), packer.attention),
             Rule("pack_block_dense", (ops.BlockDense,), packer.block_dense),
             Rule("pack_block_rows", (ops.BlockRows,), _block_rows),
         )
@@ -50,30 +48,40 @@ class _Packer:
         left, right = value.operands
         if value.dtype != FLOAT32 or right.type.size == 0:
             return None
-        half = self._half_for(left.shape[1])
+        half = self._half_for(value)
         return apply(CoreDense(half), self._narrowed(left, half), self._weights(right, 1, half))
 
     def block_dense(self, value: Value) -> Value:
-        left = value.operands[0]
-        half = self._half_for(left.shape[1])
+        half = self._half_for(value)
         weights = _narrowed(_from_words(value, lambda x: x), half)
-        return apply(CoreDense(half, unpacks=True), self._narrowed(left, half), weights)
+        left = self._narrowed(value.operands[0], half)
+        return apply(CoreDense(half, unpacks=True), left, weights)
 
     def conv(self, value: Value) -> Value | None:
-        """A group with one input channel has no product to speak of."""
+        """A group with one input channel has no product to speak of.
+
+        Without groups, zeros fill the channels up to whole pieces, as for the three of a photo.
+        """
         assert isinstance(value.op, ops.Conv)
-        x, weight = value.operands
+        (x, weight), half = value.operands, self._half_for(value)
         *_, inputs, groups, _ = weight.shape
         if value.dtype != FLOAT32 or weight.type.size == 0 or (inputs == 1 and groups != 1):
             return None
-        half = self._half_for(inputs)
+        if groups == 1:
+            x, weight = _in_whole_pieces(x, -1, half), _in_whole_pieces(weight, -3, half)
         return apply(
             CoreConv(value.op.axes, half), self._narrowed(x, half), self._weights(weight, 2, half)
         )
 
-    def _half_for(self, run: Dim) -> DType | None:
-        """Data that does not come in whole pieces stays float32, which spares a copy of it."""
-        return self._half if run % (PIECE_BYTES // 2) == 0 else None
+    def attention(self, value: Value) -> Value | None:
+        assert isinstance(value.op, CoreAttention)
+        if not (half := self._half_for(value)):
+            return None
+        matrices = (self._narrowed(x, half) for x in value.operands[:3])
+        return apply(replace(value.op, half=half), *matrices, *value.operands[3:])
+
+    def _half_for(self, value: Value) -> DType | None:
+        return self._half if rounded_operands(value) else None
 
 
 def _block_rows(value: Value) -> Value:
@@ -95,10 +103,12 @@ def _by_columns(weight: Value, column_axes: int, half: DType | None) -> Value:
     """The last `column_axes` axes come first, and all the others are one."""
     depth, columns = product(weight.shape[:-column_axes]), weight.shape[-column_axes:]
     rows = _narrowed(ops.move_axis(ops.reshape(weight, (depth, *columns)), 0, -1), half)
-    padding = round_up(depth, PIECE_BYTES // rows.dtype.itemsize) - depth
-    if padding != 0:
-        rows = ops.pad(rows, column_axes, 0, padding, ops.constant(0, rows.dtype))
-    return ops.deferred(rows)
+    return ops.deferred(_in_whole_pieces(rows, -1, half))
+
+
+def _in_whole_pieces(x: Value, axis: int, half: DType | None) -> Value:
+    padding = round_up(x.shape[axis], PIECE_BYTES // (half or FLOAT32).itemsize) - x.shape[axis]
+    return ops.pad(x, x.rank + axis, 0, padding, ops.constant(0, x.dtype))
 
 
 def _narrowed(x: Value, half: DType | None) -> Value:
@@ -108,21 +118,3 @@ def _narrowed(x: Value, half: DType | None) -> Value:
     if isinstance(source.op, ops.Cast) and source.operands[0].dtype == half:
         return ops.through_views(source.operands[0], views)
     return ops.cast(ops.compute(f"to_{half}", x), narrow.storage(half))
-
-
-@graph_pass("write casts of narrow types as arithmetic on bits", optional=False)
-def spell_narrow_casts(graph: Graph, _: PassContext) -> Graph:
-    return rewrite(graph, [convert_half_floats, spell_narrow_cast])
-
-
-@rule(ops.Cast)
-def convert_half_floats(value: Value) -> Value | None:
-    """A GPU has instructions for these."""
-    (x,), to = value.operands, value.dtype
-    if x.dtype == narrow.FLOAT16:
-        code = ops.cast(ops.bitcast(x, narrow.storage(x.dtype)), INT32)
-        return ops.cast(ops.compute("from_float16", code), to)
-    if to in HALVES.values() and not narrow.is_narrow(x.dtype):
-        code = ops.compute(f"to_{to}", ops.cast(x, FLOAT32))
-        return ops.bitcast(ops.cast(code, narrow.storage(to)), to)
-    return None
