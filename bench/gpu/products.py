@@ -75,8 +75,7 @@ def tilings(card: Card, precision: str) -> Rows:
     gpu, cores = find_target("cuda").gpu, Cores.of(precision, HALVES.get(precision))
     for rows, depth, columns in card.sized(_SWEPT, [(9, 16, 8)]):
         chain, models = Chain(card, (rows, depth), [columns], precision), {}
-        every = tiling.ranked(cores, tiling.Problem(1, rows, columns, depth), gpu.multiprocessors)
-        every += tiling.by_warpgroups(gpu, cores)
+        every = tiling.ranked(cores, tiling.Problem(1, rows, columns, depth), gpu)
         for each in card.sized(every, [every[0], every[-1]]):
             with patch.object(tiling, "chosen", return_value=each):
                 models[each.name] = chain.compiled()

@@ -30,7 +30,6 @@ void tk_commit_warpgroup();
 void tk_wait_for_warpgroup(int groups_left);
 
 inline void tk_report(uint32_t *fault, uint32_t number) { *fault = *fault ? *fault : number; }
-inline void tk_copy_piece_through_cache(void *to, const void *from, bool exists) { tk_copy_piece(to, from, exists); }
 inline int32_t tk_pair_of_float16(float first, float second) { return tk_to_float16(first) | tk_to_float16(second) << 16; }
 inline int32_t tk_pair_of_bfloat16(float first, float second) { return tk_to_bfloat16(first) | tk_to_bfloat16(second) << 16; }
 inline float tk_rough_div(float a, float b) { return a * (1 / b); }

@@ -148,12 +148,11 @@ class Lent:
         return self.tensor.__dlpack__()
 
 
-def test_a_lender_is_told_the_stream_and_bad_tensors_are_refused():
+def test_a_lender_is_told_the_default_stream_and_bad_tensors_are_refused():
     model, x = doubling(), normal(5, 3)
     model(x)
     model(lent := Lent(on_the_gpu(model, x)))
-    context = model._instance.idle[0].context
-    assert lent.streams == [context.library.stream(context.address)]
+    assert lent.streams == [1]
     for attempt, message in [
         (lambda: model(Lent(lent.tensor, 1)), "is on GPU 1, and the model on GPU 0"),
         (lambda: doubling(np.float64)(lent), "must be float64, not float32"),

@@ -23,7 +23,7 @@ def _driver() -> ctypes.CDLL:
 
 
 def call(function: str, *arguments: object) -> None:
-    if result := _driver()[function](*arguments):
+    if result := getattr(_driver(), function)(*arguments):
         reason = ctypes.c_char_p()
         _driver().cuGetErrorString(result, ctypes.byref(reason))
         text = (reason.value or b"an unknown error").decode(errors="replace")

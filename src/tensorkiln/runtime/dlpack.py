@@ -16,6 +16,7 @@ from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.errors import InputError, summary
 
 CUDA = 2
+_DEFAULT_STREAM = 1
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _UNSIGNED, _BFLOAT, _BOOL = 1, 4, 6
 _VERSIONED_HEAD_BYTES = 32
@@ -58,14 +59,14 @@ class Borrowed:
     owner: object
 
     @staticmethod
-    def of(data: Any, role: str, device: int, stream: int) -> "Borrowed":
-        """Its library makes `stream` wait for the work that is under way on the tensor."""
+    def of(data: Any, role: str, device: int) -> "Borrowed":
+        """Its library makes the default stream wait for the tensor, and ours waits for that."""
         if (own := data.__dlpack_device__()[1]) != device:
             raise InputError(
                 f"{role} is on GPU {own}, and the model on GPU {device}. Move it there."
             )
         try:
-            capsule = data.__dlpack__(stream=stream)
+            capsule = data.__dlpack__(stream=_DEFAULT_STREAM)
             tensor = _Described.from_address(_pointer_in(capsule, b"dltensor"))
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             raise InputError(

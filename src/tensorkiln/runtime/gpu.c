@@ -58,8 +58,10 @@ typedef struct {
 /* The driver's numbers, under the names that cuda.h has for them. */
 enum {
     TK_CUDA_ERROR_OUT_OF_MEMORY = 2,
+    TK_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     TK_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     TK_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    TK_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
     TK_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     TK_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
     TK_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
@@ -69,7 +71,7 @@ enum {
     TK_CU_STREAM_CAPTURE_MODE_RELAXED = 2
 };
 
-enum { TK_GRAPHS = 32, TK_SPARES = 64, TK_LONGEST_LIST = 1 << 16, TK_STEPPED = 1 << 30 };
+enum { TK_GRAPHS = 32, TK_SPARES = 64, TK_LONGEST_LIST = 1 << 16, TK_STEPPED = 1 << 30, TK_TILE_BYTES = 8 << 10 };
 #define TK_ALIGNED(bytes) (((bytes) + 255) / 256 * 256)
 #define TK_AT(pointer) ((tk_address)(uintptr_t)(pointer))
 
@@ -91,7 +93,7 @@ typedef struct tk_gpu {
 #define TK_POINTER(name, version, ...) int (*name)(__VA_ARGS__);
     TK_DRIVER(TK_POINTER)
     void *context, *module, *stream, *capturing, *events[2], *functions[TK_FUNCTION_COUNT + 1];
-    int device, status, is_timed;
+    int device, multiprocessors, shared_bytes, status, is_timed;
     const char *error;
     uint32_t fault;
     void *fault_word; /* In the host's memory, where kernels can write it. */
@@ -128,6 +130,14 @@ static int tk_report(tk_model *model, uint32_t fault) {
     return tk_stick(model, TK_STATUS(BAD_DATA), fault > TK_STEPPED ? NULL : tk_problems[fault - 1]);
 }
 
+/* Blocks that start early would pile up on the multiprocessors that are idle just then. So those that
+   work on tiles ask for enough shared memory that none has room for more than its share of them. */
+static int tk_shared_bytes(const tk_gpu *gpu, uint32_t function, uint64_t blocks) {
+    const int needed = tk_functions[function].shared_bytes;
+    const int spreading = gpu->shared_bytes / (int)((blocks - 1) / (uint64_t)gpu->multiprocessors + 2);
+    return TK_CAPABILITY >= 90 && needed >= TK_TILE_BYTES && spreading > needed ? spreading : needed;
+}
+
 /* From Hopper on, one of our kernels may start while another ends. See tk_await_earlier_kernels. */
 static void tk_issue_one(tk_model *model, uint64_t *command, void *stream, int follows_a_launch) {
     tk_gpu *const gpu = model->gpu;
@@ -138,7 +148,7 @@ static void tk_issue_one(tk_model *model, uint64_t *command, void *stream, int f
     } else if (command[0] == TK_LAUNCH) {
         const uint32_t number = (uint32_t)command[2], threads = (uint32_t)(command[2] >> 32);
         const tk_attribute early = {TK_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1, {0}};
-        const tk_launching launching = {{(unsigned)command[3], 1, 1}, {threads, 1, 1}, (unsigned)tk_functions[number].shared_bytes,
+        const tk_launching launching = {{(unsigned)command[3], 1, 1}, {threads, 1, 1}, (unsigned)tk_shared_bytes(gpu, number, command[3]),
                                         stream, &early, follows_a_launch && TK_CAPABILITY >= 90};
         void *parameters[count];
         for (size_t at = 0; at < count; at++) parameters[at] = arguments + at;
@@ -371,6 +381,9 @@ static int tk_find_card(tk_model *model) {
     if (gpu->cuCtxGetDevice(&gpu->device)) TK_CUDA(cuDeviceGet(&gpu->device, 0), "find a GPU");
     TK_CUDA(cuDeviceGetAttribute(&major, TK_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu->device), "describe the GPU");
     TK_CUDA(cuDeviceGetAttribute(&minor, TK_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu->device), "describe the GPU");
+    TK_CUDA(cuDeviceGetAttribute(&gpu->multiprocessors, TK_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->device), "describe the GPU");
+    TK_CUDA(cuDeviceGetAttribute(&gpu->shared_bytes, TK_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, gpu->device),
+            "describe the GPU");
     if (gpu->status || (major == TK_CAPABILITY / 10 && minor >= TK_CAPABILITY % 10)) return gpu->status;
     snprintf(model->gpu_error, sizeof model->gpu_error, "this model was built for sm_%d, and the GPU is sm_%d%d. %s", TK_CAPABILITY,
              major, minor, major < 8 ? "That is too old: compile for a CPU" : "Compile it again with the target cuda");
@@ -383,7 +396,7 @@ static void tk_load_kernels(tk_model *model) {
     for (int at = 0; tk_functions[at].name; at++) {
         TK_CUDA(cuModuleGetFunction(&gpu->functions[at], gpu->module, tk_functions[at].name), "find a kernel");
         TK_CUDA(cuFuncSetAttribute(gpu->functions[at], TK_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                   tk_functions[at].shared_bytes), "give a kernel its shared memory");
+                                   tk_shared_bytes(gpu, (uint32_t)at, 1)), "give a kernel its shared memory");
     }
 }
 

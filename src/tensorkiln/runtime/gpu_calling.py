@@ -19,10 +19,7 @@ def has_gpu_tensors(*given: object) -> bool:
 class GpuCaller(Caller):
     def __init__(self, bundle: Bundle, context: Context) -> None:
         super().__init__(bundle, context)
-        self._device, self._stream = (
-            context.library.gpu(context.address),
-            context.library.stream(context.address),
-        )
+        self._device = context.library.gpu(context.address)
         self._memory = GpuMemory(self._device)
 
     def run_on_gpu(self, inputs: Mapping[str, Any], out: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,7 +32,6 @@ class GpuCaller(Caller):
             raise InputError(f"`out` must be a dict whose keys are among {names}.")
         given = [self._input(info, inputs[info.name]) for info in self._manifest.inputs]
         shapes = tuple(each.shape for each in given)
-        feeds.check_shapes(self._manifest.inputs, shapes)
         described = self._pack(*(word for each in given for word in (each.address, *each.shape)))
         results: dict[str, Any] = {}
         borrowed = []
@@ -73,7 +69,7 @@ class GpuCaller(Caller):
         return found
 
     def _borrowed(self, info: TensorInfo, data: Any, role: str) -> Borrowed:
-        found = Borrowed.of(data, role, self._device, self._stream)
+        found = Borrowed.of(data, role, self._device)
         if found.dtype_name != info.dtype.name:
             raise InputError(f"{role} must be {info.dtype}, not {found.dtype_name}. Convert it.")
         return found

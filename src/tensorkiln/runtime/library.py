@@ -77,7 +77,6 @@ class Library:
             self.evaluate = function("evaluate", ctypes.c_int64, ctypes.c_int, pointer)
             self.launch = function("launch", status, pointer, ctypes.c_int, *[pointer] * 4)
         if bundle.manifest.platform.is_gpu:
-            self.stream = function("stream", pointer, pointer)
             self.gpu = function("gpu", ctypes.c_int, pointer)
             self.gpu_seconds = function("gpu_seconds", ctypes.c_double, pointer)
         self.workers = allocate(self.context_bytes() - bundle.manifest.state_bytes)

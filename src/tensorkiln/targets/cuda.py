@@ -4,24 +4,22 @@ from tensorkiln.base import gpu
 from tensorkiln.errors import GpuError
 from tensorkiln.targets.target import Gpu, Target
 
-_MULTIPROCESSORS = {
-    80: 108,
-    86: 82,
-    87: 16,
-    89: 128,
-    90: 132,
-    100: 148,
-    103: 148,
-    110: 20,
-    120: 170,
-    121: 48,
-}
+_GPUS = (
+    Gpu(80, 108, 164 << 10),
+    Gpu(86, 82, 100 << 10),
+    Gpu(87, 16, 164 << 10),
+    Gpu(89, 128, 100 << 10),
+    Gpu(90, 132, 228 << 10),
+    Gpu(100, 148, 228 << 10),
+    Gpu(103, 148, 228 << 10),
+    Gpu(110, 20, 228 << 10),
+    Gpu(120, 170, 100 << 10),
+    Gpu(121, 48, 100 << 10),
+)
 
 TARGETS = {
-    f"cuda-sm_{capability}": Target(
-        f"cuda-sm_{capability}", has_fma=True, has_threads=False, gpu=Gpu(capability, count)
-    )
-    for capability, count in _MULTIPROCESSORS.items()
+    (name := f"cuda-sm_{each.capability}"): Target(name, has_fma=True, has_threads=False, gpu=each)
+    for each in _GPUS
 }
 
 
@@ -30,7 +28,7 @@ def this_machines() -> Target:
     if not (fitting := [each for each in TARGETS.values() if _serves(each, capability)]):
         raise GpuError(
             f"this machine's GPU is sm_{capability}, and tensorkiln compiles for sm_80 to "
-            f"sm_{max(_MULTIPROCESSORS)}. Use another card, or compile for a CPU."
+            f"sm_{_GPUS[-1].capability}. Use another card, or compile for a CPU."
         )
     return fitting[-1]
 

@@ -14,6 +14,8 @@ class Gpu:
     """CUDA's compute capability, as 90 for 9.0."""
     multiprocessors: int
     """Those of a typical card, for choosing how finely to divide work."""
+    shared_bytes: int
+    """The shared memory of each."""
 
 
 @dataclass(frozen=True)

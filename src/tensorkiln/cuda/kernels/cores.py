@@ -25,10 +25,10 @@ class Cores:
     def of(precision: str, half: DType | None = None) -> "Cores":
         """Operands that are stored as float32 have at least the precision of TF32."""
         if half is not None:
-            return Cores(half.name, narrow.storage(half), rate=2000)
+            return Cores(half.name, narrow.storage(half), rate=1800)
         if precision == "float32":
-            return Cores("tf32", FLOAT32, rate=330, is_exact=True)
-        return Cores("tf32", FLOAT32, rate=1000)
+            return Cores("tf32", FLOAT32, rate=190, is_exact=True)
+        return Cores("tf32", FLOAT32, rate=900)
 
     @property
     def piece(self) -> int:

@@ -40,8 +40,6 @@ class Operand:
     """Likewise, if whole pieces lie aligned in the GPU's main memory."""
     is_turned: bool = False
     """Whether neighbours in memory are neighbouring rows."""
-    overlaps: bool = False
-    """Whether a block asks for the same piece several times."""
 
 
 def matrix_of(context: GpuContext, value: Value, batch: Index, *, turned: bool = False) -> Operand:
@@ -116,8 +114,9 @@ def _fetch_pieces(
         at = first + number * into.cores.line + piece * into.cores.piece
         found, place = operand.piece(source, at), into.offset(k, number, row, piece)
         exists = both(is_below(top + row, operand.rows), is_below(at, depth), found.exists)
-        copy = "copy_piece_through_cache" if operand.overlaps else "copy_piece"
-        k.effect(copy, address(into.pointer, place), address(found.pointer, found.offset), exists)
+        k.effect(
+            "copy_piece", address(into.pointer, place), address(found.pointer, found.offset), exists
+        )
 
 
 def _fetch_elements(

@@ -153,7 +153,6 @@ def _windows(context: GpuContext, conv: Value, group: Dim) -> Operand:
         element=element,
         piece=piece if is_copied else None,
         is_turned=bool(stored and stored.strides[-1] != 1),
-        overlaps=any(typical(each.taps) > each.stride for each in axes),
     )
 
 

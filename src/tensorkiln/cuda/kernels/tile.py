@@ -44,7 +44,7 @@ def multiply_tile(
     sums = (WarpgroupSums if tiling.by_warpgroups else WarpSums)(k, cores, tiling)
     slice_size = (tiling.rows + tiling.columns) * cores.line
     stage_size, step_depth = slice_size * tiling.slices, cores.line * tiling.slices
-    steps, ahead = ceil_div(depth, step_depth), tiling.stages - 1 - tiling.steps_in_flight
+    steps, ahead = ceil_div(depth, step_depth), tiling.ahead
     used = int(min(tiling.stages, max(interval(steps)[1], 1)))
     with k.borrowed("stages", cores.element, used * stage_size) as stages:
 

@@ -13,9 +13,9 @@ SHARED_BYTES = 99 << 10
 """What a block can have on every card."""
 SUMS_PADDING = 8
 """Of the rows of a tile's sums in shared memory, which spreads them over the banks."""
-_LATENCY = 300
-"""The cycles that a step takes at least, while it waits for memory."""
-_CYCLES_PER_LINE_FETCHED = 4
+_REGISTERS = 1 << 16
+_OTHER_REGISTERS = 64
+"""Those that a thread needs beside its sums."""
 _HOPPER = 90
 
 
@@ -38,6 +38,11 @@ class Tiling:
         return int(self.by_warpgroups and self.stages > 3)
 
     @property
+    def ahead(self) -> int:
+        """How many steps are on their way while one is multiplied."""
+        return self.stages - 1 - self.steps_in_flight
+
+    @property
     def warps_in_a_slice(self) -> int:
         return self.rows // self.warp_rows * (self.columns // self.warp_columns)
 
@@ -48,8 +53,9 @@ class Tiling:
 
     @property
     def number(self) -> int:
-        """What a tuning database knows it by. Its digits are the four sizes."""
-        return int(f"{self.rows:03}{self.columns:03}{self.warp_rows:03}{self.warp_columns:03}")
+        """What a tuning database knows it by. Its digits are the sizes."""
+        sizes = f"{self.rows:03}{self.columns:03}{self.warp_rows:03}{self.warp_columns:03}"
+        return int(f"{sizes}{self.stages}{self.by_warpgroups:d}")
 
     @property
     def threads(self) -> int:
@@ -60,17 +66,31 @@ TILINGS = (
     Tiling(128, 128, 64, 64),
     Tiling(128, 128, 64, 32),
     Tiling(128, 64, 32, 32),
-    Tiling(128, 32, 32, 32),
-    Tiling(64, 64, 32, 32),
+    Tiling(128, 32, 32, 32, stages=4),
+    Tiling(64, 64, 32, 32, stages=4),
     Tiling(64, 64, 32, 32, slices=2),
-    Tiling(64, 32, 32, 32, slices=2),
-    Tiling(32, 32, 16, 32, slices=2),
+    Tiling(64, 32, 32, 32, slices=2, stages=4),
+    Tiling(32, 32, 16, 32, slices=2, stages=6),
     Tiling(32, 32, 16, 32, slices=4),
-    Tiling(32, 16, 16, 16, slices=4),
+    Tiling(16, 32, 16, 16, slices=4, stages=4),
     Tiling(16, 16, 16, 16, slices=8),
 )
-"""Each fits the 99 kB of shared memory that every card has."""
-BY_WARPGROUPS = tuple(Tiling(128, n, 16, n, stages=4, by_warpgroups=True) for n in (128, 256))
+"""Each fits the shared memory of every card."""
+BY_WARPGROUPS = tuple(
+    Tiling(rows, columns, 16, columns, slices, stages, by_warpgroups=True)
+    for rows, columns, slices, stages in [
+        (128, 256, 1, 4),
+        (128, 192, 1, 5),
+        (128, 128, 1, 5),
+        (128, 128, 1, 3),
+        (128, 64, 1, 4),
+        (64, 128, 1, 4),
+        (64, 64, 1, 6),
+        (64, 64, 2, 4),
+        (64, 32, 1, 8),
+        (64, 32, 4, 4),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -83,39 +103,47 @@ class Problem:
     depth: int
 
 
-def ranked(cores: Cores, problem: Problem, multiprocessors: int) -> list[Tiling]:
+def ranked(cores: Cores, problem: Problem, gpu: Gpu) -> list[Tiling]:
     """The tilings, with the one that should be fastest first."""
-
-    def cycles(tiling: Tiling) -> float:
-        tiles = ceil_div(problem.rows, tiling.rows) * ceil_div(problem.columns, tiling.columns)
-        steps = ceil_div(problem.depth, cores.line * tiling.slices)
-        finishing = tiling.rows * tiling.columns * (1 + tiling.slices) / WARP
-        busy = ceil_div(problem.count * tiles, multiprocessors) * (
-            steps * _step_cycles(cores, tiling) + finishing
-        )
-        return max(busy, steps * _LATENCY)
-
     largest = 64 * 32 if cores.is_exact else 64 * 64
-    return sorted((x for x in TILINGS if x.warp_rows * x.warp_columns <= largest), key=cycles)
+    usable = [x for x in TILINGS if x.warp_rows * x.warp_columns <= largest]
+    if gpu.capability == _HOPPER and cores.element.itemsize == 2:
+        usable += BY_WARPGROUPS
+    return sorted(usable, key=lambda tiling: _cycles(cores, problem, gpu, tiling))
 
 
-def by_warpgroups(gpu: Gpu, cores: Cores) -> tuple[Tiling, ...]:
-    return BY_WARPGROUPS if gpu.capability == _HOPPER and cores.element.itemsize == 2 else ()
+def _cycles(cores: Cores, problem: Problem, gpu: Gpu, tiling: Tiling) -> float:
+    """A multiprocessor works for each block, but the blocks that it holds at once wait at once.
+
+    The constants are fitted to timings on an H100.
+    """
+    tiles = ceil_div(problem.rows, tiling.rows) * ceil_div(problem.columns, tiling.columns)
+    blocks = ceil_div(problem.count * tiles, gpu.multiprocessors)
+    steps, area = ceil_div(problem.depth, cores.line * tiling.slices), tiling.rows * tiling.columns
+    multiplying = area * cores.line / (4300 if tiling.by_warpgroups else cores.rate)
+    fragments = tiling.warps_in_a_slice * (tiling.warp_rows + tiling.warp_columns)
+    step = max(multiplying, tiling.rows + tiling.columns) + 0.45 * fragments * (
+        not tiling.by_warpgroups
+    )
+    working, waiting = (
+        tiling.slices * (steps * step + 0.19 * area),
+        900 + steps * (200 + 700 / tiling.ahead),
+    )
+    return blocks * working + ceil_div(blocks, _held_together(cores, gpu, tiling, steps)) * waiting
 
 
-def _step_cycles(cores: Cores, tiling: Tiling) -> float:
-    """The slowest of multiplying, reading shared memory, and fetching from the cache."""
-    lines = tiling.rows + tiling.columns
-    read = tiling.warps_in_a_slice * (tiling.warp_rows + tiling.warp_columns)
-    multiplying = tiling.rows * tiling.columns * cores.line / cores.rate
-    return tiling.slices * (max(multiplying, lines * _CYCLES_PER_LINE_FETCHED) + (lines + read) / 2)
+def _held_together(cores: Cores, gpu: Gpu, tiling: Tiling, steps: int) -> int:
+    lines = min(tiling.stages, steps) * (tiling.rows + tiling.columns) * LINE_BYTES
+    sums = tiling.rows * (tiling.columns + SUMS_PADDING) * 4
+    registers = (
+        tiling.warp_rows * tiling.warp_columns // WARP * (1 + cores.is_exact) + _OTHER_REGISTERS
+    )
+    by_memory = gpu.shared_bytes // (tiling.slices * max(lines, sums) + 1024)
+    return max(min(by_memory, _REGISTERS // (tiling.threads * registers)), 1)
 
 
 def chosen(context: GpuContext, cores: Cores, problem: Problem, name: str = "tile") -> Tiling:
     """The tuner may take another that sums in the same order."""
-    best, *others = ranked(cores, problem, context.gpu.multiprocessors)
-    alike = [best, *(each for each in others if each.slices == best.slices)]
-    if best.slices == 1:
-        alike[1:1] = by_warpgroups(context.gpu, cores)
-    by_number = {each.number: each for each in alike}
-    return by_number[context.choose(name, best.number, by_number)]
+    best, *others = ranked(cores, problem, context.gpu)
+    alike = {each.number: each for each in (best, *others) if each.slices == best.slices}
+    return alike[context.choose(name, best.number, alike)]
