@@ -7,6 +7,7 @@ from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cuda.emit.source import CudaSources
 from tensorkiln.cuda.kernels import ANCHORS, generate
 from tensorkiln.cuda.passes.find_attention import find_attention
+from tensorkiln.cuda.passes.keys_by_position import keys_by_position
 from tensorkiln.cuda.passes.pack_weights import pack_weights
 from tensorkiln.cuda.passes.round_once import round_once
 from tensorkiln.cuda.passes.spell_narrow_casts import spell_narrow_casts
@@ -33,6 +34,7 @@ class Cuda:
             fold_scale_axis(must_keep=lambda _: False),
             *COMBINE_PARALLEL,
             expand_conv_transpose,
+            keys_by_position,
             find_attention,
             round_once(self.precision),
             pack_weights(self.precision),

@@ -58,11 +58,14 @@ class BlockBuilder(Builder):
     def scope(self) -> AbstractContextManager[None]:
         return self.when(TRUE)
 
-    def zeros(self, name: str, count: int) -> Pointer:
-        pointer = self.local(name, FLOAT32, count)
+    def filled(self, name: str, fill: Expr, count: int) -> Pointer:
+        pointer = self.local(name, fill.dtype, count)
         with self.loop(count, unrolled=True) as at:
-            self.store(pointer, at, Literal(FLOAT32, 1, 0))
+            self.store(pointer, at, fill)
         return pointer
+
+    def zeros(self, name: str, count: int) -> Pointer:
+        return self.filled(name, Literal(FLOAT32, 1, 0), count)
 
     @contextmanager
     def below(self, value: Dim, limit: Dim, name: str = "at") -> Iterator[Dim]:

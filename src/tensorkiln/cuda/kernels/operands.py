@@ -17,11 +17,12 @@ from tensorkiln.codegen.strided import source_of
 from tensorkiln.cuda.kernels.builder import TRUE, BlockBuilder, address, both, is_below
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
+from tensorkiln.cuda.kernels.runs import run_length
 from tensorkiln.cuda.ops import PIECE_BYTES
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, flatten, symbol
+from tensorkiln.symbolic import Dim, Index, ceil_div, flatten, symbol, unflatten
 
-_AT_ONCE = 8
+_AT_ONCE = 32
 
 
 class Piece(NamedTuple):
@@ -122,28 +123,38 @@ def _fetch_pieces(
 def _fetch_elements(
     k: BlockBuilder, operand: Operand, into: Lines, top: Dim, first: Dim, depth: Dim
 ) -> None:
-    """Several are read before the first is stored, so that their loads overlap."""
-    cores, length = into.cores, into.slices * into.cores.line
-    share = into.count * length // k.threads
-    at_once = math.gcd(share, _AT_ONCE)
+    """A thread computes several pieces before it stores the first, so that their loads overlap."""
+    cores, pieces = into.cores, into.slices * PIECES_IN_A_LINE
+    turns = ceil_div(into.count * pieces, k.threads)
+    at_once, zero = math.gcd(turns, _AT_ONCE // cores.piece), Literal(cores.element, 1, 0)
 
-    def place(turn: Dim) -> tuple[Dim, Dim]:
-        number = turn * k.threads + k.thread
+    def place(number: Dim) -> Index:
         if operand.is_turned:
-            return number % into.count, number // into.count
-        return number // length, number % length
+            return unflatten(number, (pieces, into.count))[::-1]
+        return unflatten(number, (into.count, pieces))
 
-    with k.loop(share // at_once) as batch:
-        held = k.local("held", cores.element, at_once)
+    with k.loop(turns // at_once) as batch:
+        held = k.local("held", cores.element, at_once * cores.piece)
         with k.loop(at_once, unrolled=True) as turn:
-            row, step = place(batch * at_once + turn)
-            k.store(held, turn, Literal(cores.element, 1, 0))
-            with (
-                k.below(top + row, operand.rows, "row") as source,
-                k.below(first + step, depth) as at,
-            ):
-                k.store(held, turn, operand.element(source, at))
-        with k.loop(at_once, unrolled=True) as turn:
-            row, step = place(batch * at_once + turn)
-            piece = into.offset(k, step // cores.line, row, step % cores.line // cores.piece)
-            k.store(into.pointer, piece + step % cores.piece, k.load(held, turn))
+            row, piece = place((batch * at_once + turn) * k.threads + k.thread)
+            source, run = k.at_most(top + row, operand.rows - 1), run_length(depth, cores.piece)
+            with k.loop(cores.piece // run, unrolled=True) as part:
+                wanted = (first + piece * cores.piece) // run + part
+                exists = k.let(
+                    both(is_below(top + row, operand.rows), is_below(wanted, depth // run))
+                )
+                start = k.at_most(wanted, depth // run - 1) * run
+                with k.loop(run, unrolled=True) as step, k.scope():
+                    element = operate("select", exists, operand.element(source, start + step), zero)
+                    k.store(held, turn * cores.piece + part * run + step, element)
+        with (
+            k.loop(at_once, unrolled=True) as turn,
+            k.below((batch * at_once + turn) * k.threads + k.thread, into.count * pieces) as number,
+        ):
+            row, piece = place(number)
+            to = into.offset(k, piece // PIECES_IN_A_LINE, row, piece % PIECES_IN_A_LINE)
+            k.effect(
+                f"store_run<{cores.piece}>",
+                address(into.pointer, to),
+                address(held, turn * cores.piece),
+            )

@@ -167,7 +167,10 @@ def _tiled_launches(context: GpuContext, products: Products, above: int = 0) -> 
         )
         name = "tile" if isinstance(products.rows, int) else f"tile_for_{example}_rows"
         chosen = tiling.chosen(
-            context, products.cores, tiling.Problem(count, example, columns, depth), name
+            context,
+            products.cores,
+            tiling.Problem(count, example, columns, depth, _unpacks(products.anchor)),
+            name,
         )
         ranges[chosen] = ranges.get(chosen, 0) + is_within_range
     for chosen, wanted in ranges.items():

@@ -97,7 +97,7 @@ def _compute_row(context: GpuContext, team: Team, reductions: list[Value], row: 
         turns=ceil_div(width // run, team.size),
         position=lambda turn: (turn * team.size + team.member,),
         limits=(width // run,),
-        element=lambda at: read(context.result, at[0]),
+        element=lambda at, _: read(context.result, at[0]),
         offset=lambda at: row * width + at[0],
     )
 

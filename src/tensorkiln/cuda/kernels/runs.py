@@ -27,12 +27,13 @@ def write_runs(
     turns: Dim,
     position: Callable[[Dim], Index],
     limits: Shape,
-    element: Callable[[Index], Expr],
+    element: Callable[[Index, Dim], Expr],
     offset: Callable[[Index], Dim],
 ) -> None:
     """The last axis of a turn's `position`, and of its `limits`, counts runs.
 
-    Beyond the limits a thread computes the last run again, since a branch would hold up its loads.
+    `element` gets an index, and how many elements the thread has had before. Beyond the limits
+    a thread computes the last run again, since a branch would hold up its loads.
     """
     k, output = context.k, context.output
     at_once = min(turns, _MOST_RUNS_AT_ONCE) if isinstance(turns, int) else _USUAL_RUNS_AT_ONCE
@@ -46,7 +47,8 @@ def write_runs(
                 k.at_most, position(batch * at_once + turn), (x - 1 for x in limits)
             )
             with k.loop(run, unrolled=True) as step, k.scope():
-                k.store(held, turn * run + step, element((*leading, last * run + step)))
+                number = (batch * at_once + turn) * run + step
+                k.store(held, turn * run + step, element((*leading, last * run + step), number))
         with k.loop(at_once, unrolled=True) as turn, ExitStack() as scopes:
             bounds = map(k.below, position(batch * at_once + turn), limits)
             *leading, last = map(scopes.enter_context, bounds)

@@ -96,7 +96,7 @@ def finish_tile(
         number = turn * k.threads + k.thread
         return top + number // across, left // run + number % across
 
-    def element(at: Index) -> Expr:
+    def element(at: Index, _: Dim) -> Expr:
         own = (at[0] - top) * pitch + at[1] - left
         first, *others = (k.load(tile, own + x * tiling.rows * pitch) for x in range(tiling.slices))
         return finished(context, into.anchor, into.place(*at), k.let(sum(others, first)))

@@ -101,6 +101,8 @@ class Problem:
     rows: int
     columns: int
     depth: int
+    unpacks: bool = False
+    """Whether the right operand is computed on its way to shared memory."""
 
 
 def ranked(cores: Cores, problem: Problem, gpu: Gpu) -> list[Tiling]:
@@ -125,6 +127,7 @@ def _cycles(cores: Cores, problem: Problem, gpu: Gpu, tiling: Tiling) -> float:
     step = max(multiplying, tiling.rows + tiling.columns) + 0.45 * fragments * (
         not tiling.by_warpgroups
     )
+    step += 6 * tiling.columns * problem.unpacks
     working, waiting = (
         tiling.slices * (steps * step + 0.19 * area),
         900 + steps * (200 + 700 / tiling.ahead),

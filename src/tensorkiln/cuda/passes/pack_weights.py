@@ -20,7 +20,9 @@ from tensorkiln.graph import (
     apply,
     rewrite,
 )
-from tensorkiln.symbolic import product, round_up
+from tensorkiln.symbolic import product, provably_le, round_up
+
+_FEW_INPUTS = 4
 
 
 def pack_weights(precision: str) -> GraphPass:
@@ -58,14 +60,15 @@ class _Packer:
         return apply(CoreDense(half, unpacks=True), left, weights)
 
     def conv(self, value: Value) -> Value | None:
-        """A group with one input channel has no product to speak of.
+        """A group with few input channels has no product to speak of.
 
         Without groups, zeros fill the channels up to whole pieces, as for the three of a photo.
         """
         assert isinstance(value.op, ops.Conv)
         (x, weight), half = value.operands, self._half_for(value)
         *_, inputs, groups, _ = weight.shape
-        if value.dtype != FLOAT32 or weight.type.size == 0 or (inputs == 1 and groups != 1):
+        is_narrow = groups != 1 and provably_le(inputs, _FEW_INPUTS)
+        if value.dtype != FLOAT32 or weight.type.size == 0 or is_narrow:
             return None
         if groups == 1:
             x, weight = _in_whole_pieces(x, -1, half), _in_whole_pieces(weight, -3, half)

@@ -58,6 +58,8 @@ def _plan(half: DType, graph: Graph) -> Plan:
         match reader and reader.results[0]:
             case Value(ops.Pool(combine="max")) as pool:
                 return pool in rounded
+            case Value(ops.Conv(), [data, _]):
+                return x is data
             case Value() as product:
                 return x in rounded_operands(product)
         return False
