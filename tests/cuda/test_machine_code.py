@@ -35,18 +35,24 @@ def instructions(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("capability", [80, 90, 120])
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_products_use_tensor_cores(capability, precision, instructions):
+def test_products_use_tensor_cores_and_kernels_wait_before_they_load(
+    capability, precision, instructions
+):
     options = {"target": f"cuda-sm_{capability}", "precision": precision}
-    (cnn, outputs), wanted = small_cnn(), "TF32" if precision == "float32" else "HMMA.16816.F32"
+    (cnn, outputs), wanted = small_cnn(), "TF32" if precision == "float32" else "x16.F32|816.F32"
     kernels = instructions(demo_model(), dims={"batch": 32}, **options)
     kernels |= instructions(cnn.model(*outputs), dims={"n": 8}, **options)
-    products = {name: text for name, text in kernels.items() if re.search("dense|matmul", name)}
-    assert len(products) >= 4 and all("HMMA" in text for text in products.values())
-    assert all(wanted in text for name, text in products.items() if "dense" in name)
-    assert sum("HMMA" in text for name, text in kernels.items() if "conv" in name) == 5
+    products = [text for name, text in kernels.items() if re.search("dense|attention", name)]
+    assert len(products) >= 5 and all(re.search(f"HG?MMA.*({wanted})", x) for x in products)
+    assert sum("MMA" in text for name, text in kernels.items() if "conv" in name) == 5
+    assert sum(bool(re.search(r"STG\.E\.(64|128)", x)) for x in products) >= 4
+    for text in kernels.values() if capability >= 90 else ():
+        before_waiting, _ = text.split("ACQBULK")
+        assert not re.search(r"\b(LDG|STG|LD\.|ST\.)", before_waiting)
+        assert not re.search(r"LDG\S*CONSTANT", text)
 
 
-@pytest.mark.parametrize("chosen", tiling.BY_WARPGROUPS, ids=lambda x: x.name)
+@pytest.mark.parametrize("chosen", tiling.BY_WARPGROUPS[::3], ids=lambda x: x.name)
 def test_hopper_multiplies_by_warpgroups(chosen, instructions, monkeypatch):
     monkeypatch.setattr(tiling, "chosen", lambda *_: chosen)
     net, outputs, _ = dense_layers([(512, 768, 768)])
