@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <string>
@@ -195,6 +196,18 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || bytes > (emulated_gpu.capability == 90 ? 227 : 99) << 10)
         return refuse(CUDA_ERROR_INVALID_VALUE, "too much shared memory");
     return function->most_shared = bytes, CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *start, const cuuint64_t *sizes,
+                                const cuuint64_t *pitch, const cuuint32_t *box, const cuuint32_t *, CUtensorMapInterleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+    static std::deque<EmulatedMatrix> made;
+    const uint64_t bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4;
+    const bool has_lines = rank == 2 && swizzle == CU_TENSOR_MAP_SWIZZLE_128B && box[0] * bytes == 128 && box[1] <= 256;
+    if (!has_lines || !sizes[0] || !sizes[1] || (uintptr_t(start) | *pitch) % 16 || *pitch < sizes[0] * bytes)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "a matrix that the copy engine does not take");
+    made.push_back({(const char *)start, sizes[0], sizes[1], *pitch, bytes, box[1]});
+    return *(EmulatedMatrix **)map = &made.back(), CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *launching, CUfunction function, void **parameters, void **) {

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 
 #include <deque>
+#include <map>
 #include <vector>
 
 int emulated_thread, emulated_block;
@@ -46,6 +47,10 @@ struct Fibre {
     Groups<Product> products;
 };
 
+struct Box { char *to; const EmulatedMatrix *from; uint64_t row, depth; };
+struct Counter { size_t boxes; int round; std::vector<Box> coming; };
+
+std::map<int64_t *, Counter> counters;
 Fibre fibres[MOST_THREADS];
 void *scheduler_stack;
 const char *problem;
@@ -108,6 +113,7 @@ template <class Work> void forget(Groups<Work> &groups) {
 void run_block(int threads, bool backwards) {
     static char *const stacks = (char *)mmap(0, MOST_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memset(tk_shared, 0xff, shared_size);
+    counters.clear();
     for (int thread = 0; thread < threads; thread++) {
         void **const entry = (void **)(stacks + (thread + 1) * STACK_BYTES) - 2;
         *entry = (void *)run_thread;
@@ -179,6 +185,22 @@ void finish(const Product &product, int thread) {
     }
 }
 
+void land_box(const Box &box) {
+    const EmulatedMatrix &matrix = *box.from;
+    for (size_t at = 0; at < matrix.box_rows * LINE; at += PIECE) {
+        const size_t row = box.row + at / LINE, along = box.depth * matrix.element_bytes + at % LINE;
+        const size_t plain = box.to - tk_shared + at;
+        char *const to = tk_shared + (plain ^ (plain / LINE % 8 * PIECE));
+        if (row < matrix.rows && along < matrix.depth * matrix.element_bytes) memcpy(to, matrix.start + row * matrix.pitch_bytes + along, PIECE);
+        else memset(to, 0, PIECE);
+    }
+}
+
+Counter &counter_at(int64_t *place) {
+    if (!counters.count(place)) give_up("a counter that has not been set up");
+    return counters[place];
+}
+
 template <class Work, class Land> void land(Groups<Work> &groups, size_t left, Land each) {
     for (; groups.size() > left + 1; groups.pop_front())
         for (const Work &work : groups.front()) each(work);
@@ -212,6 +234,23 @@ void tk_commit_copies() { own().copies.emplace_back(); }
 
 void tk_wait_for_copies(int groups_left) {
     land(own().copies, groups_left, [](const Copy &copy) { copy.exists ? memcpy(copy.to, copy.from, PIECE) : memset(copy.to, 0, PIECE); });
+}
+
+void tk_count_boxes(int64_t *counter, int boxes) { counters[counter] = {size_t(boxes)}; }
+
+void tk_copy_box(void *to, const EmulatedMatrix *map, int row, int depth, int bytes, int64_t *counter) {
+    require_shared_piece(to), require_shared_piece((char *)to + bytes - PIECE);
+    if (((char *)to - tk_shared) % (8 * LINE) || size_t(bytes) != map->box_rows * LINE) give_up("a box that does not fit");
+    memset(to, 0xff, bytes);
+    counter_at(counter).coming.push_back({(char *)to, map, uint64_t(row), uint64_t(depth)});
+}
+
+void tk_wait_for_boxes(int64_t *place, int parity_of_round) {
+    Counter &counter = counter_at(place);
+    if (counter.round % 2 != parity_of_round) return;
+    if (counter.coming.size() != counter.boxes) give_up("a wait for other boxes than are coming");
+    for (const Box &box : counter.coming) land_box(box);
+    counter.coming.clear(), counter.round++;
 }
 
 void tk_load_fragments(int32_t *words, const void *piece) {

@@ -23,6 +23,13 @@ int32_t tk_to_bfloat16(float x);
 float tk_from_float16(int32_t bits);
 int32_t tk_round_to_tf32(int32_t bits);
 
+/* Of a map, the stand-in driver fills only the first word. */
+struct EmulatedMatrix { const char *start; uint64_t depth, rows, pitch_bytes, element_bytes, box_rows; };
+#define TK_MAP(name) const EmulatedMatrix *name
+void tk_count_boxes(int64_t *counter, int boxes);
+void tk_copy_box(void *to, const EmulatedMatrix *map, int row, int depth, int bytes, int64_t *counter);
+void tk_wait_for_boxes(int64_t *counter, int parity_of_round);
+
 enum class Operands { tf32, float16, bfloat16 };
 void emulated_multiply(Operands, float *sums, const int32_t *a, const int32_t *b);
 void emulated_warpgroup(Operands, int columns, float *sums, const void *a, const void *b);
@@ -30,6 +37,7 @@ void tk_commit_warpgroup();
 void tk_wait_for_warpgroup(int groups_left);
 
 inline void tk_report(uint32_t *fault, uint32_t number) { *fault = *fault ? *fault : number; }
+inline void tk_copy_piece_through_cache(void *to, const void *from, bool exists) { tk_copy_piece(to, from, exists); }
 inline int32_t tk_pair_of_float16(float first, float second) { return tk_to_float16(first) | tk_to_float16(second) << 16; }
 inline int32_t tk_pair_of_bfloat16(float first, float second) { return tk_to_bfloat16(first) | tk_to_bfloat16(second) << 16; }
 inline float tk_rough_div(float a, float b) { return a * (1 / b); }
@@ -37,6 +45,8 @@ inline float tk_rough_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 
 /* Only a card can show that one of these is missing. */
 inline void tk_begin_using(void *) {}
+inline int tk_same_in_warp(int x) { return x; }
+inline void tk_prefetch_map(const EmulatedMatrix *) {}
 inline void tk_prefetch(const void *, int) {}
 inline int tk_await_earlier_kernels() { return 0; }
 inline void tk_fence_for_warpgroups() {}

@@ -37,12 +37,26 @@ def test_each_tiling_of_half_floats(chosen, monkeypatch, in_both_orders):
     if chosen.by_warpgroups and find_target("cuda").name != "cuda-sm_90":
         pytest.skip("only Hopper has warpgroups")
     with_tiling(monkeypatch, chosen)
-    depth = 64 * chosen.slices * chosen.stages + 72
+    depth = max(64 * chosen.slices * chosen.stages, 512) + 72
     x, matrix = normal(chosen.rows + 3, depth), normal(depth, chosen.columns + 5)
     net = Net()
     model = compile_for(net.model(net.MatMul(net.input(x), matrix)), precision="float16")
     expected = np.float64(np.float16(x)) @ np.float64(np.float16(matrix))
     assert_close(in_both_orders(model, net.feeds), [expected])
+
+
+def test_the_copy_engine_takes_slices_of_any_number_of_rows(monkeypatch, in_both_orders):
+    if find_target("cuda").name != "cuda-sm_90":
+        pytest.skip("only Hopper has it")
+    with_tiling(monkeypatch, tiling.BY_WARPGROUPS[3])
+    net, (first, second) = Net(), (np.sign(normal(*x)) for x in [(8, 1056), (520, 9)])
+    wide = net.MatMul(net.input(normal(2, 8), shape=["n", 8]), first)
+    halves = (net.Slice(wide, [start], [start + 520], [1]) for start in (8, 536))
+    model = compile_for(net.model(*(net.MatMul(x, second) for x in halves)), precision="float16")
+    for rows in (5, 130):
+        x = np.sign(normal(rows, 8))
+        expected = [(x @ first)[:, start : start + 520] @ second for start in (8, 536)]
+        assert_close(in_both_orders(model, {"x0": x}), expected, 0)
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "float16", "bfloat16"])

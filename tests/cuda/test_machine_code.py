@@ -58,3 +58,4 @@ def test_hopper_multiplies_by_warpgroups(chosen, instructions, monkeypatch):
     net, outputs, _ = dense_layers([(512, 768, 768)])
     kernels = instructions(net.model(*outputs), target="cuda-sm_90", precision="bfloat16")
     assert sum("HGMMA" in text for text in kernels.values()) == 1
+    assert any("UTMALDG" in text for text in kernels.values()) == chosen.gains_from_boxes(768)

@@ -19,6 +19,7 @@ FAULTS = {
     "a piece that is not aligned": (r"(tk_copy_piece\([^,]*, )&", r"\1 1 + &"),
     "a small product left out": (r"tk_multiply_tf32\(&small[^;]*;", ""),
     "too little shared memory": (r"tk_shared \+ 0", "tk_shared + 1024"),
+    "a run that is not aligned": (r"(tk_store_run<4>\()&", r"\1 1 + &"),
     "a shuffle with the wrong lane": (r"tk_shuffle_xor\(16,", "tk_shuffle_xor(8,"),
     "a shuffle for some lanes": (r"tk_shuffle_xor\(16, (\w+)\)", r"(thread ? \g<0> : \1)"),
 }

@@ -10,6 +10,26 @@ WARP = 32
 
 
 @dataclass(frozen=True, kw_only=True)
+class Matrix:
+    """Rows within an input. All sizes count elements."""
+
+    pointer: Pointer
+    start: Dim
+    rows: Dim
+    depth: Dim
+    pitch: Dim
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """What Hopper's copy engine is told of a matrix, from which it takes boxes of `rows` lines."""
+
+    name: str
+    matrix: Matrix
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Launch:
     """Each task is a block of threads, and all of them run the body. `thread` tells them apart."""
 
@@ -18,6 +38,7 @@ class Launch:
     shared: tuple[tuple[Pointer, int], ...]
     """Arrays in the memory that a block shares, each with its offset in bytes."""
     shared_bytes: int
+    maps: tuple[TensorMap, ...]
     wanted: Dim
     """The launch is left out where this is 0."""
     prefetched: tuple[tuple[Pointer, Dim], ...]

@@ -53,6 +53,8 @@ typedef struct {
     F(cuEventDestroy, _v2, void *)                                                                        \
     F(cuEventRecord, , void *, void *)                                                                    \
     F(cuEventElapsedTime, _v2, float *, void *, void *)                                                   \
+    F(cuTensorMapEncodeTiled, , void *, int, unsigned, void *, const uint64_t *, const uint64_t *,        \
+      const unsigned *, const unsigned *, int, int, int, int)                                             \
     F(cuLaunchKernelEx, , const tk_launching *, void *, void **, void **)
 
 /* The driver's numbers, under the names that cuda.h has for them. */
@@ -67,6 +69,10 @@ enum {
     TK_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     TK_CU_MEMORYTYPE_DEVICE = 2,
     TK_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+    TK_CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1,
+    TK_CU_TENSOR_MAP_DATA_TYPE_UINT32 = 2,
+    TK_CU_TENSOR_MAP_SWIZZLE_128B = 3,
+    TK_CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
     TK_CU_STREAM_NON_BLOCKING = 1,
     TK_CU_STREAM_CAPTURE_MODE_RELAXED = 2
 };
@@ -81,6 +87,10 @@ enum { TK_HEAD = 4 };
 typedef struct { uint64_t *words; size_t length, capacity; } tk_list;
 typedef struct { tk_list list; void *graph; uint64_t used_at; } tk_known;
 typedef int tk_external(tk_model *model, void *const *buffers, const int64_t *sizes, char *scratch, void *stream);
+
+/* What a tensor map is made from. The arguments of a launch end with one of these for each of its maps. */
+typedef struct { uint64_t address, depth, rows, pitch_bytes, element_bytes, box_rows; } tk_matrix;
+enum { TK_MATRIX_WORDS = sizeof(tk_matrix) / 8, TK_MOST_MAPS = 2, TK_MAP_BYTES = 128, TK_LINE_BYTES = 128 };
 
 typedef struct {
     void *const *buffers;
@@ -138,7 +148,34 @@ static int tk_shared_bytes(const tk_gpu *gpu, uint32_t function, uint64_t blocks
     return TK_CAPABILITY >= 90 && needed >= TK_TILE_BYTES && spreading > needed ? spreading : needed;
 }
 
+static void tk_make_map(tk_model *model, void *map, const uint64_t *words) {
+    tk_gpu *const gpu = model->gpu;
+    tk_matrix matrix;
+    memcpy(&matrix, words, sizeof matrix);
+    const int type = matrix.element_bytes == 2 ? TK_CU_TENSOR_MAP_DATA_TYPE_UINT16 : TK_CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    const uint64_t sizes[] = {matrix.depth, matrix.rows};
+    const unsigned box[] = {TK_LINE_BYTES / (unsigned)matrix.element_bytes, (unsigned)matrix.box_rows}, steps[] = {1, 1};
+    if (matrix.rows > INT32_MAX || matrix.depth > INT32_MAX) tk_stick(model, TK_STATUS(BAD_INPUT), "the sizes are too large for a GPU");
+    TK_CUDA(cuTensorMapEncodeTiled(map, type, 2, (void *)(uintptr_t)matrix.address, sizes, &matrix.pitch_bytes, box, steps, 0,
+                                   TK_CU_TENSOR_MAP_SWIZZLE_128B, TK_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0), "describe a matrix");
+}
+
 /* From Hopper on, one of our kernels may start while another ends. See tk_await_earlier_kernels. */
+static void tk_issue_launch(tk_model *model, uint64_t *command, void *stream, int follows_a_launch) {
+    tk_gpu *const gpu = model->gpu;
+    const uint32_t number = (uint32_t)command[2], threads = (uint32_t)(command[2] >> 32);
+    const int maps = tk_functions[number].map_count, words = (int)command[1] - TK_HEAD - maps * TK_MATRIX_WORDS;
+    const tk_attribute early = {TK_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1, {0}};
+    const tk_launching launching = {{(unsigned)command[3], 1, 1}, {threads, 1, 1}, (unsigned)tk_shared_bytes(gpu, number, command[3]),
+                                    stream, &early, follows_a_launch && TK_CAPABILITY >= 90};
+    __attribute__((aligned(TK_MAP_BYTES))) char made[TK_MOST_MAPS][TK_MAP_BYTES];
+    void *parameters[words + maps];
+    for (int at = 0; at < words; at++) parameters[at] = command + TK_HEAD + at;
+    for (int at = 0; at < maps; at++)
+        tk_make_map(model, parameters[words + at] = made[at], command + TK_HEAD + words + at * TK_MATRIX_WORDS);
+    TK_CUDA(cuLaunchKernelEx(&launching, gpu->functions[number], parameters, NULL), "launch a kernel");
+}
+
 static void tk_issue_one(tk_model *model, uint64_t *command, void *stream, int follows_a_launch) {
     tk_gpu *const gpu = model->gpu;
     uint64_t *const arguments = command + TK_HEAD;
@@ -146,13 +183,7 @@ static void tk_issue_one(tk_model *model, uint64_t *command, void *stream, int f
     if (command[0] == TK_COPY) {
         TK_CUDA(cuMemcpyAsync(command[2], command[3], (size_t)arguments[0], stream), "copy a tensor");
     } else if (command[0] == TK_LAUNCH) {
-        const uint32_t number = (uint32_t)command[2], threads = (uint32_t)(command[2] >> 32);
-        const tk_attribute early = {TK_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1, {0}};
-        const tk_launching launching = {{(unsigned)command[3], 1, 1}, {threads, 1, 1}, (unsigned)tk_shared_bytes(gpu, number, command[3]),
-                                        stream, &early, follows_a_launch && TK_CAPABILITY >= 90};
-        void *parameters[count];
-        for (size_t at = 0; at < count; at++) parameters[at] = arguments + at;
-        TK_CUDA(cuLaunchKernelEx(&launching, gpu->functions[number], parameters, NULL), "launch a kernel");
+        tk_issue_launch(model, command, stream, follows_a_launch);
     } else {
         void *buffers[count];
         for (size_t at = 0; at < count; at++) buffers[at] = (void *)(uintptr_t)arguments[at];
@@ -243,22 +274,27 @@ static uint64_t *tk_command(tk_model *model, int kind, uint64_t first, uint64_t 
     return command + TK_HEAD;
 }
 
-static int tk_command_for(tk_model *model, const tk_call *call, int kind, uint64_t first, uint64_t second) {
-    uint64_t *word = tk_command(model, kind, first, second, call->buffer_count + call->size_count + 3);
-    if (!word) return model->gpu->status;
+/* Gives the `more` words that follow the call's own, or null after a failure. */
+static uint64_t *tk_command_for(tk_model *model, const tk_call *call, int kind, uint64_t first, uint64_t second, int more) {
+    uint64_t *word = tk_command(model, kind, first, second, call->buffer_count + call->size_count + 3 + more);
+    if (!word) return NULL;
     for (int at = 0; at < call->buffer_count; at++) *word++ = TK_AT(call->buffers[at]);
     for (int at = 0; at < call->size_count; at++) *word++ = (uint64_t)call->sizes[at];
     word[0] = TK_AT(call->scratch), word[1] = TK_AT(model->gpu->fault_word), word[2] = (uint64_t)call->first_fault;
-    return 0;
+    return word + 3;
 }
 
-static void tk_launch(tk_model *model, const tk_call *call, int function, int64_t blocks, int threads) {
+static void tk_launch(tk_model *model, const tk_call *call, int function, int64_t blocks, int threads, const tk_matrix *matrices) {
+    const int more = tk_functions[function].map_count * TK_MATRIX_WORDS;
+    uint64_t *rest = NULL;
     if (blocks > INT32_MAX) tk_stick(model, TK_STATUS(BAD_INPUT), "the sizes are too large for a GPU");
-    if (blocks > 0) tk_command_for(model, call, TK_LAUNCH, (uint64_t)threads << 32 | (uint32_t)function, (uint64_t)blocks);
+    if (blocks > 0) rest = tk_command_for(model, call, TK_LAUNCH, (uint64_t)threads << 32 | (uint32_t)function, (uint64_t)blocks, more);
+    if (rest && matrices) memcpy(rest, matrices, (size_t)more * sizeof *rest);
 }
 
 static int tk_call_external(tk_model *model, const tk_call *call, tk_external *function) {
-    return tk_command_for(model, call, TK_CALL_EXTERNAL, (uintptr_t)function, (uint64_t)call->buffer_count);
+    tk_command_for(model, call, TK_CALL_EXTERNAL, (uintptr_t)function, (uint64_t)call->buffer_count, 0);
+    return model->gpu->status;
 }
 
 static int tk_copy(tk_model *model, void *to, const void *from, int64_t bytes) {

@@ -126,9 +126,13 @@ TK_INLINE float tk_rough_exp2(float x) {
 TK_INLINE uint32_t tk_in_shared(const void *place) { return (uint32_t)__cvta_generic_to_shared(place); }
 
 /* Starts to copy a piece of 16 aligned bytes, or zeros, to shared memory. It has landed once its group has been waited for. */
-TK_INLINE void tk_copy_piece(void *to, const void *from, bool exists) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(tk_in_shared(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
-}
+#define TK_COPY_PIECE(name, caching)                                                       \
+    TK_INLINE void name(void *to, const void *from, bool exists) {                         \
+        asm volatile("cp.async." caching ".shared.global [%0], [%1], 16, %2;"              \
+                     ::"r"(tk_in_shared(to)), "l"(from), "r"(exists ? 16 : 0) : "memory"); \
+    }
+TK_COPY_PIECE(tk_copy_piece, "cg")
+TK_COPY_PIECE(tk_copy_piece_through_cache, "ca")
 TK_INLINE void tk_commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 #define tk_wait_for_copies(groups_left) asm volatile("cp.async.wait_group " #groups_left ";" ::: "memory")
 

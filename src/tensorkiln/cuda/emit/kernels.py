@@ -20,7 +20,7 @@ WARPGROUPS = "tk_begin_warpgroup"
 """A source that has this name runs on Hopper alone."""
 _IN_DEVICE_H = (
     *(f"{x}_{half}" for x in ("to", "pair_of") for half in ("float16", "bfloat16")),
-    *("from_float16", "round_to_tf32", "rough_div", "rough_exp2", "shuffle_xor"),
+    *("from_float16", "round_to_tf32", "rough_div", "rough_exp2", "same_in_warp", "shuffle_xor"),
 )
 
 
@@ -128,7 +128,7 @@ class _LaunchWriter(LoopWriter):
         self._short_loops: dict[str, int] = {}
 
     def function(self, name: str) -> str:
-        """Every parameter takes 8 bytes. None is `const`, for the reason at `tk_begin_using`."""
+        """A parameter takes 8 bytes, or is a map. No buffer is `const`: see `tk_begin_using`."""
         launch, code = self._launch, self._launch.code
         parameters = [
             *(
@@ -137,6 +137,7 @@ class _LaunchWriter(LoopWriter):
             ),
             *(f"int64_t {size}" for size in code.sizes),
             "char *scratch, uint32_t *fault, int64_t first_fault",
+            *(f"TK_MAP({each.name})" for each in launch.maps),
         ]
         lines = ["const int thread = TK_THREAD, task = TK_BLOCK;", *self._waiting()]
         for memory, arrays in (("scratch", code.scratch), ("tk_shared", launch.shared)):
@@ -150,6 +151,7 @@ class _LaunchWriter(LoopWriter):
         code = self._launch.code
         for pointer, nbytes in self._launch.prefetched:
             yield f"tk_prefetch({pointer.name}, {self.index(nbytes)});"
+        yield from (f"tk_prefetch_map({each.name});" for each in self._launch.maps)
         yield "const int awaited = tk_await_earlier_kernels();"
         yield " ".join(f"tk_begin_using({x.name});" for x in (*code.inputs, *code.outputs))
 

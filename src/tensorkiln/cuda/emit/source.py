@@ -1,16 +1,17 @@
 """The C of a model that runs on a GPU. It holds the kernels as machine code."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from tensorkiln.cuda.emit.kernels import WARPGROUPS, cuda_source, launches_of
 from tensorkiln.cuda.emit.steps import GpuStepWriter
-from tensorkiln.cuda.kernel import GpuKernel, Launch
+from tensorkiln.cuda.kernel import GpuKernel, Launch, TensorMap
 from tensorkiln.emit import Sources
 from tensorkiln.emit.external import sizes_of
 from tensorkiln.emit.text import indent, string, template, words
 from tensorkiln.program import Place
 from tensorkiln.program.external import ExternalKernel
+from tensorkiln.symbolic import Dim
 from tensorkiln.toolchain import nvrtc
 
 
@@ -39,7 +40,8 @@ class CudaSources(Sources):
         gpu, program = self.interface.target.gpu, self.interface.program
         assert gpu
         functions = (
-            f"{{{string(name)}, {launch.shared_bytes}}}," for _, name, launch in self._launches
+            f"{{{string(name)}, {launch.shared_bytes}, {len(launch.maps)}}},"
+            for _, name, launch in self._launches
         )
         return self._fill(
             "machine.c.in",
@@ -90,8 +92,8 @@ class CudaSources(Sources):
         index = sizes_of(self._kernel(name), self.on_indices)
         for number, (kernel, _, launch) in enumerate(self._launches):
             if kernel == name:
-                blocks = index(launch.code.tasks)
-                line = f"tk_launch(model, &call, {number}, {blocks}, {launch.threads});"
+                blocks, maps = index(launch.code.tasks), _described(launch, index)
+                line = f"tk_launch(model, &call, {number}, {blocks}, {launch.threads}, {maps});"
                 yield line if launch.wanted == 1 else f"if ({index(launch.wanted)}) {line}"
 
     def _staged_call(self, number: int, name: str) -> str:
@@ -111,3 +113,17 @@ class CudaSources(Sources):
 
     def _fill(self, file: str, **fields: object) -> str:
         return self.interface.fill(file, "cuda.emit", **fields)
+
+
+def _described(launch: Launch, index: Callable[[Dim], str]) -> str:
+    """An array of `tk_matrix` for the launch's maps."""
+
+    def fields(each: TensorMap) -> str:
+        matrix, itemsize = each.matrix, each.matrix.pointer.dtype.itemsize
+        buffer = launch.code.inputs.index(matrix.pointer)
+        sizes = (matrix.depth, matrix.rows, matrix.pitch * itemsize, itemsize, each.rows)
+        start = f"TK_AT(buffers[{buffer}]) + {index(matrix.start * itemsize)}"
+        return f"{{{start}, {', '.join(map(index, sizes))}}}"
+
+    listed = ", ".join(map(fields, launch.maps))
+    return f"(const tk_matrix[]){{{listed}}}" if listed else "NULL"

@@ -6,9 +6,9 @@ from functools import partial, reduce
 
 from tensorkiln.base.dtypes import BOOL, FLOAT32, INT64, DType
 from tensorkiln.codegen.loop import Builder, Expr, Literal, Pointer, index_value
-from tensorkiln.codegen.loop.expressions import Address, operate
+from tensorkiln.codegen.loop.expressions import Address, Var, operate
 from tensorkiln.codegen.loop.statements import Effect
-from tensorkiln.cuda.kernel import WARP
+from tensorkiln.cuda.kernel import WARP, Matrix, TensorMap
 from tensorkiln.symbolic import Dim, ceil_div, minimum, provably_le, round_up, symbol, symbols_in
 
 TRUE = Literal(BOOL, 1, 1)
@@ -28,6 +28,11 @@ class BlockBuilder(Builder):
         self.warp, self.lane = self.thread // WARP, self.thread % WARP
         self.shared_arrays: list[tuple[Pointer, int]] = []
         self.shared_bytes = self._shared_in_use = 0
+        self.maps: list[TensorMap] = []
+
+    def tensor_map(self, matrix: Matrix, rows: int) -> Expr:
+        self.maps.append(TensorMap(name := self.fresh("map"), matrix, rows))
+        return Var(INT64, 1, name)
 
     def shared(self, name: str, dtype: DType, size: int) -> Pointer:
         pointer = Pointer(self.fresh(name), dtype)

@@ -52,6 +52,7 @@ class GpuContext(KernelContext):
                 threads=threads,
                 shared=tuple(k.shared_arrays),
                 shared_bytes=k.shared_bytes,
+                maps=tuple(k.maps),
                 wanted=wanted,
                 prefetched=((self.inputs[weights], weights.type.nbytes),)
                 if weights and fits

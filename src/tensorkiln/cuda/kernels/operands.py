@@ -13,14 +13,24 @@ from typing import NamedTuple
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.strided import source_of
+from tensorkiln.codegen.strided import source_of, strided
+from tensorkiln.cuda.kernel import Matrix
 from tensorkiln.cuda.kernels.builder import TRUE, BlockBuilder, address, both, is_below
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
 from tensorkiln.cuda.kernels.runs import run_length
 from tensorkiln.cuda.ops import PIECE_BYTES
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, ceil_div, flatten, symbol, unflatten
+from tensorkiln.symbolic import (
+    Dim,
+    Index,
+    ceil_div,
+    flatten,
+    product,
+    provably_le,
+    symbol,
+    unflatten,
+)
 
 _AT_ONCE = 32
 
@@ -41,6 +51,10 @@ class Operand:
     """Likewise, if whole pieces lie aligned in the GPU's main memory."""
     is_turned: bool = False
     """Whether neighbours in memory are neighbouring rows."""
+    overlaps: bool = False
+    """Whether a block asks for the same piece several times."""
+    matrix: Matrix | None = None
+    """If it is the same for all blocks, and its rows are evenly spaced."""
 
 
 def matrix_of(context: GpuContext, value: Value, batch: Index, *, turned: bool = False) -> Operand:
@@ -65,7 +79,17 @@ def matrix_of(context: GpuContext, value: Value, batch: Index, *, turned: bool =
         element=lambda row, depth: Reader(context).read(value, index(row, depth)),
         piece=piece if is_stored and has_pieces else None,
         is_turned=_are_neighbours(lambda x: offset(x, depth), rows) if is_stored else turned,
+        matrix=_matrix(context, value) if has_pieces and not turned else None,
     )
+
+
+def _matrix(context: GpuContext, value: Value) -> Matrix | None:
+    *batch, rows, depth = value.shape
+    if product(batch) != 1 or not (stored := strided(context, value)):
+        return None
+    pitch = stored.strides[-2]
+    found = Matrix(pointer=stored.pointer, start=stored.start, rows=rows, depth=depth, pitch=pitch)
+    return found if provably_le(1, depth) and provably_le(depth, pitch) else None
 
 
 def _lies_in_runs(offset: Callable[[Dim], Dim], size: Dim, length: int) -> bool:
@@ -115,9 +139,8 @@ def _fetch_pieces(
         at = first + number * into.cores.line + piece * into.cores.piece
         found, place = operand.piece(source, at), into.offset(k, number, row, piece)
         exists = both(is_below(top + row, operand.rows), is_below(at, depth), found.exists)
-        k.effect(
-            "copy_piece", address(into.pointer, place), address(found.pointer, found.offset), exists
-        )
+        copy = "copy_piece_through_cache" if operand.overlaps else "copy_piece"
+        k.effect(copy, address(into.pointer, place), address(found.pointer, found.offset), exists)
 
 
 def _fetch_elements(

@@ -23,7 +23,7 @@ from tensorkiln.cuda.kernels.operands import Operand, Piece, matrix_of
 from tensorkiln.cuda.kernels.tile import Destination, finish_tile, multiply_tile
 from tensorkiln.cuda.ops import PIECE_BYTES, CoreConv, CoreDense
 from tensorkiln.graph import Value
-from tensorkiln.ops import BatchMatmul, Sliding
+from tensorkiln.ops import BatchMatmul, Sliding, reshape
 from tensorkiln.symbolic import (
     Dim,
     Index,
@@ -128,6 +128,13 @@ def _windows(context: GpuContext, conv: Value, group: Dim) -> Operand:
     k, (x, weights), axes = context.k, conv.operands, conv.op.axes
     inputs, sizes, stored = x.shape[-1] // weights.shape[0], x.shape[1:-1], strided(context, x)
 
+    are_pixels = all(
+        (each.taps, each.stride, each.before, each.count) == (1, 1, 0, size)
+        for each, size in zip(axes, sizes)
+    )
+    if are_pixels and weights.shape[0] == 1:
+        return matrix_of(context, reshape(x, (product(x.shape[:-1]), inputs)), ())
+
     def locate(row: Dim, depth: Dim) -> tuple[Dim, list[Dim], Dim]:
         image, *windows = unflatten(row, conv.shape[:-1])
         *taps, channel = unflatten(depth, (*(each.taps for each in axes), inputs))
@@ -153,6 +160,7 @@ def _windows(context: GpuContext, conv: Value, group: Dim) -> Operand:
         element=element,
         piece=piece if is_copied else None,
         is_turned=bool(stored and stored.strides[-1] != 1),
+        overlaps=any(typical(each.taps) > each.stride for each in axes),
     )
 
 

@@ -6,7 +6,7 @@ through them in the order of the output.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.codegen.loop import Expr
@@ -14,12 +14,13 @@ from tensorkiln.cuda.kernels.builder import BlockBuilder
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.cores import Cores
 from tensorkiln.cuda.kernels.epilogue import finished, offset_in_output
-from tensorkiln.cuda.kernels.operands import Lines, Operand, fetch
+from tensorkiln.cuda.kernels.operands import Operand
 from tensorkiln.cuda.kernels.runs import run_length, write_runs
+from tensorkiln.cuda.kernels.stages import BoxedStages, Stages
 from tensorkiln.cuda.kernels.tiling import SUMS_PADDING, Tiling
 from tensorkiln.cuda.kernels.warps import WarpgroupSums, WarpSums
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, ceil_div, interval, minimum
+from tensorkiln.symbolic import Dim, Index, ceil_div, minimum, typical
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,39 +43,15 @@ def multiply_tile(
 ) -> WarpSums:
     """`corner` has the row and the column of the tile's first sum."""
     sums = (WarpgroupSums if tiling.by_warpgroups else WarpSums)(k, cores, tiling)
-    slice_size = (tiling.rows + tiling.columns) * cores.line
-    stage_size, step_depth = slice_size * tiling.slices, cores.line * tiling.slices
-    steps, ahead = ceil_div(depth, step_depth), tiling.ahead
-    used = int(min(tiling.stages, max(interval(steps)[1], 1)))
-    with k.borrowed("stages", cores.element, used * stage_size) as stages:
-
-        def lines_of(step: Dim) -> tuple[Lines, Lines]:
-            left = Lines(
-                pointer=stages,
-                start=k.index("stage", step % used * stage_size, (used - 1) * stage_size),
-                count=tiling.rows,
-                slices=tiling.slices,
-                slice_size=slice_size,
-                cores=cores,
-            )
-            return left, replace(
-                left, start=left.start + tiling.rows * cores.line, count=tiling.columns
-            )
-
-        def start_fetching(wanted: Dim) -> None:
-            with k.below(wanted, steps, "step") as step:
-                for operand, lines, first_row in zip(operands, lines_of(step), corner):
-                    fetch(k, operand, lines, first_row, step * step_depth, depth)
-            k.effect("commit_copies")
-
-        with k.loop(ahead, "step") as step:
-            start_fetching(step)
-        with k.loop(steps, "step") as step:
-            k.effect("wait_for_copies", ahead - 1)
-            sums.publish_copies()
-            k.barrier()
-            with sums.adding(*(each.of_slice(sums.slice) for each in lines_of(step))):
-                start_fetching(step + ahead)
+    are_boxed = tiling.gains_from_boxes(typical(depth)) and all(x.matrix for x in operands)
+    stages = (BoxedStages if are_boxed else Stages)(k, cores, tiling, operands, depth, corner)
+    with stages.in_shared_memory():
+        with k.loop(tiling.ahead, "step") as step:
+            stages.start_fetching(step)
+        with k.loop(stages.steps, "step") as step:
+            stages.wait_for(step)
+            with sums.adding(*(each.of_slice(sums.slice) for each in stages.lines(step))):
+                stages.start_fetching(step + tiling.ahead)
         sums.wait()
     return sums
 

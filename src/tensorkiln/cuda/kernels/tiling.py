@@ -42,6 +42,10 @@ class Tiling:
         """How many steps are on their way while one is multiplied."""
         return self.stages - 1 - self.steps_in_flight
 
+    def gains_from_boxes(self, depth: int) -> bool:
+        """Hopper's copy engine is slower to start than the threads' own copies."""
+        return self.by_warpgroups and min(self.rows, self.columns) >= 128 and depth >= 512
+
     @property
     def warps_in_a_slice(self) -> int:
         return self.rows // self.warp_rows * (self.columns // self.warp_columns)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tensorkiln.base.dtypes import FLOAT32, INT32
-from tensorkiln.codegen.loop import Expr, Pointer
+from tensorkiln.codegen.loop import Expr, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import operate
 from tensorkiln.cuda.kernels.builder import BlockBuilder, address
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
@@ -37,9 +37,6 @@ class WarpSums:
         self.count = self.down * self.across * 4
         self.sums = k.zeros("sums", self.count)
         self._small = k.zeros("small", self.count) if cores.is_exact else None
-
-    def publish_copies(self) -> None:
-        """Makes what this thread has written to shared memory visible to the cores."""
 
     def wait(self) -> None:
         """Until all products have been added."""
@@ -154,8 +151,10 @@ class WarpSums:
 class WarpgroupSums(WarpSums):
     """Four warps multiply 64 rows together, straight from shared memory."""
 
-    def publish_copies(self) -> None:
-        self.k.effect("fence_for_warpgroups")
+    def __init__(self, k: BlockBuilder, cores: Cores, tiling: Tiling) -> None:
+        super().__init__(k, cores, tiling)
+        first = index_value(self.top // _WARPGROUP_ROWS * _WARPGROUP_ROWS)
+        self._first_row = k.index("row", operate("same_in_warp", first), tiling.rows - 1)
 
     def wait(self) -> None:
         self.k.effect(f"take_warpgroup_sums<{self.count}>", address(self.sums))
@@ -163,13 +162,17 @@ class WarpgroupSums(WarpSums):
     @contextmanager
     def adding(self, left: Lines, right: Lines) -> Iterator[None]:
         k, cores = self.k, self.cores
-        top = left.start + self.top // _WARPGROUP_ROWS * _WARPGROUP_ROWS * cores.line
-        starts = top, right.start + self.left * cores.line
-        k.effect("begin_warpgroup")
-        with k.loop(PIECES_IN_A_LINE // 2, "k", unrolled=True) as pair:
-            a, b = (address(left.pointer, x + pair * 2 * cores.piece) for x in starts)
-            function = f"warpgroup_{cores.operands}<{self.tiling.warp_columns}>"
-            k.effect(function, address(self.sums), a, b)
-        k.effect("commit_warpgroup")
+        starts = left.start + self._first_row * cores.line, right.start + self.left * cores.line
+        function = f"warpgroup_{cores.operands}<{self.tiling.warp_columns}>"
+
+        def start_half(first: int) -> None:
+            k.effect("begin_warpgroup")
+            with k.loop(2, "k", unrolled=True) as pair:
+                a, b = (address(left.pointer, x + (first + pair) * 2 * cores.piece) for x in starts)
+                k.effect(function, address(self.sums), a, b)
+
+        start_half(0)
         yield
+        start_half(2)
+        k.effect("commit_warpgroup")
         k.effect("wait_for_warpgroup", self.tiling.steps_in_flight)
