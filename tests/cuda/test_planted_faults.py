@@ -12,7 +12,10 @@ FAULTS = {
     "no wait for copies": (r"tk_wait_for_copies\(1\);", ""),
     "a wait for too few copies": (r"tk_wait_for_copies\(1\)", "tk_wait_for_copies(2)"),
     "no barrier in a step": (r"(tk_wait_for_copies\(1\);\s+)tk_barrier\(\);", r"\1"),
-    "no barrier before the sums": (r"(tk_wait_for_copies\(0\);\s+)tk_barrier\(\);", r"\1"),
+    "no barrier before the sums": (
+        r"(?m)^    tk_barrier\(\);(?=(?:(?!barrier)[\s\S])*tile1\[.*\] = )",
+        "",
+    ),
     "no barrier after the sums": (r"(?s)(tile\w*\[[^;]*= .*?)tk_barrier\(\);", r"\1"),
     "a barrier for some threads": (r"tk_barrier\(\);", "if (thread < 32) tk_barrier();"),
     "no zeros beyond the depth": (r"(tk_copy_piece\(.*\]), .*\);", r"\1, true);"),

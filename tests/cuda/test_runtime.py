@@ -171,9 +171,11 @@ def rectifier():
 
 
 @pytest.mark.skipif(not has_card(), reason="PyTorch needs a real card")
-def test_pytorch_shares_tensors_on_a_stream_of_its_own():
+@pytest.mark.parametrize("stream", ["Stream", "default_stream"])
+def test_pytorch_shares_tensors_on_any_stream(stream):
     torch, model = pytest.importorskip("torch"), doubling()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    model(torch.zeros(1 << 24, 3, device="cuda"))
+    with torch.cuda.stream(getattr(torch.cuda, stream)()):
         x = torch.zeros(1 << 24, 3, device="cuda")
         for _ in range(200):
             x += 1

@@ -16,7 +16,7 @@ from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.errors import InputError, summary
 
 CUDA = 2
-_DEFAULT_STREAM = 1
+_DEFAULT_STREAM, _NO_WAITING = 1, -1
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _UNSIGNED, _BFLOAT, _BOOL = 1, 4, 6
 _VERSIONED_HEAD_BYTES = 32
@@ -45,6 +45,34 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+class _Exchange(ctypes.Structure):
+    """DLPack's `DLPackExchangeAPI`, which a class of tensors may offer."""
+
+    _fields_ = (
+        ("major_version", ctypes.c_uint32),
+        ("unused", ctypes.c_void_p * 5),
+        (
+            "current_stream",
+            ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_void_p),
+        ),
+    )
+
+
+def _works_on_default_stream(kind: type, device: int) -> bool:
+    """Asking is several times as fast as letting PyTorch find that nothing has to wait."""
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return False
+    exchange, stream = (
+        _Exchange.from_address(_pointer_in(capsule, b"dlpack_exchange_api")),
+        ctypes.c_void_p(),
+    )
+    is_known = exchange.major_version == 1 and not exchange.current_stream(
+        CUDA, device, ctypes.byref(stream)
+    )
+    return is_known and not stream.value
+
+
 def is_on_a_gpu(data: Any) -> bool:
     return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] == CUDA
 
@@ -66,7 +94,8 @@ class Borrowed:
                 f"{role} is on GPU {own}, and the model on GPU {device}. Move it there."
             )
         try:
-            capsule = data.__dlpack__(stream=_DEFAULT_STREAM)
+            is_in_order = _works_on_default_stream(type(data), device)
+            capsule = data.__dlpack__(stream=_NO_WAITING if is_in_order else _DEFAULT_STREAM)
             tensor = _Described.from_address(_pointer_in(capsule, b"dltensor"))
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             raise InputError(

@@ -1,6 +1,8 @@
 """One run with tensors that are on the GPU already, and stay there."""
 
 from collections.abc import Mapping
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from tensorkiln.errors import InputError
@@ -10,6 +12,9 @@ from tensorkiln.runtime.calling import Caller, Shape
 from tensorkiln.runtime.dlpack import Borrowed, GpuMemory, GpuTensor, is_on_a_gpu
 from tensorkiln.runtime.library import Context
 from tensorkiln.runtime.manifest import TensorInfo
+
+_name_of = cache(attrgetter("name"))
+"""NumPy works it out anew each time."""
 
 
 def has_gpu_tensors(*given: object) -> bool:
@@ -70,6 +75,6 @@ class GpuCaller(Caller):
 
     def _borrowed(self, info: TensorInfo, data: Any, role: str) -> Borrowed:
         found = Borrowed.of(data, role, self._device)
-        if found.dtype_name != info.dtype.name:
+        if found.dtype_name != _name_of(info.dtype):
             raise InputError(f"{role} must be {info.dtype}, not {found.dtype_name}. Convert it.")
         return found
