@@ -38,7 +38,7 @@ def test_a_fault_in_a_kernel_shows(fault, emulator, monkeypatch, in_both_orders)
 
     monkeypatch.setattr(emulator, "change_source", fault and plant)
     monkeypatch.setattr(emulator, "checks_with_nvrtc", False)
-    net, outputs, expected = dense_layers([(1, 200, 3), (40, 1100, 24)])
+    net, outputs, expected = dense_layers([(1, 200, 3), (40, 1000, 24)])
     model = compile_for(net.model(*outputs))
     if fault is None:
         return assert_close(in_both_orders(model, net.feeds), expected)
