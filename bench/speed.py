@@ -112,7 +112,7 @@ def product_gflop(graph: tensorkiln.Graph) -> float:
         return math.nan
     products = 0
     for result in (node.results[0] for node in graph.nodes):
-        if isinstance(result.op, ops.BatchMatmul | ops.Dense):
+        if isinstance(result.op, ops.BatchMatmul | ops.Dense | ops.BlockDense):
             products += result.type.size * result.operands[0].shape[-1]
         elif isinstance(result.op, ops.Conv | ops.ConvTranspose):
             places = result if isinstance(result.op, ops.Conv) else result.operands[0]

@@ -54,11 +54,15 @@ class KernelContext:
         write(self.k, self.output, offset, element, span)
 
     def fail_when(self, condition: Expr, value: Value, operand: int, problem: str) -> None:
+        with self.k.when(condition):
+            self.k.fail(self.fault(value, operand, problem))
+
+    def fault(self, value: Value, operand: int, problem: str) -> int:
+        """Its number in this kernel."""
         fault = Fault(self.body.nodes.index(value.node), operand, problem)
         if fault not in self.faults:
             self.faults.append(fault)
-        with self.k.when(condition):
-            self.k.fail(self.faults.index(fault))
+        return self.faults.index(fault)
 
 
 def _on_storage(op: Op) -> Op:

@@ -151,9 +151,9 @@ class Reader:
             "or", operate("less", given, index_value(-size)), operate("less_equal", limit, given)
         )
         axis = f"an axis of size {size}" if isinstance(size, int) else "its axis"
-        self.context.fail_when(outside, user, operand, f"an index is outside {axis}")
+        fault = self.context.fault(user, operand, f"an index is outside {axis}")
         wrapped = operate("select", operate("less", given, 0), given + limit, given)
-        return self.k.index("found", wrapped, size - 1)
+        return self.k.index("found", self.k.checked_index(wrapped, size, outside, fault), size - 1)
 
     def _reduce(self, op: ops.Reduce, x: Value, at: Index, span: Span | None) -> Expr:
         k, size = self.k, x.shape[op.axis]

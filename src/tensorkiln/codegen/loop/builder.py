@@ -137,6 +137,11 @@ class Builder:
     def fail(self, fault: int) -> None:
         self._block.append(Fail(fault))
 
+    def checked_index(self, index: Expr, size: Dim, is_outside: Expr, fault: int) -> Expr:
+        with self.when(is_outside):
+            self.fail(fault)
+        return index
+
     @contextmanager
     def loop(self, extent: Dim, name: str = "i", unrolled: bool = False) -> Iterator[Dim]:
         if extent == 1:

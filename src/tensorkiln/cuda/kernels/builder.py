@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, reduce
 
-from tensorkiln.base.dtypes import BOOL, FLOAT32, INT64, DType
+from tensorkiln.base.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from tensorkiln.codegen.loop import Builder, Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import Address, Var, operate
 from tensorkiln.codegen.loop.statements import Effect
@@ -12,6 +12,7 @@ from tensorkiln.cuda.kernel import WARP, Matrix, TensorMap
 from tensorkiln.symbolic import Dim, ceil_div, minimum, provably_le, round_up, symbol, symbols_in
 
 TRUE = Literal(BOOL, 1, 1)
+_NO_FAULT = Literal(INT32, 1, 2**31 - 1)
 _SHARED_ALIGNMENT = 1024
 _LONGEST_UNROLLED = 32
 
@@ -29,6 +30,21 @@ class BlockBuilder(Builder):
         self.shared_arrays: list[tuple[Pointer, int]] = []
         self.shared_bytes = self._shared_in_use = 0
         self.maps: list[TensorMap] = []
+        self._noted, self._faults = self.variable(_NO_FAULT, "noted"), set[int]()
+
+    def checked_index(self, index: Expr, size: Dim, is_outside: Expr, fault: int) -> Expr:
+        """A bad one is noted and becomes 0, since a branch would hold up the thread's loads."""
+        if not provably_le(1, size):
+            return super().checked_index(index, size, is_outside, fault)
+        self._faults.add(fault)
+        found = operate("select", is_outside, fault, _NO_FAULT)
+        self.assign(self._noted, operate("min", found, self._noted))
+        return operate("select", is_outside, 0, index)
+
+    def report_faults(self) -> None:
+        for fault in sorted(self._faults):
+            with self.when(operate("equal", self._noted, fault)):
+                self.fail(fault)
 
     def tensor_map(self, matrix: Matrix, rows: int) -> Expr:
         self.maps.append(TensorMap(name := self.fresh("map"), matrix, rows))

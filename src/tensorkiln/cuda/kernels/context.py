@@ -44,6 +44,7 @@ class GpuContext(KernelContext):
     ) -> Iterator[BlockBuilder]:
         self.k = k = BlockBuilder(threads)
         yield k
+        k.report_faults()
         code = k.finish(list(self.inputs.values()), [self.output], self._sizes)
         fits = weights in self.inputs and interval(weights.type.nbytes)[1] <= _MOST_PREFETCHED_BYTES
         self._launches.append(
