@@ -68,8 +68,7 @@ class _Block:
         lines = ceil_div(self.depth, self.cores.line), ceil_div(width, self.cores.line)
         self.tiling = tiling = _tiling_of_scores(context, result, lines)
         counts = (*heads, ceil_div(self.queries, tiling.rows))
-        places = zip(unflatten(k.task(product(counts), work=0), counts), counts)
-        *batch, down = (k.index("part", at, count - 1) for at, count in places)
+        *batch, down = k.parts(k.task(product(counts), work=0), counts)
         self.batch, self.top = tuple(batch), down * tiling.rows
         slices, columns = tiling.columns // tiling.warp_columns, round_up(width, 16)
         self.sums = WarpSums(k, self.cores, Tiling(tiling.rows, columns, 16, columns, slices))

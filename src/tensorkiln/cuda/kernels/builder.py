@@ -9,7 +9,18 @@ from tensorkiln.codegen.loop import Builder, Expr, Literal, Pointer, index_value
 from tensorkiln.codegen.loop.expressions import Address, Var, operate
 from tensorkiln.codegen.loop.statements import Effect
 from tensorkiln.cuda.kernel import WARP, Matrix, TensorMap
-from tensorkiln.symbolic import Dim, ceil_div, minimum, provably_le, round_up, symbol, symbols_in
+from tensorkiln.symbolic import (
+    Dim,
+    Index,
+    Shape,
+    ceil_div,
+    minimum,
+    provably_le,
+    round_up,
+    symbol,
+    symbols_in,
+    unflatten,
+)
 
 TRUE = Literal(BOOL, 1, 1)
 _NO_FAULT = Literal(INT32, 1, 2**31 - 1)
@@ -94,6 +105,10 @@ class BlockBuilder(Builder):
         is_certain = provably_le(value + 1, limit)
         with self.when(is_below(value, limit)):
             yield value if is_certain else self.index(name, value, limit - 1)
+
+    def parts(self, number: Dim, counts: Shape) -> Index:
+        places = zip(unflatten(number, counts), counts)
+        return tuple(self.index("part", at, count - 1) for at, count in places)
 
     def at_most(self, value: Dim, last: Dim) -> Dim:
         return value if provably_le(value, last) else self.index("at", minimum(value, last), last)

@@ -17,7 +17,7 @@ from tensorkiln.cuda.kernels.rows import Team
 from tensorkiln.cuda.kernels.runs import run_length
 from tensorkiln.cuda.ops import PIECE_BYTES, CoreDense
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, ceil_div, even_part, typical, unflatten
+from tensorkiln.symbolic import Dim, ceil_div, even_part, typical
 
 MOST_ROWS = 4
 _WARPS = 4
@@ -30,8 +30,7 @@ def few_rows_launch(context: GpuContext, dense: Value, wanted: Dim) -> None:
     with context.launch(_WARPS * WARP, wanted, dense.operands[1]) as k:
         block = k.task(ceil_div(rows * columns, _WARPS), work=0)
         with k.below(block * _WARPS + k.warp, rows * columns) as number:
-            places = zip(unflatten(number, (columns, rows)), (columns, rows))
-            column, row = (k.index("part", at, count - 1) for at, count in places)
+            column, row = k.parts(number, (columns, rows))
             whole = Team(k, WARP).combined("add", _share_of_sum(context, dense, row, column))
             with k.when(is_below(k.lane, 1)):
                 finish_element(context, dense, (row, column), whole)

@@ -203,8 +203,7 @@ def _launch(context: GpuContext, products: Products, chosen: tiling.Tiling, want
     band = math.gcd(down, _BAND) if isinstance(down, int) and typical(across) > 2 * _BAND else 1
     counts = (*products.batch, down // band, across, band)
     with context.launch(chosen.threads, wanted, weights=products.anchor.operands[1]) as k:
-        places = zip(unflatten(k.task(product(counts), work=0), counts), counts)
-        *batch, number, column, row = (k.index("part", at, count - 1) for at, count in places)
+        *batch, number, column, row = k.parts(k.task(product(counts), work=0), counts)
         corner = (number * band + row) * chosen.rows, column * chosen.columns
         operands = products.operands(tuple(batch))
         into = Destination(

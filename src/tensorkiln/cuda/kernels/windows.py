@@ -35,8 +35,7 @@ def windows_kernel(context: GpuContext, result: Value) -> None:
     length = context.choose("windows_per_thread", 4 if share >= 4 * run else 1, [1, 2, 4, 8])
     counts = (*leading, ceil_div(width, length), channels // run)
     with context.launch(_THREADS) as k, k.one_for_each_thread(product(counts)) as number:
-        places = zip(unflatten(number, counts), counts)
-        *line, across, part = (k.index("part", at, count - 1) for at, count in places)
+        *line, across, part = k.parts(number, counts)
         strip = _Strip(context, result, (*line, across * length, part * run), length, run)
         strip.add_all_taps()
         write_runs(
