@@ -20,6 +20,7 @@ from tensorkiln.cuda.kernels.context import GpuContext, generates
 from tensorkiln.cuda.kernels.cores import Cores
 from tensorkiln.cuda.kernels.few_rows import MOST_ROWS, few_rows_launch
 from tensorkiln.cuda.kernels.operands import Operand, Piece, matrix_of
+from tensorkiln.cuda.kernels.stages import BoxedStages, Stages
 from tensorkiln.cuda.kernels.tile import Destination, finish_tile, multiply_tile
 from tensorkiln.cuda.ops import PIECE_BYTES, CoreConv, CoreDense
 from tensorkiln.graph import Value
@@ -211,5 +212,7 @@ def _launch(context: GpuContext, products: Products, chosen: tiling.Tiling, want
             shape=(products.rows, products.columns),
             place=partial(products.place, tuple(batch)),
         )
-        sums = multiply_tile(k, products.cores, chosen, operands, products.depth, corner)
-        finish_tile(context, sums, into, corner)
+        has_boxes = chosen.gains_from_boxes(typical(products.depth))
+        kind = BoxedStages if has_boxes and all(x.matrix for x in operands) else Stages
+        stages = kind(k, products.cores, chosen, operands, products.depth, corner)
+        finish_tile(context, multiply_tile(stages), into, corner)

@@ -10,17 +10,14 @@ from dataclasses import dataclass
 
 from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.codegen.loop import Expr
-from tensorkiln.cuda.kernels.builder import BlockBuilder
 from tensorkiln.cuda.kernels.context import GpuContext
-from tensorkiln.cuda.kernels.cores import Cores
 from tensorkiln.cuda.kernels.epilogue import finished, offset_in_output
-from tensorkiln.cuda.kernels.operands import Operand
 from tensorkiln.cuda.kernels.runs import run_length, write_runs
-from tensorkiln.cuda.kernels.stages import BoxedStages, Stages
-from tensorkiln.cuda.kernels.tiling import SUMS_PADDING, Tiling
+from tensorkiln.cuda.kernels.stages import Stages
+from tensorkiln.cuda.kernels.tiling import SUMS_PADDING
 from tensorkiln.cuda.kernels.warps import WarpgroupSums, WarpSums
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, Index, ceil_div, minimum, typical
+from tensorkiln.symbolic import Dim, Index, ceil_div, minimum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,18 +30,9 @@ class Destination:
     """From a row and a column to an index of the anchor."""
 
 
-def multiply_tile(
-    k: BlockBuilder,
-    cores: Cores,
-    tiling: Tiling,
-    operands: tuple[Operand, Operand],
-    depth: Dim,
-    corner: tuple[Dim, Dim],
-) -> WarpSums:
-    """`corner` has the row and the column of the tile's first sum."""
-    sums = (WarpgroupSums if tiling.by_warpgroups else WarpSums)(k, cores, tiling)
-    are_boxed = tiling.gains_from_boxes(typical(depth)) and all(x.matrix for x in operands)
-    stages = (BoxedStages if are_boxed else Stages)(k, cores, tiling, operands, depth, corner)
+def multiply_tile(stages: Stages) -> WarpSums:
+    k, tiling = stages.k, stages.tiling
+    sums = (WarpgroupSums if tiling.by_warpgroups else WarpSums)(k, stages.cores, tiling)
     with stages.in_shared_memory():
         with k.loop(tiling.ahead, "step") as step:
             stages.start_fetching(step)
