@@ -11,22 +11,23 @@ from onnx import helper, numpy_helper
 import tensorkiln
 from tensorkiln.pipeline import build
 from tensorkiln.targets import TARGETS, runs_here
-from tensorkiln.targets.products import PAIRS
 
-SIXTEEN_LANES = replace(
-    TARGETS["x86-64-v4"],
-    name="sixteen-lanes",
-    architecture=None,
-    has_fma=False,
-    products=(PAIRS,),
-    features=(),
-    instruction_sets=(),
-    cpu_test="return 1;",
-    flags=("-Wno-psabi",),
-    spellings={},
-    gcc_spellings={},
-)
-"""The tiles and vectors of AVX-512, in portable spellings that any machine runs."""
+
+def twin(name):
+    """That target's tiles and instructions in plain C, which any machine runs."""
+    target = TARGETS[name]
+    unit = target.matrix_unit and replace(target.matrix_unit, macros="matrices.h", keeping=None)
+    portable = {"architecture": None, "has_fma": False, "features": frozenset(), "headers": ()}
+    spelt = {"flags": ("-Wno-psabi",), "spellings": {}, "gcc_spellings": {}, "matrix_unit": unit}
+    return replace(target, name=f"twin-of-{name}", **portable, **spelt)
+
+
+def here(name):
+    """The target if this machine runs it, and else its twin."""
+    return TARGETS[name] if runs_here(TARGETS[name]) else twin(name)
+
+
+SIXTEEN_LANES = twin("x86-64-v4")
 
 _HOSTS = [target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags]
 _HAS_SIXTEEN_LANES = any(target.vector_bytes == SIXTEEN_LANES.vector_bytes for target in _HOSTS)

@@ -18,6 +18,9 @@ class Device(Protocol):
     def precision(self) -> str:
         """That of the operands of float32 products. It may be more than the user asked for."""
 
+    def with_precision(self, precision: str) -> "Device":
+        """With the least that those operands may have."""
+
     @property
     def passes(self) -> Sequence[GraphPass]:
         """The last of them fuses."""

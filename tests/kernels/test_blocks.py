@@ -1,13 +1,12 @@
 """Products with weights that are quantised in blocks. The oracle is NumPy, in float64."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tensorkiln
-from tensorkiln.targets import TARGETS
 from tests.support import (
     SIXTEEN_LANES,
     Net,
@@ -18,6 +17,7 @@ from tests.support import (
     on_every_target,
     run,
     sparingly,
+    twin,
 )
 
 TOLERANCES = {"float32": 2e-6, "int16": 1e-4, "int8": 2e-2}
@@ -82,16 +82,7 @@ MATRICES = [
 ]
 
 
-WITH_VNNI = replace(
-    SIXTEEN_LANES,
-    name="sixteen-lanes-vnni",
-    products=TARGETS["x86-64-v4-vnni"].products[:2],
-    spellings={
-        "int_dot_bytes": "for (int i = 0; i < 64; i++) "
-        "c[i / 4] += ((uint8_t *)&a)[i] * ((int8_t *)&b)[i]; return c;"
-    },
-)
-"""That target's tiles and instruction, in plain C."""
+WITH_VNNI = twin("x86-64-v4-vnni")
 
 
 def check_product(net, y, weights, tolerance, **options):

@@ -102,7 +102,7 @@ class CompiledGraph:
         ]
         outputs = scope.settle(*results or [ops.constant(True)])
         names = tuple(f"output_{at}" for at in range(len(outputs)))
-        return scope.sweep.run(Graph(tuple(inputs), outputs, names))
+        return scope.precisions.stated_in(scope.sweep.run(Graph(tuple(inputs), outputs, names)))
 
     def _build(self, graph: Graph) -> None:
         draws = any(isinstance(node.op, ops.Draw) for node in graph.all_nodes())

@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+_LATEST = {"AVX_VNNI", "AVX512_BF16", "AMX_BF16", "AMX_INT8", "I8MM", "BF16"}
+_ARCH_PRCTL, _GET_OFFERED_REGISTERS, _TILE_DATA = 158, 0x1021, 18
 _ENVIRONMENT_BYTES = 256
 """Room for any system's `fenv_t`."""
 
@@ -25,9 +27,39 @@ def system() -> str:
 
 @cache
 def features() -> frozenset[str]:
-    """Instruction sets that both the CPU and the operating system support, by NumPy's names."""
+    """Instruction sets that both the CPU and the operating system support.
+
+    They go by NumPy's names, and the latest, which NumPy does not look for, by Linux's.
+    """
     found = import_module("numpy._core._multiarray_umath").__cpu_features__
-    return frozenset(name for name, present in found.items() if present)
+    latest = {"linux": _latest_on_linux, "macos": _latest_on_macos}.get(system(), set)()
+    return frozenset({name for name, present in found.items() if present} | latest)
+
+
+def _latest_on_linux() -> set[str]:
+    """A sandbox may list AMX although it cannot save those registers."""
+    flags = set((_cpu_info("flags") or _cpu_info("Features")).upper().split()) & _LATEST
+    if "AMX_INT8" in flags:
+        offered = ctypes.c_uint64()
+        ctypes.CDLL(None).syscall(_ARCH_PRCTL, _GET_OFFERED_REGISTERS, ctypes.byref(offered))
+        flags -= set() if offered.value >> _TILE_DATA & 1 else {"AMX_INT8", "AMX_BF16"}
+    return flags
+
+
+def _latest_on_macos() -> set[str]:
+    def has(name: str) -> bool:
+        answer, size = ctypes.c_int(), ctypes.c_size_t(4)
+        key = f"hw.optional.arm.FEAT_{name}".encode()
+        ctypes.CDLL(None).sysctlbyname(key, ctypes.byref(answer), ctypes.byref(size), None, 0)
+        return bool(answer)
+
+    return set(filter(has, _LATEST))
+
+
+def _cpu_info(field: str) -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((x.partition(":")[2].strip() for x in lines if x.startswith(field)), "")
+    return ""
 
 
 def usable_cpus() -> int:
@@ -78,11 +110,7 @@ def default_arithmetic() -> Iterator[None]:
 
 
 def cpu_name() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or architecture()
+    return _cpu_info("model name") or platform.processor() or architecture()
 
 
 def release_free_memory() -> None:

@@ -6,10 +6,11 @@ In memory each is as `ml_dtypes` has it: one element in the low bits of one or t
 import ml_dtypes
 import numpy as np
 
-from tensorkiln.base.dtypes import FLOAT32, INT8, INT16, UINT8, DType, limits
+from tensorkiln.base.dtypes import FLOAT32, INT8, INT16, UINT8, Array, DType, limits
 
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+HALVES = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 POWER_OF_TWO: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 FLOAT8 = tuple(np.dtype(f"float8_{x}") for x in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"))
 
@@ -46,3 +47,8 @@ def finite_range(dtype: DType) -> tuple[float, float]:
         return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
     info = ml_dtypes.iinfo(dtype) if is_narrow(dtype) else None
     return (info.min, info.max) if info else limits(dtype)
+
+
+def is_in_range(numbers: Array, dtype: DType) -> bool:
+    low, high = finite_range(dtype)
+    return bool(low <= numbers.min(initial=0) and numbers.max(initial=0) <= high)

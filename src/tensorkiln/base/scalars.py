@@ -160,6 +160,10 @@ SCALARS: dict[str, Scalar] = {
     "from_float16": Scalar(
         1, "i", lambda a: a.astype("u2").view(FLOAT16).astype("f"), reads_as="f"
     ),
+    # The bits of the nearest bfloat16, with their sign extended. A denormal may become zero.
+    "upper_half": Scalar(
+        1, FLOATS, lambda a: a.astype(BFLOAT16).view("i2").astype("i4"), reads_as="i"
+    ),
     "shift_left": Scalar(2, "iu", np.left_shift),
     "shift_right": Scalar(2, "iu", np.right_shift),
     # Fixed-point arithmetic, for int32 only.

@@ -1,5 +1,6 @@
 """The value of a tensor at an index, as code. Pointwise and movement ops fuse by calling this."""
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from tensorkiln.codegen.places import places_after
 from tensorkiln.codegen.sweep import Span, chunks
 from tensorkiln.errors import UnsupportedError
 from tensorkiln.graph import Constant, Input, Value
+from tensorkiln.ops.pointwise import BEYOND_FLOAT16
 from tensorkiln.ops.ranges import fits
 from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
 
@@ -21,6 +23,7 @@ Source: TypeAlias = Callable[[Index, Span | None], Expr]
 
 LONGEST_SUM = 4096
 """Longer sums are taken in two levels, which keeps their rounding error small."""
+_FLOAT16_OVERFLOW = 65520
 
 
 class Reader:
@@ -114,6 +117,14 @@ class Reader:
         operands = [self.read(operand, at, span) for operand in value.operands]
         if _may_divide_by_zero(value):
             self.context.fail_when(operate("equal", operands[1], 0), value, 1, "a divisor is zero")
+        if isinstance(value.op, ops.CheckedHalf):
+            size = self.k.let(operate("abs", operands[0]))
+            overflows = operate(
+                "and",
+                operate("less_equal", _FLOAT16_OVERFLOW, size),
+                operate("less", size, math.inf),
+            )
+            self.k.note_fault(overflows, self.context.fault(value, 0, BEYOND_FLOAT16))
         return maths.compute(self.k, function, *operands)
 
     def _choose(

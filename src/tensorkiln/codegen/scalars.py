@@ -32,6 +32,8 @@ _FLOAT = {
     "normal_cdf": "erfc{f}(a * -0.7071067811865476) / 2",
     "mod": "{T} r = fmod{f}(a, b); "
     "return r == 0 ? copysign{f}(({T})0, b) : (r < 0) != (b < 0) ? r + b : r;",
+    "upper_half": "uint32_t n; memcpy(&n, &a, 4); "
+    "return (int32_t)(a == a ? n + 0x7fff + (n >> 16 & 1) : n | 0x400000) >> 16;",
     "power_of_two": "uint32_t n; memcpy(&n, &a, 4); n <<= 23; memcpy(&a, &n, 4); return a;",
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tensorkiln.base.dtypes import is_float, short_name
 from tensorkiln.codegen.loop import statements as s
 from tensorkiln.codegen.loop.expressions import (
+    Address,
     Expr,
     IndexValue,
     Literal,
@@ -101,6 +102,8 @@ class LoopWriter(ABC):
                 return number(given, dtype)
             case Load(pointer=pointer, offset=offset):
                 return self.element(pointer, offset)
+            case Address(pointer=pointer, offset=offset):
+                return f"&{self.element(pointer, offset)}"
             case Operation(operands=operands) if operator := _infix(value):
                 return f" {operator} ".join(map(self._operand, operands))
             case Operation(operands=operands):

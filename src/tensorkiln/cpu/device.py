@@ -1,9 +1,12 @@
 """A CPU as a device, for each of the two goals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tensorkiln import memory
+from tensorkiln.base.dtypes import FLOAT32, DType
+from tensorkiln.base.narrow import HALVES
 from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cpu.emit.source import CpuSources
 from tensorkiln.cpu.kernels import anchor_of, generate
@@ -11,6 +14,7 @@ from tensorkiln.cpu.passes.attend_in_place import attend_in_place
 from tensorkiln.cpu.passes.concat_in_place import concat_in_place
 from tensorkiln.cpu.passes.halves import half_type
 from tensorkiln.cpu.passes.pack_weights import convolve_directly, pack_weights, pool_directly
+from tensorkiln.cpu.passes.round_products import Rounder
 from tensorkiln.cpu.passes.winograd import winograd
 from tensorkiln.emit import Interface, Settings, Sources
 from tensorkiln.graph import Graph, GraphPass
@@ -28,7 +32,21 @@ _FOLD_SCALES = fold_scale_axis(must_keep=lambda product: half_type(product) is n
 @dataclass(frozen=True)
 class _Cpu:
     target: Target
-    precision = "float32"
+    allowed: str = "float32"
+    """The least precision."""
+
+    @property
+    def half(self) -> DType | None:
+        """The type to which weights may be rounded."""
+        half = HALVES.get(self.allowed)
+        return half if half and self.target.product(FLOAT32, half) else None
+
+    @property
+    def precision(self) -> str:
+        return self.allowed if self.half else "float32"
+
+    def with_precision(self, precision: str) -> Self:
+        return replace(self, allowed=precision)
 
     def kernel(self, body: Graph, sizes: Sequence[Symbol], schedule: Schedule) -> Generated:
         return generate(body, sizes, self.target, schedule)
@@ -43,14 +61,20 @@ class Fast(_Cpu):
     alignment = 64
 
     @property
+    def precision(self) -> str:
+        return self.allowed if Rounder(self.target, self.allowed).gain > 1 else super().precision
+
+    @property
     def passes(self) -> Sequence[GraphPass]:
+        rounder = Rounder(self.target, self.allowed)
         return (
             attend_in_place,
             _FOLD_SCALES,
             *COMBINE_PARALLEL,
             expand_conv_transpose,
-            winograd(self.target),
-            pack_weights(self.target),
+            winograd(self.target, rounder.gain),
+            rounder.as_pass,
+            pack_weights(self.target, self.half),
             spell_narrow_casts,
             concat_in_place(self.target),
             fuse(anchor_of),
@@ -71,7 +95,7 @@ class Small(_Cpu):
             attend_in_place,
             _FOLD_SCALES,
             expand_conv_transpose,
-            pack_weights(self.target, first=[convolve_directly, pool_directly]),
+            pack_weights(self.target, self.half, first=[convolve_directly, pool_directly]),
             spell_narrow_casts,
             concat_in_place(self.target),
             fuse(anchor_of),

@@ -1,7 +1,7 @@
 """An NVIDIA GPU as a device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cuda.emit.source import CudaSources
@@ -9,7 +9,6 @@ from tensorkiln.cuda.kernels import ANCHORS, generate
 from tensorkiln.cuda.passes.find_attention import find_attention
 from tensorkiln.cuda.passes.keys_by_position import keys_by_position
 from tensorkiln.cuda.passes.pack_weights import pack_weights
-from tensorkiln.cuda.passes.round_once import round_once
 from tensorkiln.cuda.passes.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.cuda.staging import with_transfers
 from tensorkiln.emit import Interface, Settings, Sources
@@ -36,11 +35,13 @@ class Cuda:
             expand_conv_transpose,
             keys_by_position,
             find_attention,
-            round_once(self.precision),
             pack_weights(self.precision),
             spell_narrow_casts,
             fuse(ANCHORS.of),
         )
+
+    def with_precision(self, precision: str) -> "Cuda":
+        return replace(self, precision=precision)
 
     def kernel(self, body: Graph, sizes: Sequence[Symbol], schedule: Schedule) -> Generated:
         return generate(body, sizes, self.target, self.precision, schedule)

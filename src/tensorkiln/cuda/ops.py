@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, Array, DType
 from tensorkiln.base.scalars import SCALARS
 from tensorkiln.graph import Op, TensorType
@@ -18,7 +17,6 @@ from tensorkiln.ops.movement import concrete
 
 PIECE_BYTES = 16
 """What a thread copies with one instruction."""
-HALVES = {"float16": narrow.FLOAT16, "bfloat16": narrow.BFLOAT16}
 MOST_FEATURES = 128
 """Of a head of attention, whose sums have to fit in registers."""
 T = TypeVar("T")

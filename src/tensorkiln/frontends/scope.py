@@ -12,6 +12,7 @@ from tensorkiln.base.dtypes import INT64, is_integer
 from tensorkiln.errors import ModelError, require
 from tensorkiln.frontends.causes import Cause, Lineage, Undecided
 from tensorkiln.frontends.conventions import known_length, one_number
+from tensorkiln.frontends.shared.precision import Precisions
 from tensorkiln.graph import Graph, Input, Node, TensorType, Value, apply, unvisited
 from tensorkiln.ops.control import failing_like
 from tensorkiln.portable.dynamic_to_static import StaticSweep
@@ -41,6 +42,7 @@ class Scope:
         self.origin: str | None = outer.origin if outer else None
         self.numbers: Iterator[int] = outer.numbers if outer else count(1)
         self.lineage: Lineage = outer.lineage if outer else Lineage()
+        self.precisions: Precisions = outer.precisions if outer else Precisions()
         self._bound: ChainMap[tuple[Value, int], list[Dim]] = ChainMap(
             {}, *(outer._bound.maps if outer else ())
         )

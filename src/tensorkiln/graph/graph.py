@@ -32,6 +32,8 @@ class Graph:
     metadata: Metadata = field(default_factory=Metadata)
     rounding: str | None = None
     """For a TFLite model, whose integer arithmetic the nodes spell."""
+    precision: str = "float32"
+    """What the model itself gives the operands of its products: this or `bfloat16`."""
 
     @property
     def roots(self) -> tuple[Value, ...]:

@@ -42,7 +42,7 @@ from tensorkiln.ops.movement import (
     transpose,
 )
 from tensorkiln.ops.padding import Extend, Pad, pad
-from tensorkiln.ops.pointwise import Cast, Demote, Map, cast, compute, full
+from tensorkiln.ops.pointwise import Cast, CheckedHalf, Demote, Lower, Map, cast, compute, full
 from tensorkiln.ops.quantisation import Dequantise, centred, quantise
 from tensorkiln.ops.random import normal, uniform
 from tensorkiln.ops.reductions import (
@@ -74,6 +74,7 @@ __all__ = [
     "CCode",
     "Cache",
     "Cast",
+    "CheckedHalf",
     "Compact",
     "Concat",
     "Cond",
@@ -97,6 +98,7 @@ __all__ = [
     "IntegerConv",
     "Iota",
     "Loop",
+    "Lower",
     "Map",
     "Norm",
     "Pad",

@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensorkiln.base import scalars
 from tensorkiln.base.dtypes import Array, DType
-from tensorkiln.errors import ModelError
+from tensorkiln.base.narrow import FLOAT16
+from tensorkiln.errors import ModelError, require
 from tensorkiln.graph import Op, TensorType, Value, apply
 from tensorkiln.ops.movement import broadcast
 from tensorkiln.ops.sizes import size
 from tensorkiln.ops.values import constant
 from tensorkiln.symbolic import Dim, Polynomial, Shape
+
+BEYOND_FLOAT16 = "a value is beyond the range of float16, so use the precision bfloat16 or tf32"
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,23 @@ class Cast(Op):
 @dataclass(frozen=True)
 class Demote(Cast):
     """A result put into the narrow type that the model gives it. Users may skip the rounding."""
+
+
+@dataclass(frozen=True)
+class Lower(Cast):
+    """A rounding that only `precision` asks for. It may flush denormals, and must not overflow."""
+
+    def evaluate(self, x: Array) -> Array:
+        rounded = super().evaluate(x)
+        require(self.to != FLOAT16 or (np.isinf(rounded) == np.isinf(x)).all(), BEYOND_FLOAT16)
+        return rounded
+
+
+@dataclass(frozen=True)
+class CheckedHalf(Map):
+    """The bits of a float16. A finite number that would become infinite ends the run."""
+
+    function: str = "to_float16"
 
 
 def compute(function: str, *operands: Value | float | Dim) -> Value:

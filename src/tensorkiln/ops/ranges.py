@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 
-from tensorkiln.base.dtypes import DType, is_integer, limits
+from tensorkiln.base.dtypes import INT16, DType, is_integer, limits
 from tensorkiln.graph import Value
 from tensorkiln.ops.pointwise import Cast, Map
 from tensorkiln.ops.values import literal
@@ -25,6 +25,8 @@ def _range(value: Value, reach: int) -> tuple[float, float]:
     match value:
         case Value(Cast(), [x]) if reach and is_integer(x.dtype):
             low, high = _range(x, reach - 1)
+        case Value(Map("upper_half")):
+            low, high = limits(INT16)
         case Value(Map("add" | "max" | "min" as function), [x, y]) if reach:
             if (number := literal(y)) is not None:
                 low, high = (_COMBINE[function](end, number) for end in _range(x, reach - 1))

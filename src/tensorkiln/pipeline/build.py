@@ -28,7 +28,7 @@ class Build:
     """One model for one device. Each stage is made from the one above when it is first used."""
 
     def __init__(self, source: Any, options: Options, device: Device, stages: Stages) -> None:
-        self.source, self.options, self.device, self.stages = source, options, device, stages
+        self.source, self.options, self._device, self.stages = source, options, device, stages
         self.backends = [x.with_precision(device.precision) for x in find_backends(options.offload)]
         self.policy = memory.Policy.of(
             options.pools, options.planner, options.io_in_workspace, device.alignment
@@ -52,6 +52,12 @@ class Build:
         for each in (each for each in self.backends if not each.takes_symbolic_sizes):
             require_static(graph, f"be offloaded to {each.name}", "leave --offload out")
         return graph
+
+    @cached_property
+    def device(self) -> Device:
+        """A model in bfloat16 needs no option to be multiplied in that."""
+        own = self.graph.precision
+        return self._device if own == "float32" else self._device.with_precision(own)
 
     @cached_property
     def fused(self) -> Graph:
@@ -102,8 +108,9 @@ class Build:
         return program
 
     def _tuned_schedules(self) -> Mapping[str, Schedule] | None:
-        """By the keys of kernels."""
+        """By the keys of kernels. Further instructions leave most kernels as they were tuned."""
         if self.options.tuning is None:
             return None
         with Database.open(self.options.tuning) as database:
-            return database.schedules(self.device.target.name)
+            names = *self._device.target.extends, self._device.target.name
+            return {key: x for name in names for key, x in database.schedules(name).items()}

@@ -102,7 +102,9 @@ class BuildOptions:
             raise OptionError(f"target {target.name} cannot flush denormals. Leave that out.")
         if target.gpu:
             return self._gpu(target)
-        return _DEVICES[self.goal or ("memory" if target.firmware_flags else "speed")](target)
+        return _DEVICES[self.goal or ("memory" if target.firmware_flags else "speed")](
+            target, self.precision
+        )
 
     def _gpu(self, target: Target) -> Device:
         given = {

@@ -75,7 +75,7 @@ class Packager:
         program, target, settings = self._program, self._interface.target, self._options.settings
         return Manifest(
             name=self._interface.name,
-            platform=Platform(target.name, *target.platform, target.features),
+            platform=Platform(target.name, *target.platform, tuple(sorted(target.features))),
             inputs=tuple(_info(x, program.quantisation.get(x.name)) for x in program.inputs),
             outputs=tuple(_info(x, program.quantisation.get(x.name)) for x in program.outputs),
             report=report,

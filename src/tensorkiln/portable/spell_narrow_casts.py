@@ -32,6 +32,8 @@ def spell_narrow_cast(value: Value) -> Value | None:
     if narrow.is_narrow(x.dtype):
         code = compute("bit_and", _as_code(x), 2 ** narrow.bit_count(x.dtype) - 1)
         return ops.cast(_decoded(code, x.dtype), to)
+    if isinstance(value.op, ops.Lower) and to == narrow.BFLOAT16:
+        return ops.bitcast(ops.cast(compute("upper_half", x), narrow.storage(to)), to)
     if narrow.is_narrow(to):
         code = _encoded(ops.cast(x, narrow.wide(to)), to)
         return ops.bitcast(ops.cast(code, narrow.storage(to)), to)

@@ -58,6 +58,8 @@ static void tk_work(void *argument, int worker) {
     const tk_mode mode = tk_set_mode();
     char *scratch = call->scratch;
     int64_t previous = -1;
+    tk_matrix_state theirs;
+    tk_keep_matrix_state(&theirs);
     if (worker && scratch)
         scratch = call->spare ? call->spare + (worker - 1) * call->stride : scratch + worker * call->stride;
     for (int turn = 0; turn < job->workers; turn++) {
@@ -68,6 +70,7 @@ static void tk_work(void *argument, int worker) {
             if (fault) TK_STORE(&job->fault, fault);
         }
     }
+    tk_restore_matrix_state(&theirs);
     tk_restore_mode(mode);
 }
 

@@ -6,10 +6,18 @@ from dataclasses import replace
 from tensorkiln.base import host
 from tensorkiln.errors import OptionError
 from tensorkiln.targets import arm, cuda, wasm, x86
-from tensorkiln.targets.products import MultiplyAdd
+from tensorkiln.targets.products import MatrixUnit, MultiplyAdd
 from tensorkiln.targets.target import Target
 
-__all__ = ["TARGETS", "MultiplyAdd", "Target", "find_target", "find_targets", "runs_here"]
+__all__ = [
+    "TARGETS",
+    "MatrixUnit",
+    "MultiplyAdd",
+    "Target",
+    "find_target",
+    "find_targets",
+    "runs_here",
+]
 
 _TARGETS = (
     *x86.TARGETS,

@@ -2,8 +2,14 @@
 
 from dataclasses import replace
 
-from tensorkiln.base.dtypes import INT8, INT32
-from tensorkiln.targets.products import HALVES, PAIRS, MultiplyAdd
+from tensorkiln.targets.products import (
+    BFLOAT16_PAIRS,
+    BYTES,
+    HALVES,
+    PAIRS,
+    SIGNED_BYTES,
+    MatrixUnit,
+)
 from tensorkiln.targets.target import Target
 
 _NEON = Target(
@@ -32,15 +38,38 @@ _NEON = Target(
     },
 )
 
-_DOT_PRODUCT = replace(
-    _NEON,
-    name="aarch64-dotprod",
-    features=("ASIMDDP",),
-    flags=("-march=armv8.2-a+dotprod",),
-    cpu_test="#ifdef __linux__\nextern unsigned long getauxval(unsigned long);\n"
-    "return getauxval(16) >> 20 & 1; /* AT_HWCAP, HWCAP_ASIMDDP */\n#else\nreturn 1;\n#endif",
-    products=(MultiplyAdd("dot_bytes", INT8, INT8, INT32, depth=4), *_NEON.products),
-    spellings={**_NEON.spellings, "int_dot_bytes": "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)"},
+
+def _in_place(instruction: str, lanes: str) -> str:
+    operands = f'%0.4s, %1.{lanes}, %2.{lanes}" : "+w"(c) : "w"(a), "w"(b)'
+    return f'__asm__("{instruction} {operands}); return c;'
+
+
+_DOT_PRODUCT = _NEON.extended(
+    "aarch64-dotprod",
+    {"ASIMDDP"},
+    (SIGNED_BYTES,),
+    {"int_dot_signed_bytes": _in_place("sdot", "16b")},
+)
+_ON_BYTES = MatrixUnit(
+    rows=2,
+    columns=4,
+    steps=2,
+    tile=(6, 2),
+    gain=3,
+    products=(BYTES, SIGNED_BYTES),
+    macros="mmla.h",
+)
+_I8MM = _DOT_PRODUCT.extended("aarch64-i8mm", {"I8MM"}, matrix_unit=_ON_BYTES)
+_BF16 = _I8MM.extended(
+    "aarch64-bf16",
+    {"BF16"},
+    (BFLOAT16_PAIRS,),
+    {
+        "dot_bfloat16": _in_place("bfdot", "8h"),
+        "upper_half": "int16x4_t r; "
+        '__asm__("bfcvtn %0.4h, %1.4s" : "=w"(r) : "w"(a)); return vmovl_s16(r);',
+    },
+    replace(_ON_BYTES, products=(*_ON_BYTES.products, BFLOAT16_PAIRS)),
 )
 
 MICROCONTROLLERS = tuple(
@@ -60,4 +89,4 @@ MICROCONTROLLERS = tuple(
     }.items()
 )
 
-TARGETS = (_DOT_PRODUCT, _NEON)
+TARGETS = (_BF16, _I8MM, _DOT_PRODUCT, _NEON)

@@ -1,11 +1,11 @@
 """A target is data. Kernels ask it about lanes and registers, never about its name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tensorkiln.base import host
 from tensorkiln.base.dtypes import IN_VECTORS, DType
-from tensorkiln.targets.products import PAIRS, MultiplyAdd
+from tensorkiln.targets.products import PAIRS, MatrixUnit, MultiplyAdd
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,11 @@ class Target:
     line_bytes: int = 64
     has_fma: bool = False
     has_threads: bool = True
-    features: tuple[str, ...] = ()
-    """What a CPU needs in order to run the code, as `host.features` names it."""
+    features: frozenset[str] = frozenset()
+    """What a CPU needs in order to run the kernels, as `host.features` names it."""
+    extends: tuple[str, ...] = ()
+    """The targets to which it only adds instructions, the nearest last."""
     flags: tuple[str, ...] = ()
-    instruction_sets: tuple[str, ...] = ()
-    """Turned on for the kernels alone, so that the rest runs anywhere and can test the CPU."""
-    cpu_test: str = "return 1;"
-    """C that tells whether the CPU has the `features`."""
     headers: tuple[str, ...] = ()
     gcc_spellings: Mapping[str, str] = field(default_factory=dict)
     """Instructions that GCC, unlike Clang, does not find from portable vector code."""
@@ -46,6 +44,7 @@ class Target:
     """Instructions that neither finds. See `cpu.emit.vectors` for the parameters' names."""
     products: tuple[MultiplyAdd, ...] = (PAIRS,)
     """The multiply instructions for narrow operands, best first."""
+    matrix_unit: MatrixUnit | None = None
     prefers_pairs: bool = False
     """Whether multiplying pairs of int16 is cheaper than multiplying int32."""
     has_dsp: bool = False
@@ -56,6 +55,27 @@ class Target:
     """If set, the kernels run there, and the other fields describe the C on the host."""
     system: str | None = None
     """`None` for this machine's, or Linux if the architecture is another."""
+
+    def extended(
+        self,
+        name: str,
+        features: set[str],
+        products: tuple[MultiplyAdd, ...] = (),
+        spellings: Mapping[str, str] | None = None,
+        matrix_unit: MatrixUnit | None = None,
+    ) -> "Target":
+        """The new instructions go before the old."""
+        spellings = spellings or {}
+        return replace(
+            self,
+            name=name,
+            extends=(*self.extends, self.name),
+            features=self.features | features,
+            products=(*products, *self.products),
+            spellings={**self.spellings, **spellings},
+            gcc_spellings={x: text for x, text in self.gcc_spellings.items() if x not in spellings},
+            matrix_unit=matrix_unit or self.matrix_unit,
+        )
 
     @property
     def platform(self) -> tuple[str, str]:

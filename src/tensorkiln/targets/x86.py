@@ -1,59 +1,29 @@
 """The x86-64 targets, best first."""
 
 from dataclasses import replace
-from typing import Any
 
-from tensorkiln.base.dtypes import INT8, INT16, INT32, UINT8
-from tensorkiln.targets.products import HALVES, PAIRS, MultiplyAdd
+from tensorkiln.targets.products import (
+    BFLOAT16_PAIRS,
+    BYTES,
+    BYTES_TO_PAIRS,
+    HALVES,
+    PAIRS,
+    SIGNED_BYTES,
+    MatrixUnit,
+)
 from tensorkiln.targets.target import Target
 
-_FEATURES = {
-    "AVX": ("avx", "basic[2]", 28),
-    "AVX2": ("avx2", "extended[1]", 5),
-    "FMA3": ("fma", "basic[2]", 12),
-    "F16C": ("f16c", "basic[2]", 29),
-    "AVX512F": ("avx512f", "extended[1]", 16),
-    "AVX512BW": ("avx512bw", "extended[1]", 30),
-    "AVX512CD": ("avx512cd", "extended[1]", 28),
-    "AVX512DQ": ("avx512dq", "extended[1]", 17),
-    "AVX512VL": ("avx512vl", "extended[1]", 31),
-    "AVX512VNNI": ("avx512vnni", "extended[2]", 11),
-}
-"""The compilers' name for each, and its bit in CPUID. Each level has the first few."""
-_CPU_TEST = """\
-uint32_t basic[4], extended[4], saved[2];
-__asm__("cpuid" : "=a"(basic[0]), "=b"(basic[1]), "=c"(basic[2]), "=d"(basic[3]) : "a"(1), "c"(0));
-if (!(basic[2] >> 27 & basic[2] >> 28 & 1)) return 0;
-__asm__ volatile("xgetbv" : "=a"(saved[0]), "=d"(saved[1]) : "c"(0));
-__asm__("cpuid" : "=a"(extended[0]), "=b"(extended[1]), "=c"(extended[2]), "=d"(extended[3])
-        : "a"(7), "c"(0));
-return !(~saved[0] & {registers:#x}) && ({bits} & 1);"""
+_V3_FEATURES = frozenset({"AVX", "AVX2", "FMA3", "F16C"})
 
 
-def _needing(last: str) -> dict[str, Any]:
-    """The operating system has to save the registers too."""
-    names = list(_FEATURES)[: list(_FEATURES).index(last) + 1]
-    sets, words, bits = zip(*(_FEATURES[name] for name in names))
-    test = _CPU_TEST.format(
-        registers=0xE6 if "AVX512F" in names else 0x06,
-        bits=" & ".join(f"{word} >> {bit}" for word, bit in zip(words, bits)),
-    )
-    return {"features": tuple(names), "instruction_sets": sets, "cpu_test": test}
+def _in_place(instruction: str, kind: str = "v") -> str:
+    """Left to choose the form, GCC moves the sums of a tile around and spills some."""
+    operands = f'"+{kind}"(c) : "{kind}"(a), "{kind}"(b)'
+    return f'__asm__("{instruction} %2, %1, %0" : {operands}); return c;'
 
 
-# Left to choose the form of the instruction, GCC moves the sums of a tile around and spills some.
-_FMA_IN_PLACE = '__asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;'
-
-_BYTES = MultiplyAdd("dot_bytes", UINT8, INT8, INT32, depth=4)
-_SATURATING_BYTES = replace(_BYTES, largest_pair=128)
-_DOT_IN_PAIRS = (
-    'tk_shorts t; __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0" '
-    ': "+v"(c), "=&v"(t) : "v"(a), "vm"(b), "vm"((tk_shorts){0} + 1)); return c;'
-)
-
-
-_BYTES_TO_PAIRS = MultiplyAdd("dot_bytes_to_pairs", UINT8, INT8, INT16, depth=4)
 _TO_PAIRS = {
+    "int_bytes_to_pairs": '__asm__("vpmaddubsw %2, %1, %0" : "=v"(a) : "v"(a), "vm"(b)); return a;',
     "int_dot_bytes_to_pairs": 'tk_shorts t; __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" '
     ': "+v"(c), "=&v"(t) : "v"(a), "vm"(b)); return c;',
     "int_sum_pairs": '__asm__("vpmaddwd %1, %0, %0" : "+v"(a) : "vm"(b)); return a;',
@@ -125,16 +95,16 @@ _V4 = Target(
     "x86-64-v4",
     "x86_64",
     prefers_pairs=True,
-    products=(_SATURATING_BYTES, _BYTES_TO_PAIRS, PAIRS, *HALVES),
+    products=(BYTES_TO_PAIRS, PAIRS, *HALVES),
     vector_bytes=64,
     registers=32,
     tile_vectors=4,
     cache_bytes=1 << 20,
     has_fma=True,
-    **_needing("AVX512VL"),
+    features=_V3_FEATURES | {"AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"},
     gcc_spellings={
         "fma": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
-        "add_product": _FMA_IN_PLACE,
+        "add_product": _in_place("vfmadd231ps"),
         "sqrt": "__builtin_ia32_sqrtps512_mask(a, a, 0xffff, 4)",
         "greater_of": "__builtin_ia32_maxps512_mask(a, b, a, 0xffff, 4)",
         "lesser_of": "__builtin_ia32_minps512_mask(a, b, a, 0xffff, 4)",
@@ -142,7 +112,6 @@ _V4 = Target(
     },
     spellings={
         **_halves(16),
-        "int_dot_bytes": _DOT_IN_PAIRS,
         **_TO_PAIRS,
         "load_first": "__builtin_ia32_loadups512_mask(from, (f32x16){0}, (1 << count) - 1)",
         "store_first": "__builtin_ia32_storeups512_mask(to, a, (1 << count) - 1)",
@@ -152,15 +121,15 @@ _AVX2 = Target(
     "x86-64-v3",
     "x86_64",
     prefers_pairs=True,
-    products=(_SATURATING_BYTES, _BYTES_TO_PAIRS, PAIRS, *HALVES),
+    products=(BYTES_TO_PAIRS, PAIRS, *HALVES),
     vector_bytes=32,
     tile_vectors=3,
     cache_bytes=512 << 10,
     has_fma=True,
-    **_needing("F16C"),
+    features=_V3_FEATURES,
     gcc_spellings={
         "fma": "__builtin_ia32_vfmaddps256(a, b, c)",
-        "add_product": _FMA_IN_PLACE,
+        "add_product": _in_place("vfmadd231ps"),
         "sqrt": "__builtin_ia32_sqrtps256(a)",
         "greater_of": "__builtin_ia32_maxps256(a, b)",
         "lesser_of": "__builtin_ia32_minps256(a, b)",
@@ -171,7 +140,6 @@ _AVX2 = Target(
         "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
         "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
         "int_dot_pairs": _summed("__builtin_ia32_pmaddwd256({})"),
-        "int_dot_bytes": _DOT_IN_PAIRS,
         **_TO_PAIRS,
     },
 )
@@ -188,17 +156,38 @@ _SSE2 = Target(
     spellings={"int_dot_pairs": _summed("__builtin_ia32_pmaddwd128({})")},
 )
 
-_VNNI = replace(
-    _V4,
-    name="x86-64-v4-vnni",
-    **_needing("AVX512VNNI"),
-    products=(_BYTES, PAIRS, *HALVES),
-    spellings={
-        **_V4.spellings,
-        "int_dot_bytes": '__asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;',
-        "int_dot_pairs": '__asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;',
+
+def _vnni(prefix: str, kind: str) -> dict[str, str]:
+    """The form without AVX-512 reaches only the first 16 registers, which are of the kind x."""
+    instructions = {"int_dot_bytes": "vpdpbusd", "int_dot_pairs": "vpdpwssd"}
+    return {name: _in_place(prefix + each, kind) for name, each in instructions.items()}
+
+
+_V3_VNNI = _AVX2.extended("x86-64-v3-vnni", {"AVX_VNNI"}, (BYTES,), _vnni("%{vex%} ", "x"))
+_VNNI = _V4.extended("x86-64-v4-vnni", {"AVX512VNNI"}, (BYTES,), _vnni("", "v"))
+_BF16 = _VNNI.extended(
+    "x86-64-v4-bf16",
+    {"AVX512_BF16"},
+    (BFLOAT16_PAIRS,),
+    {
+        "dot_bfloat16": _in_place("vdpbf16ps"),
+        "upper_half": "i32x16 r; "
+        '__asm__("vcvtneps2bf16 %1, %t0; vpmovsxwd %t0, %0" : "=v"(r) : "v"(a)); return r;',
     },
-    gcc_spellings={name: text for name, text in _V4.gcc_spellings.items() if "dot" not in name},
+)
+_TILES = MatrixUnit(
+    rows=16,
+    columns=16,
+    steps=16,
+    tile=(2, 2),
+    gain=16,
+    products=(BYTES, SIGNED_BYTES, BFLOAT16_PAIRS),
+    macros="amx.h",
+    keeping="amx.c",
+)
+_AMX = replace(
+    _BF16.extended("x86-64-v4-amx", {"AMX_BF16", "AMX_INT8"}, matrix_unit=_TILES),
+    cache_bytes=2 << 20,
 )
 
-TARGETS = (_VNNI, _V4, _AVX2, _SSE2)
+TARGETS = (_AMX, _BF16, _VNNI, _V4, _V3_VNNI, _AVX2, _SSE2)

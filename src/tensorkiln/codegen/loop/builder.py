@@ -20,6 +20,7 @@ from tensorkiln.codegen.loop.kernel import LoopKernel
 from tensorkiln.codegen.loop.liveness import without_dead_variables
 from tensorkiln.codegen.loop.statements import (
     Assign,
+    Effect,
     Fail,
     If,
     Let,
@@ -134,8 +135,18 @@ class Builder:
     def prefetch(self, pointer: Pointer, offset: Dim) -> None:
         self._block.append(Prefetch(pointer, offset))
 
+    def effect(self, function: str, *operands: Expr | Dim) -> None:
+        """Calls one of the device's own functions."""
+        given = (x if isinstance(x, Expr) else index_value(x) for x in operands)
+        self._block.append(Effect(function, tuple(given)))
+
     def fail(self, fault: int) -> None:
         self._block.append(Fail(fault))
+
+    def note_fault(self, condition: Expr, fault: int) -> None:
+        """For one after which the task may go on for a while."""
+        with self.when(condition):
+            self.fail(fault)
 
     def checked_index(self, index: Expr, size: Dim, is_outside: Expr, fault: int) -> Expr:
         with self.when(is_outside):

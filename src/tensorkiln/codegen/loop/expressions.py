@@ -148,3 +148,7 @@ def first_lanes(count: Dim, lanes: int) -> Expr:
 
 def index_value(index: Dim) -> Expr:
     return IndexValue(INT64, 1, index)
+
+
+def address(pointer: Pointer, offset: Dim = 0) -> Expr:
+    return Address(INT64, 1, pointer, offset)

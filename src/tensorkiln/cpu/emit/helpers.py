@@ -12,6 +12,9 @@ from tensorkiln.cpu.emit.vectors import (
     vector_type,
 )
 from tensorkiln.emit.text import as_statements, scalar_type, template
+from tensorkiln.targets.features import compiler_options
+
+_MATRIX_UNIT = "matrix unit"
 
 
 class VectorHelpers(Helpers):
@@ -22,10 +25,30 @@ class VectorHelpers(Helpers):
 
     def around(self, kernels: str) -> str:
         """The kernels with all that they call. Only they may use the target's instruction sets."""
-        lanes, sets = self.target.lanes(FLOAT32), ",".join(self.target.instruction_sets)
+        lanes, (for_clang, for_gcc) = (
+            self.target.lanes(FLOAT32),
+            compiler_options(self.target.features),
+        )
         prelude = [vector_prelude(lanes)] if lanes > 1 else []
         code = "\n".join([*prelude, *self.definitions.values(), kernels])
-        return template("cpu.emit", "instruction_sets.c.in", sets=sets, code=code) if sets else code
+        options = {"for_clang": for_clang, "for_gcc": for_gcc}
+        return (
+            template("cpu.emit", "instruction_sets.c.in", **options, code=code) if for_gcc else code
+        )
+
+    @property
+    def uses_matrix_unit(self) -> bool:
+        return _MATRIX_UNIT in self.definitions
+
+    def effect(self, function: str) -> str:
+        """Those that C does not have are the matrix unit's."""
+        if function in ("memcpy", "memset"):
+            return function
+        if not self.uses_matrix_unit and (unit := self.target.matrix_unit):
+            shape = {"ROWS": unit.rows, "COLUMNS": unit.columns, "STEPS": unit.steps}
+            sizes = "".join(f"#define TK_{name} {size}\n" for name, size in shape.items())
+            self.definitions[_MATRIX_UNIT] = sizes + template("cpu.emit", unit.macros)
+        return f"tk_{function}"
 
     def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
         vector, element = vector_type(dtype, lanes), scalar_type(dtype)
@@ -43,7 +66,7 @@ class VectorHelpers(Helpers):
 
     def halves(self, dtype: DType) -> str:
         vector = vector_type(FLOAT32, self.target.lanes(FLOAT32))
-        body = self.target.spellings[f"load_{dtype}"]
+        body = vector_body(f"load_{dtype}", FLOAT32, self.target.lanes(FLOAT32), self.target) or ""
         return self.define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
 
     def body(self, operation: Operation) -> str:

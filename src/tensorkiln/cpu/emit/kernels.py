@@ -94,6 +94,10 @@ class KernelWriter(LoopWriter):
                 return [f"memcpy(&{self.element(pointer, offset)}, {word}, 4);"]
             case s.Prefetch(pointer, offset):
                 return [f"TK_PREFETCH({pointer.name}, {self.index(offset)});"]
+            case s.Effect(function, operands):
+                return [
+                    f"{self.helpers.effect(function)}({', '.join(map(self.expression, operands))});"
+                ]
             case s.Fail(fault):
                 return [f"return {fault + 1};"]
         return super().statement(statement)

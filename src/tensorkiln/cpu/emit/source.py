@@ -6,6 +6,7 @@ from tensorkiln.codegen.loop import LoopKernel
 from tensorkiln.cpu.emit.kernels import KernelWriter
 from tensorkiln.emit import Sources
 from tensorkiln.emit.text import indent, template
+from tensorkiln.targets.features import cpu_test
 
 
 class CpuSources(Sources):
@@ -18,8 +19,11 @@ class CpuSources(Sources):
     def machine(self) -> str:
         own = (self._kernel_writer.launcher(*each) for each in self._own_kernels.items())
         external = map(_external_launcher, self.interface.program.external_kernels())
+        unit = self.interface.target.matrix_unit
+        keeping = unit and self._kernel_writer.helpers.uses_matrix_unit and unit.keeping
         return self._fill(
             "machine.c.in",
+            matrix_state=template("cpu.emit", keeping or "no_matrix_state.c"),
             flushes=int(self.settings.flushes_denormals),
             float_mode=template("runtime", "float_mode.c"),
             threads=template(
@@ -29,8 +33,8 @@ class CpuSources(Sources):
         )
 
     def running(self, **fields: object) -> str:
-        cpu_test = "\n".join(indent(self.interface.target.cpu_test.splitlines()))
-        return self._fill("running.c.in", cpu_test=cpu_test, **fields)
+        test = "\n".join(indent(cpu_test(self.interface.target.features).splitlines()))
+        return self._fill("running.c.in", cpu_test=test, **fields)
 
     def launch_by_number(self) -> str:
         launches = (

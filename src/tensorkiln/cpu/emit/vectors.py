@@ -33,6 +33,16 @@ _PORTABLE = {
     "round": "const {F} size = ({F})(({M})a & 0x7fffffff), whole = size + 0x1p23f - 0x1p23f; "
     "return ({F})(({M})TK_BLEND({F}, size < 0x1p23f, whole, size) | (({M})a & INT32_MIN));",
     "power_of_two": "({F})((tk_bits)a << 23)",
+    "upper_half": "const tk_bits n = (tk_bits)a; "
+    "return TK_BLEND({I}, a == a, n + 0x7fff + (n >> 16 & 1), n | 0x400000) >> 16;",
+    "dot_bfloat16": "c + ({F})(a & ~0xffff) * ({F})(b & ~0xffff) + "
+    "({F})((tk_bits)a << 16) * ({F})((tk_bits)b << 16)",
+    "load_bfloat16": "TK_LANES_OF(uint16_t) n; memcpy(&n, from, sizeof n); "
+    "return ({F})(TK_CONVERT(n, uint32_t) << 16);",
+    "load_float16": "TK_LANES_OF(int16_t) h; memcpy(&h, from, sizeof h); "
+    "const tk_bits n = (tk_bits)TK_CONVERT(h, int32_t) << 13 & 0x8fffe000; "
+    "const {I} is_finite = (n & 0x0f800000) != 0x0f800000; "
+    "return ({F})(({I})(({F})n * 0x1p112f) | (~is_finite & 0x7f800000));",
     "load_first": "{F} a = {{0}}; for (int i = 0; i < count; i++) a[i] = from[i]; return a;",
     "store_first": "for (int i = 0; i < count; i++) to[i] = a[i];",
 }
@@ -59,6 +69,11 @@ _ON_ANY_INTEGERS = {
 }
 
 _WIDE_PRODUCT = "TK_CONVERT(a, int64_t) * TK_CONVERT(b, int64_t)"
+_EACH_BYTE = "for (int i = 0; i < (int)sizeof a; i++) "
+_TO_PAIRS = (
+    f"tk_shorts s = (tk_shorts)c; {_EACH_BYTE}"
+    "s[i / 2] = (int16_t)(s[i / 2] + ((uint8_t *)&a)[i] * ((int8_t *)&b)[i]); return ({I})s;"
+)
 
 _ON_INT32 = {
     "add": "({I})((tk_bits)a + (tk_bits)b)",
@@ -83,6 +98,12 @@ _ON_INT32 = {
     "return TK_CONVERT((D)((W)kept | ((W)x & INT64_MIN)), int32_t);",
     "dot_pairs": "const {I} x = ({I})((tk_bits)a << 16) >> 16, y = ({I})((tk_bits)b << 16) >> 16; "
     "return c + x * y + (a >> 16) * (b >> 16);",
+    "sum_pairs": "(({I})((tk_bits)a << 16) >> 16) * (({I})((tk_bits)b << 16) >> 16) + "
+    "(a >> 16) * (b >> 16)",
+    "dot_bytes": _EACH_BYTE + "c[i / 4] += ((uint8_t *)&a)[i] * ((int8_t *)&b)[i]; return c;",
+    "dot_signed_bytes": _EACH_BYTE + "c[i / 4] += ((int8_t *)&a)[i] * ((int8_t *)&b)[i]; return c;",
+    "bytes_to_pairs": "{I} c = {{0}}; " + _TO_PAIRS,
+    "dot_bytes_to_pairs": _TO_PAIRS,
 }
 
 

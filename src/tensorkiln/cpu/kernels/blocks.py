@@ -93,7 +93,7 @@ class _FloatBlocks(Product):
         super().__init__(context, result, shape, panels.op.instruction)
         self.depth_unit = panels.op.block
 
-    def most_streamed(self, rows: Dim, tallest: int) -> int:
+    def most_streamed(self, result: Value, tallest: int) -> int:
         return 2
 
     def strips(self, height: int) -> Dim:

@@ -6,13 +6,15 @@ what gets the most out of memory, and leaves prefetching to the hardware. Where 
 symbolic, the kernel holds both.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
 
+from tensorkiln.base.narrow import is_narrow
 from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.sweep import chunks
 from tensorkiln.cpu.kernels.anchors import generates
+from tensorkiln.cpu.kernels.blocking import Blocked, Task, group_columns
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import (
@@ -20,15 +22,14 @@ from tensorkiln.cpu.kernels.tile import (
     Panel,
     Rows,
     RowTiles,
-    TileRange,
     multiply_tile,
     prefetcher,
     zero,
 )
-from tensorkiln.cpu.kernels.windows import StoredRows, Windows
-from tensorkiln.cpu.ops.packed import DotConv, PackedConv, PackedDense
+from tensorkiln.cpu.ops.packed import PackedConv, PackedDense
+from tensorkiln.cpu.ops.words import DotConv
 from tensorkiln.graph import Value
-from tensorkiln.ops import Windowed
+from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import (
     Condition,
     Dim,
@@ -43,11 +44,9 @@ from tensorkiln.symbolic import (
     product,
     provably_le,
     round_up,
-    typical,
 )
 from tensorkiln.targets import MultiplyAdd, Target
 
-_FEWEST_ROWS_PER_BLOCK = 128
 _MOST_STREAMS = 4
 _MOST_UNFETCHED_WEIGHTS = 8192
 """So few make for short tiles, on which prefetching costs more than it saves."""
@@ -71,31 +70,19 @@ def _instruction(product: Value, target: Target) -> MultiplyAdd:
     return MultiplyAdd.plain(product.dtype)
 
 
-class Product(ABC):
-    """Its subclasses know where the weights lie."""
+class Product(Blocked):
+    """On the register tile. Its subclasses know where the weights lie."""
 
     def __init__(
         self, context: KernelContext, result: Value, panels: Shape, instruction: MultiplyAdd
     ) -> None:
-        self.context, self.k = context, context.k
-        self.result, self.instruction = result, instruction
-        left, op, rows = result.operands[0], result.op, product(result.shape[:-1])
-        self.panel_count, self.depth, width = panels
-        assert isinstance(width, int)
-        self.width = width
-        is_conv = isinstance(op, Windowed)
-        self.left = Windows(context, result) if is_conv else StoredRows(context, left)
-        self.depth_unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
-        self.columns = op.outputs if isinstance(op, PackedConv) else result.shape[-1]
-        """The columns of one group of channels."""
+        rows, (width,) = product(result.shape[:-1]), concrete(panels[2:])
         tallest = RowTiles.fitting(context, 1, width // context.lanes(result.dtype)).tallest
-        self.most_streamed_rows = self.most_streamed(rows, tallest)
-        self.tiles = RowTiles(rows, tallest, lowest=min(self.most_streamed_rows + 1, 2))
-        self.cached = context.target.cache_bytes // result.dtype.itemsize
-        self.stays_cached = provably_le(product(panels), self.cached // 2)
+        self.instruction, self.most_streamed_rows = instruction, self.most_streamed(result, tallest)
+        tiles = RowTiles(rows, tallest, lowest=min(self.most_streamed_rows + 1, 2))
+        super().__init__(context, result, panels, tiles)
+        self.depth_unit = UNROLL if self.left.run == self.depth else maximum(self.left.run, 1)
         self.is_small = provably_le(product(panels), _MOST_UNFETCHED_WEIGHTS)
-        rows_per_block = context.scaled("block_rows", self._rows_per_block())
-        self.blocking = self.left.in_blocks(self.tiles, rows_per_block)
 
     def generate(self) -> None:
         k, rows, most_streamed = self.k, self.tiles.rows, self.most_streamed_rows
@@ -104,13 +91,13 @@ class Product(ABC):
         tasks = self.blocking.count * self.panel_count * one_if_above(rows, most_streamed)
         for height in streamed:
             tasks += self.strips(height) * one_if_equal(rows, height)
-        task = k.task(tasks, self.result.type.size * self.depth // 4)
+        task = k.task(tasks, self.work)
         for height in streamed:
             with k.when(Condition.equal(rows, height)):
                 self.stream(height, k.index("strip", task, self.strips(height) - 1))
         if high > most_streamed:
             with k.when(Condition.at_most(most_streamed + 1, rows)):
-                self._block(task)
+                self.do_task(task)
 
     @abstractmethod
     def strips(self, height: int) -> Dim:
@@ -125,18 +112,12 @@ class Product(ABC):
     ) -> tuple[Matrix, Matrix | None]:
         """For the tiles to read, and the memory after which the weights to prefetch lie."""
 
-    def _block(self, task: Dim) -> None:
-        k, tiles, deepest = self.k, self.tiles, self._deepest()
-        number = k.index("panel", task % self.panel_count, self.panel_count - 1)
-        block = TileRange.share(k, tiles.count, self.blocking.count, task // self.panel_count)
-        per_group = ceil_div(self.columns, self.width)
-        band = self.blocking.load_band(block.rows(tiles), number // per_group, task, per_group)
-        columns = Columns.of_panel(k, self.columns, number % per_group, self.width)
-        columns = replace(columns, start=columns.start + number // per_group * self.columns)
+    def multiply(self, task: Task) -> None:
+        k, tiles, block, deepest = self.k, self.tiles, task.tiles, self._deepest()
         resumes = deepest != self.depth
         all_sums = self._sums(resumes)
         with chunks(k, self.depth, deepest) as (first, length):
-            weights, stored = self.part_of_panel(number, first, length, deepest)
+            weights, stored = self.part_of_panel(task.panel, first, length, deepest)
             panel = self._panel([weights], length)
             with block.each(k, tiles) as (turn, rows):
                 sums = all_sums.from_(turn * tiles.tallest, 0) if resumes else all_sums
@@ -145,26 +126,20 @@ class Product(ABC):
                     if self.is_small or not stored
                     else prefetcher(self.context, stored, length, turn, block.count)
                 )
-                left = band.reader(rows, tiles.tallest, first)
+                left = task.band.reader(rows, tiles.tallest, first)
                 multiply_tile(
                     self.context, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
                 )
                 with k.when(Condition.equal(first + length, self.depth)):
-                    finish_tile(self.context, self.result, sums, (), rows, columns)
+                    finish_tile(self.context, self.result, sums, (), rows, task.columns)
 
-    def most_streamed(self, rows: Dim, tallest: int) -> int:
+    def most_streamed(self, result: Value, tallest: int) -> int:
         """Each height is more code, which an image of symbolic size would hardly ever use."""
-        is_image = sum(size != 1 for size in self.result.shape[1:-1]) > 1
-        if self.columns != self.result.shape[-1] or (is_image and not isinstance(rows, int)):
+        is_image = sum(size != 1 for size in result.shape[1:-1]) > 1
+        is_fixed = isinstance(product(result.shape[:-1]), int)
+        if group_columns(result) != result.shape[-1] or (is_image and not is_fixed):
             return 0
-        return tallest if isinstance(rows, int) else 2
-
-    def _rows_per_block(self) -> int:
-        """A block stays in the cache for all panels. So does its result, if that costs nothing."""
-        read = typical(self.left.row_size)
-        if self.stays_cached:
-            return max(min(self.cached // 4 // (read + typical(self.columns)), 256), 24)
-        return max(self.cached // 2 // read, _FEWEST_ROWS_PER_BLOCK)
+        return tallest if is_fixed else 2
 
     def _deepest(self) -> Dim:
         """How much of a panel all tiles of a block use before they go on to the rest."""
@@ -184,7 +159,7 @@ class Product(ABC):
         k, tiles, dtype = self.k, self.tiles, self.result.dtype
         if not resumes:
             return Matrix(k.local("tile", dtype, tiles.tallest * self.width), 0, self.width)
-        rows = ceil_div(tiles.count, maximum(self.blocking.count, 1)) * tiles.tallest
+        rows = self.most_tiles * tiles.tallest
         sums = Matrix(k.scratch("sums", dtype, rows * self.width), 0, self.width)
         zero(self.context, sums, rows)
         return sums
@@ -224,7 +199,7 @@ class _Packed(Product):
     def _widened(self, weights: Matrix, depth: Dim, deepest: Dim) -> Matrix:
         """Half floats are converted once for all tiles."""
         k, dtype = self.k, self.result.dtype
-        if weights.pointer.dtype == dtype:
+        if not is_narrow(weights.pointer.dtype):
             return weights
         copy, lanes = k.scratch("panel", dtype, deepest * self.width), self.context.lanes(dtype)
         with k.loop(depth * self.width // lanes, "w") as at:

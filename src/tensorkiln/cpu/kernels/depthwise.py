@@ -54,11 +54,11 @@ def _is_worth_hosting(depthwise: Value, product: Value) -> bool:
     """
     match depthwise, product.op:
         case Value(DepthwiseConv([top, _, *_]), [data, _]), PackedConv(axes, groups=1):
-            (x, weights), overlap = product.operands, top.reach - top.stride
+            (x, weights, *_), overlap = product.operands, top.reach - top.stride
             is_pointwise = axes == tuple(ops.Sliding(1, size) for size in x.shape[1:-1])
             is_cheap = provably_le(overlap * weights.shape[1], _MOST_REPEATED_WORK)
             is_large = typical(product.type.nbytes // maximum(product.shape[0], 1)) > _CACHED_BYTES
-            fits = is_float(product.dtype) and product.shape == data.shape
+            fits = is_float(weights.dtype) and product.shape == data.shape
             return is_pointwise and fits and weights.type.is_static and is_cheap and is_large
     return False
 

@@ -137,16 +137,17 @@ def multiply_tile(
 
 
 def prefetcher(
-    context: KernelContext, weights: Matrix, depth: Dim, turn: Dim, turns: Dim
+    context: KernelContext, weights: Matrix, depth: Dim, turn: Dim, turns: Dim, steps: int = UNROLL
 ) -> Callable[[Dim], None] | None:
     """Each of `turns` tiles fetches its share of the next panel, evenly over its own time.
 
-    Weights then come from memory at a steady rate, and no tile waits for them.
+    Weights then come from memory at a steady rate, and no tile waits for them. A trip of the
+    tile's loop takes `steps` steps in depth.
     """
     if not (context.target.vector_bytes and context.choose("prefetch", 1, [0])):
         return None
     k, (width,) = context.k, concrete([weights.stride])
-    per_trip = UNROLL * width
+    per_trip = steps * width
     line = context.target.line_bytes // weights.pointer.dtype.itemsize
     fewest = (
         turns if isinstance(turns, int) else int(max(interval(turns)[0], _FEWEST_EXPECTED_TURNS))
@@ -159,7 +160,7 @@ def prefetcher(
     def prefetch(trip: Dim) -> None:
         # Each fetch walks its own part of the share: memory serves several streams faster than one.
         for fetch in range(fetches):
-            k.prefetch(weights.pointer, start + (fetch * (depth // UNROLL) + trip) * step)
+            k.prefetch(weights.pointer, start + (fetch * (depth // steps) + trip) * step)
 
     return prefetch
 

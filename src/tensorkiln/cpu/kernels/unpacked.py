@@ -67,9 +67,8 @@ class _Unpacked(Product):
         before_next = stored.from_((number + 1) * self.depth + first - depth, 0)
         return panel, before_next if self.is_turned else None
 
-    def most_streamed(self, rows: Dim, tallest: int) -> int:
-        is_conv = isinstance(self.result.op, UnpackedConv)
-        return 0 if is_conv else super().most_streamed(rows, tallest)
+    def most_streamed(self, result: Value, tallest: int) -> int:
+        return 0 if isinstance(result.op, UnpackedConv) else super().most_streamed(result, tallest)
 
     def strips(self, height: int) -> Dim:
         return ceil_div(self.columns, self.strip_width)

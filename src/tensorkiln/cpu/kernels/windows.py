@@ -16,7 +16,8 @@ from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import Strided, strided
 from tensorkiln.cpu.kernels.bands import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.tile import Left, Rows, RowTiles
-from tensorkiln.cpu.ops.packed import DotConv, PackedConv, UnpackedConv
+from tensorkiln.cpu.ops.packed import PackedConv, UnpackedConv
+from tensorkiln.cpu.ops.words import DotConv
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import (
     Dim,
@@ -82,7 +83,7 @@ class Windows:
 
     def in_blocks(self, tiles: RowTiles, rows_per_block: int) -> Blocking:
         if self._stored:
-            return Blocking.in_place(_WindowBand(self, self._stored), tiles, rows_per_block)
+            return Blocking.in_place(WindowBand(self, self._stored), tiles, rows_per_block)
         (images, height), length, top = self.grid[:2], product(self.grid[2:]), self.axes[0]
         lines = max(rows_per_block // typical(length), 2 * typical(top.reach - 1) // top.stride, 1)
         count = minimum(ceil_div(images * height, lines), tiles.count)
@@ -102,7 +103,7 @@ class Windows:
         with self.k.once_for(task, sharers):
             copy = partial(copy_line, self.context, self.x, group * self.inputs, self.inputs)
             image = padded.load(first, last, copy)
-        return _WindowBand(self, image)
+        return WindowBand(self, image)
 
     def _line_of(self, row: Dim) -> Index:
         place = unflatten(self.k.index("end", row, product(self.grid) - 1), self.grid)
@@ -114,39 +115,42 @@ class Windows:
             return None
         if not (found := strided(self.context, self.x)):
             return None
-        if self._dot and (self._dot.run % self.per_step or found.strides[-2] != self.inputs):
+        is_dense = found.strides[-2] == self.inputs or self.axes[-1].taps == 1
+        if self._dot and (self._dot.run % self.per_step or not is_dense):
             return None
         return found if found.strides[-1] == 1 or self.inputs == 1 else None
 
 
 @dataclass(frozen=True)
-class _WindowBand:
+class WindowBand:
     windows: Windows
     image: Strided
     """The padded data."""
 
     def reader(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
-        windows, image, origins = self.windows, self.image, self._origins(rows, tallest)
+        windows, origins = self.windows, self._origins(rows, tallest)
         load = windows.k.load if windows.per_step == 1 else windows.k.load_word
 
         def element(row: int, step: Dim) -> Expr:
             depth = first_depth + step
-            taps = zip(
-                unflatten(depth // windows.run, windows.taps), windows.axes, image.strides[1:]
-            )
-            start = origins[row] + sum(tap * axis.dilation * stride for tap, axis, stride in taps)
+            start = origins[row] + self.start_of_run(depth // windows.run)
             within = depth if product(windows.taps) == 1 else depth % windows.run
-            return load(image.pointer, start + within * windows.per_step)
+            return load(self.image.pointer, start + within * windows.per_step)
 
         return element
 
+    def start_of_run(self, number: Dim) -> Dim:
+        """From a window's origin."""
+        taps = zip(unflatten(number, self.windows.taps), self.windows.axes, self.image.strides[1:])
+        return sum(tap * axis.dilation * stride for tap, axis, stride in taps)
+
     def _origins(self, rows: Rows, tallest: int) -> list[Dim]:
         """Where rows are evenly spaced, a tile needs only one pointer."""
-        offsets = [self._origin(rows.start + row) for row in range(tallest)]
+        offsets = [self.origin(rows.start + row) for row in range(tallest)]
         spacing = {b - a for a, b in pairwise(offsets)}
         return offsets if len(spacing) < 2 else [self.windows.k.index("origin", x) for x in offsets]
 
-    def _origin(self, row: Dim) -> Dim:
+    def origin(self, row: Dim) -> Dim:
         number, *places = unflatten(row, self.windows.grid)
         corner = (at * axis.stride for at, axis in zip(places, self.windows.axes))
         return self.image.offset((number, *corner))

@@ -1,6 +1,6 @@
 """Products and pools in the forms that kernels take, each with its own layout of the weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from tensorkiln.ops import Dense
 from tensorkiln.ops.convolution import Conv
 from tensorkiln.ops.movement import concrete
 from tensorkiln.ops.sliding import Pool, Windowed, taps_of
-from tensorkiln.symbolic import Dim, round_up
-from tensorkiln.targets import MultiplyAdd
+from tensorkiln.symbolic import Dim
 
 
 @dataclass(frozen=True)
@@ -93,28 +92,6 @@ class PackedConv(Windowed):
         groups, outputs, *taps = concrete((self.groups, self.outputs, *(a.taps for a in self.axes)))
         shape = (*taps, x.shape[-1] // groups, groups, outputs)
         return Conv(self.axes).evaluate(x, weight.reshape(shape))
-
-
-@dataclass(frozen=True)
-class DotConv(PackedConv):
-    """On narrow integers, padded with `fill`. Each weight is a word of several along the depth.
-
-    The depth is made of runs, and zeros fill each up to whole words.
-    """
-
-    fill: int
-    run: int
-    instruction: MultiplyAdd = field(repr=False)
-
-    def evaluate(self, x: Array, panels: Array) -> Array:
-        words = np.ascontiguousarray(np.moveaxis(self._unpacked(panels), 0, -1))
-        padded = round_up(self.run, self.instruction.depth)
-        runs = words.view(self.instruction.weights).reshape(*words.shape[:2], -1, padded)
-        weight = np.moveaxis(runs[..., : self.run].reshape(*words.shape[:2], -1), -1, 0).astype(
-            INT32
-        )
-        sums = self._convolved(x.astype(INT32) - self.fill, weight)
-        return np.asarray(sums + self.fill * weight.sum(0).ravel(), INT32)
 
 
 @dataclass(frozen=True)

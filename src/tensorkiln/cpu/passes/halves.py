@@ -1,10 +1,10 @@
-"""Weights that lose nothing in 16 bits stay that small, where memory sets a product's pace."""
+"""Weights in 16 bits, if `precision` allows it, or nothing is lost and memory sets the pace."""
 
 import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, INT16, Array, DType
-from tensorkiln.base.narrow import BFLOAT16, FLOAT16
+from tensorkiln.base.narrow import BFLOAT16, FLOAT16, is_in_range
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import provably_le
 
@@ -13,14 +13,16 @@ _FEWEST_WEIGHTS = 2**16
 _SAMPLE = 64
 
 
-def half_type(product: Value) -> DType | None:
+def half_type(product: Value, allowed: DType | None = None) -> DType | None:
     """It goes by the values, since models trained in half precision are often exported in full."""
     left, weight = product.operands
     if not (isinstance(product.op, ops.Dense) and weight.dtype == FLOAT32 and ops.is_known(weight)):
         return None
-    if provably_le(_MANY_ROWS, left.shape[0]) or provably_le(weight.type.size, _FEWEST_WEIGHTS):
+    has_many_rows = provably_le(_MANY_ROWS, left.shape[0])
+    if (has_many_rows and allowed is None) or provably_le(weight.type.size, _FEWEST_WEIGHTS):
         return None
-    return exact_half(ops.contents(weight))
+    numbers = ops.contents(weight)
+    return exact_half(numbers) or (allowed if allowed and is_in_range(numbers, allowed) else None)
 
 
 def exact_half(numbers: Array) -> DType | None:

@@ -78,7 +78,7 @@ def _instruction(target: Target, op: ops.BlockDense) -> MultiplyAdd:
     """Sums of 16 bits hold the products of small codes, and take the fewest instructions."""
     if op.activations == FLOAT32 or not target.vector_bytes:
         return MultiplyAdd.plain(FLOAT32)
-    on_bytes = (x for x in target.products if x.depth == 4 and x.largest_pair is None)
+    on_bytes = (x for x in target.products if x.depth == 4)
     return next((x for x in on_bytes if x.sums == INT32 or op.bits <= 4), PAIRS)
 
 

@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
-
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT16, INT32, Array, limits
-from tensorkiln.codegen.panels import pack
+from tensorkiln.base.dtypes import FLOAT32, DType
 from tensorkiln.cpu.ops.packed import (
     DepthwiseConv,
     DirectConv,
     DirectPool,
-    DotConv,
     PackedConv,
     PackedDense,
     UnpackedConv,
@@ -20,20 +16,24 @@ from tensorkiln.cpu.ops.packed import (
 )
 from tensorkiln.cpu.passes.halves import half_type, halved
 from tensorkiln.cpu.passes.pack_blocks import BlockPacker
+from tensorkiln.cpu.passes.pack_words import WordPacker
+from tensorkiln.cpu.passes.panels import in_panels
 from tensorkiln.graph import Graph, GraphPass, Pass, PassContext, Rule, Value, apply, rewrite, rule
 from tensorkiln.graph.rewrite import Replacement
-from tensorkiln.ops.movement import concrete
 from tensorkiln.portable.integer_products import keep_bytes_narrow
 from tensorkiln.portable.rules.algebra import merge_integer_shifts
-from tensorkiln.symbolic import Dim, product, round_up
-from tensorkiln.targets import MultiplyAdd, Target
+from tensorkiln.symbolic import Dim, product
+from tensorkiln.targets import Target
 
 
-def pack_weights(target: Target, first: Sequence[Rule] = ()) -> GraphPass:
-    """The rules in `first` can give a convolution or a pool another form than the usual one."""
+def pack_weights(target: Target, half: DType | None, first: Sequence[Rule] = ()) -> GraphPass:
+    """Weights may be rounded to `half`.
+
+    The rules in `first` can give a convolution or a pool another form than the usual one.
+    """
 
     def run(graph: Graph, _: PassContext) -> Graph:
-        packer = _Packer(target, set(graph.inputs))
+        packer = _Packer(target, half, set(graph.inputs))
         packing = (
             Rule("pack_dense", (ops.Dense,), packer.dense),
             Rule("pack_conv", (ops.Conv, ops.IntegerConv), packer.conv),
@@ -64,8 +64,8 @@ def pool_directly(value: Value) -> Value | None:
 class _Packer:
     """A weight that several products share is packed once."""
 
-    def __init__(self, target: Target, inputs: set[Value]) -> None:
-        self._target, self._inputs = target, inputs
+    def __init__(self, target: Target, half: DType | None, inputs: set[Value]) -> None:
+        self._target, self._half, self._inputs = target, half, inputs
         self._panels, self._halved = cache(self._packed), cache(halved)
 
     def dense(self, value: Value) -> Value:
@@ -73,7 +73,7 @@ class _Packer:
         if self._is_read_in_place(right):
             return apply(UnpackedDense(), left, right)
         depth, columns = right.shape
-        panels, half = self._panels(right, depth, 1, columns), half_type(value)
+        panels, half = self._panels(right, depth, 1, columns), half_type(value, self._half)
         if half is None or not self._target.product(left.dtype, half):
             return apply(PackedDense(columns), left, panels)
         return apply(PackedDense(columns, half), left, self._halved(panels, half))
@@ -92,7 +92,7 @@ class _Packer:
             panels = self._panels(weight, depth, 1, groups * outputs)
             return apply(DepthwiseConv(axes, _zero_point(value)), x, panels)
         if is_integer:
-            return self._as_dot_products(value)
+            return WordPacker(self._target, axes, x, weight).integers(_zero_point(value))
         if groups == 1 and weight.type.is_static and self._is_read_in_place(weight):
             filters = ops.reshape(ops.move_axis(weight, -1, 0), (outputs, depth))
             return apply(UnpackedConv(axes), x, ops.transpose(filters, [1, 0]))
@@ -108,44 +108,9 @@ class _Packer:
         return is_given and weight.dtype == FLOAT32 and bool(self._target.vector_bytes)
 
     def _packed(self, weight: Value, depth: Dim, groups: Dim, columns: Dim) -> Value:
-        """Each group starts a panel."""
         width = self._target.panel_width(weight.dtype, columns)
-        if groups != 1:
-            padded = round_up(columns, width)
-            by_group = ops.reshape(weight, (depth, groups, columns))
-            weight, columns = apply(ops.Extend(2, 0, padded, "edge"), by_group), groups * padded
-        return ops.deferred(pack(ops.reshape(weight, (depth, columns)), width))
-
-    def _as_dot_products(self, value: Value) -> Value:
-        """The data moves into the instruction's range, and a constant makes up for that."""
-        assert isinstance(value.op, ops.IntegerConv)
-        (x, weight), axes = value.operands, value.op.axes
-        *taps, inputs, groups, outputs = concrete(weight.shape)
-        run = inputs * (taps[-1] if axes[-1].dilation == 1 else 1)
-        runs = ops.contents(weight).reshape(-1, run, groups * outputs)
-        instruction = next(each for each in self._target.products if _is_exact(each, runs))
-        fits = np.can_cast(x.dtype, instruction.data)
-        shift = 0 if fits else int(limits(instruction.data)[0] - limits(x.dtype)[0])
-        data = ops.compute("add", ops.cast(x, INT32), shift) if shift else x
-        numbers = runs.astype(instruction.weights)
-        padded = np.pad(numbers, [(0, 0), (0, -run % instruction.depth), (0, 0)])
-        words = np.ascontiguousarray(padded.reshape(-1, groups * outputs).T).view(INT32).T
-        op = DotConv(axes, groups, outputs, value.op.zero + shift, run, instruction)
-        panels = self._panels(ops.constant(words), len(words), groups, outputs)
-        sums = apply(op, ops.cast(data, instruction.data), panels)
-        excess = ops.constant(-op.fill * numbers.sum((0, 1), INT32), INT32)
-        return ops.compute("add", sums, ops.broadcast(excess, sums.shape))
+        return in_panels(ops.reshape(weight, (depth, groups * columns)), groups, width)
 
 
 def _zero_point(conv: Value) -> int:
     return conv.op.zero if isinstance(conv.op, ops.IntegerConv) else 0
-
-
-def _is_exact(instruction: MultiplyAdd, runs: Array) -> bool:
-    """Whether the instruction can hold these weights, and multiplies by them without saturating."""
-    if instruction.sums != INT32 or not np.can_cast(runs.dtype, instruction.weights):
-        return False
-    if instruction.largest_pair is None:
-        return True
-    pairs = runs[:, :-1:2].astype(INT16) + runs[:, 1::2]
-    return bool(np.abs(pairs).max(initial=0) <= instruction.largest_pair)

@@ -36,10 +36,12 @@ _WORTHWHILE = 0.85
 _MOST_POINTS = 64
 
 
-def winograd(target: Target) -> GraphPass:
+def winograd(target: Target, gain: float) -> GraphPass:
+    """`gain` says how many times as fast as in float32 the target convolves otherwise."""
+
     @rule(ops.Conv, exact=False)
     def multiply_at_points(value: Value) -> Value | None:
-        patch = _best_patch(value, target.lanes(FLOAT32)) if _is_eligible(value) else None
+        patch = _best_patch(value, target.lanes(FLOAT32), gain) if _is_eligible(value) else None
         return _transformed(value, patch, target) if patch and _is_trained(value) else None
 
     summary = "convolve with fewer multiplications"
@@ -61,7 +63,7 @@ def _is_trained(value: Value) -> bool:
     return not (sums_exactly(filters) or has_holes(filters, math.prod(weight.shape[:-3])))
 
 
-def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
+def _best_patch(value: Value, lanes: int, gain: float) -> tuple[int, ...] | None:
     assert isinstance(value.op, ops.Conv)
     *taps, inputs, _, outputs = concrete(value.operands[1].shape)
     strides = [each.stride for each in value.op.axes]
@@ -79,7 +81,7 @@ def _best_patch(value: Value, lanes: int) -> tuple[int, ...] | None:
 
     best = min(itertools.product(*map(patch_lengths, taps, strides)), key=cost, default=None)
     direct = multiplying(batch * math.prod(counts), math.prod(taps))
-    return best if best and cost(best) < _WORTHWHILE * direct else None
+    return best if best and cost(best) < _WORTHWHILE * direct / gain else None
 
 
 def _transformed(value: Value, patch: tuple[int, ...], target: Target) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tensorkiln.base.dtypes import FLOAT32
 from tensorkiln.codegen.loop import statements as s
-from tensorkiln.codegen.loop.expressions import Address, Expr, Load, Operation, Pointer
+from tensorkiln.codegen.loop.expressions import Expr, Load, Operation, Pointer
 from tensorkiln.codegen.writer import Helpers, LoopWriter
 from tensorkiln.cuda.kernel import GpuKernel, Launch
 from tensorkiln.cuda.kernels.builder import TRUE, start_of_run
@@ -189,8 +189,6 @@ class _LaunchWriter(LoopWriter):
 
     def expression(self, value: Expr) -> str:
         match value:
-            case Address(pointer=pointer, offset=offset):
-                return f"&{self.element(pointer, offset)}"
             case Load(pointer=pointer, offset=offset) if pointer in self._launch.code.inputs:
                 return self._loaded(pointer, offset)
         return super().expression(value)

@@ -14,10 +14,10 @@ from functools import partial, reduce
 from tensorkiln.base.dtypes import FLOAT32, INT32
 from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, maths
-from tensorkiln.codegen.loop.expressions import Operation, operate
+from tensorkiln.codegen.loop.expressions import Operation, address, operate
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.cuda.kernel import WARP
-from tensorkiln.cuda.kernels.builder import TRUE, address, both, is_below
+from tensorkiln.cuda.kernels.builder import TRUE, both, is_below
 from tensorkiln.cuda.kernels.context import GpuContext, generates
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
 from tensorkiln.cuda.kernels.operands import Lines, fetch, matrix_of

@@ -6,8 +6,7 @@ from functools import partial, reduce
 
 from tensorkiln.base.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from tensorkiln.codegen.loop import Builder, Expr, Literal, Pointer, index_value
-from tensorkiln.codegen.loop.expressions import Address, Var, operate
-from tensorkiln.codegen.loop.statements import Effect
+from tensorkiln.codegen.loop.expressions import Var, operate
 from tensorkiln.cuda.kernel import WARP, Matrix, TensorMap
 from tensorkiln.symbolic import (
     Dim,
@@ -47,10 +46,13 @@ class BlockBuilder(Builder):
         """A bad one is noted and becomes 0, since a branch would hold up the thread's loads."""
         if not provably_le(1, size):
             return super().checked_index(index, size, is_outside, fault)
-        self._faults.add(fault)
-        found = operate("select", is_outside, fault, _NO_FAULT)
-        self.assign(self._noted, operate("min", found, self._noted))
+        self.note_fault(is_outside, fault)
         return operate("select", is_outside, 0, index)
+
+    def note_fault(self, condition: Expr, fault: int) -> None:
+        self._faults.add(fault)
+        found = operate("select", condition, fault, _NO_FAULT)
+        self.assign(self._noted, operate("min", found, self._noted))
 
     def report_faults(self) -> None:
         for fault in sorted(self._faults):
@@ -75,11 +77,6 @@ class BlockBuilder(Builder):
         yield self.shared(name, dtype, size)
         self.barrier()
         self._shared_in_use = before
-
-    def effect(self, function: str, *operands: Expr | Dim) -> None:
-        """Calls a function of `device.h`."""
-        given = (x if isinstance(x, Expr) else index_value(x) for x in operands)
-        self._block.append(Effect(function, tuple(given)))
 
     def barrier(self) -> None:
         self.effect("barrier")
@@ -130,10 +127,6 @@ class BlockBuilder(Builder):
         block = self.task(ceil_div(count, self.threads), work=0)
         with self.below(block * self.threads + self.thread, count) as number:
             yield number
-
-
-def address(pointer: Pointer, offset: Dim = 0) -> Expr:
-    return Address(INT64, 1, pointer, offset)
 
 
 def is_below(a: Dim, b: Dim) -> Expr:

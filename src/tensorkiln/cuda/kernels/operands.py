@@ -11,11 +11,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value
-from tensorkiln.codegen.loop.expressions import operate
+from tensorkiln.codegen.loop.expressions import address, operate
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import source_of, strided
 from tensorkiln.cuda.kernel import Matrix
-from tensorkiln.cuda.kernels.builder import TRUE, BlockBuilder, address, both, is_below
+from tensorkiln.cuda.kernels.builder import TRUE, BlockBuilder, both, is_below
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
 from tensorkiln.cuda.kernels.runs import run_length

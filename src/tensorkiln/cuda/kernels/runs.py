@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from tensorkiln.codegen.loop import Expr
-from tensorkiln.cuda.kernels.builder import address, start_of_run
+from tensorkiln.codegen.loop.expressions import address
+from tensorkiln.cuda.kernels.builder import start_of_run
 from tensorkiln.cuda.kernels.context import GpuContext
 from tensorkiln.symbolic import Dim, Index, Shape, ceil_div, symbol
 

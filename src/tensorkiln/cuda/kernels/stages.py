@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tensorkiln.base.dtypes import INT64
-from tensorkiln.cuda.kernels.builder import BlockBuilder, address, is_below
+from tensorkiln.codegen.loop.expressions import address
+from tensorkiln.cuda.kernels.builder import BlockBuilder, is_below
 from tensorkiln.cuda.kernels.cores import Cores
 from tensorkiln.cuda.kernels.operands import Lines, Operand, fetch
 from tensorkiln.cuda.kernels.tiling import LINE_BYTES, Tiling

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorkiln.base.dtypes import FLOAT32, INT32
 from tensorkiln.codegen.loop import Expr, Pointer, index_value
-from tensorkiln.codegen.loop.expressions import operate
-from tensorkiln.cuda.kernels.builder import BlockBuilder, address
+from tensorkiln.codegen.loop.expressions import address, operate
+from tensorkiln.cuda.kernels.builder import BlockBuilder
 from tensorkiln.cuda.kernels.cores import PIECES_IN_A_LINE, Cores
 from tensorkiln.cuda.kernels.operands import Lines
 from tensorkiln.cuda.kernels.tiling import Tiling

@@ -8,8 +8,7 @@ from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, DType
 from tensorkiln.codegen.words import Words, common_zero, dequantised
-from tensorkiln.cuda.ops import HALVES, PIECE_BYTES, CoreAttention, CoreConv, CoreDense
-from tensorkiln.cuda.passes.round_once import rounded_operands
+from tensorkiln.cuda.ops import PIECE_BYTES, CoreAttention, CoreConv, CoreDense
 from tensorkiln.graph import (
     Graph,
     GraphPass,
@@ -20,6 +19,7 @@ from tensorkiln.graph import (
     apply,
     rewrite,
 )
+from tensorkiln.portable.round_once import lowered, round_once
 from tensorkiln.symbolic import product, provably_le, round_up
 
 _FEW_INPUTS = 4
@@ -27,7 +27,8 @@ _FEW_INPUTS = 4
 
 def pack_weights(precision: str) -> GraphPass:
     def run(graph: Graph, _: PassContext) -> Graph:
-        packer = _Packer(HALVES.get(precision))
+        half = narrow.HALVES.get(precision)
+        graph, packer = round_once(graph, half, _rounded_operands) if half else graph, _Packer(half)
         rules = (
             Rule("pack_dense", (ops.Dense,), packer.dense),
             Rule("pack_conv", (ops.Conv,), packer.conv),
@@ -38,6 +39,24 @@ def pack_weights(precision: str) -> GraphPass:
         return rewrite(graph, rules)
 
     return Pass("pack_weights", run, "lay weights out as the kernels read them", optional=False)
+
+
+def _rounded_operands(value: Value) -> tuple[Value, ...]:
+    """The data that a product takes as half floats.
+
+    What does not come in whole pieces stays float32, and so does a cache. That spares a copy.
+    """
+    piece = PIECE_BYTES // 2
+    match value:
+        case Value(ops.Dense() | ops.BlockDense(), [left, *_]) if left.shape[1] % piece == 0:
+            return (left,) if left.dtype == FLOAT32 else ()
+        case Value(ops.Conv(), [x, weight]) if x.dtype == FLOAT32:
+            *_, inputs, groups, _ = weight.shape
+            return (x,) if groups == 1 or inputs % piece == 0 else ()
+        case Value(CoreAttention(half=None), operands):
+            views = (view for x in operands[:3] for view in ops.behind_views(x)[1])
+            return () if any(isinstance(view, ops.Held) for view in views) else tuple(operands[:3])
+    return ()
 
 
 class _Packer:
@@ -84,7 +103,7 @@ class _Packer:
         return apply(replace(value.op, half=half), *matrices, *value.operands[3:])
 
     def _half_for(self, value: Value) -> DType | None:
-        return self._half if rounded_operands(value) else None
+        return self._half if _rounded_operands(value) else None
 
 
 def _block_rows(value: Value) -> Value:
@@ -115,9 +134,4 @@ def _in_whole_pieces(x: Value, axis: int, half: DType | None) -> Value:
 
 
 def _narrowed(x: Value, half: DType | None) -> Value:
-    if half is None:
-        return x
-    source, views = ops.behind_views(x)
-    if isinstance(source.op, ops.Cast) and source.operands[0].dtype == half:
-        return ops.through_views(source.operands[0], views)
-    return ops.cast(ops.compute(f"to_{half}", x), narrow.storage(half))
+    return x if half is None else lowered(x, half)

@@ -3,8 +3,7 @@
 from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, INT32
-from tensorkiln.cuda.ops import HALVES
-from tensorkiln.graph import Graph, PassContext, Value, graph_pass, rewrite, rule
+from tensorkiln.graph import Graph, PassContext, Value, apply, graph_pass, rewrite, rule
 from tensorkiln.portable.spell_narrow_casts import spell_narrow_cast
 
 
@@ -20,7 +19,8 @@ def convert_half_floats(value: Value) -> Value | None:
     if x.dtype == narrow.FLOAT16:
         code = ops.cast(ops.bitcast(x, narrow.storage(x.dtype)), INT32)
         return ops.cast(ops.compute("from_float16", code), to)
-    if to in HALVES.values() and not narrow.is_narrow(x.dtype):
-        code = ops.compute(f"to_{to}", ops.cast(x, FLOAT32))
+    if to in narrow.HALVES.values() and not narrow.is_narrow(x.dtype):
+        is_checked = isinstance(value.op, ops.Lower) and to == narrow.FLOAT16
+        code = apply(ops.CheckedHalf() if is_checked else ops.Map(f"to_{to}"), ops.cast(x, FLOAT32))
         return ops.bitcast(ops.cast(code, narrow.storage(to)), to)
     return None

@@ -113,7 +113,7 @@ class Importer:
         kept = {op.label: op.evaluate() for op in graph.parameters() if op.label in self.frozen}
         if kept:
             graph = dynamic_to_static(graph.freeze(kept))
-        return without_impossible_zeros(graph)
+        return scope.precisions.stated_in(without_impossible_zeros(graph))
 
     def convert(
         self,
@@ -280,6 +280,7 @@ def _converted(
     if meaning.converter.sees == "anything":
         return list(convert(operands))
     tensors = _tensors(operands)
+    scope.precisions.note(scope.origin, tensors)
     if meaning.converter.sees == "narrow" or not any(
         x and narrow.is_narrow(x.dtype) for x in tensors
     ):

@@ -124,6 +124,7 @@ class Importer:
             offered["shape"] = (
                 tuple(map(self.sizes.of, first.shape)) if converter.names("shape") else ()
             )
+        self.scope.precisions.note(self.scope.origin, (x for x in given if isinstance(x, Value)))
         if not sees_narrow:
             given = _each(given, Value, lambda x: self.scope.settle(widened(x))[0])
         if converter.sees == "promoted":

@@ -91,7 +91,8 @@ class TorchProgram(Program):
             scope.remember(states[name], new)
         inputs = tuple(x for x in given.values() if isinstance(x.op, Input))
         tensors = scope.settle(*map(as_tensor, results[: len(wanted)], wanted.values()))
-        return without_impossible_zeros(scope.sweep.run(Graph(inputs, tensors, tuple(wanted))))
+        graph = scope.sweep.run(Graph(inputs, tensors, tuple(wanted)))
+        return scope.precisions.stated_in(without_impossible_zeros(graph))
 
     def _wanted(self, outputs: Sequence[str] | None) -> dict[str, Any]:
         if outputs is None:

@@ -1,10 +1,34 @@
 """Narrow types at import. Operators compute in wide ones, and only a cast has to round."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
 from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT32, DType, is_integer
-from tensorkiln.graph import Value, apply
+from tensorkiln.graph import Graph, Value, apply
 from tensorkiln.ops import compute
+from tensorkiln.portable.products import PRODUCTS, is_deep
+
+
+class Precisions:
+    """Finds out whether a model has all its products in bfloat16, which the graph does not show."""
+
+    def __init__(self) -> None:
+        self._origins: defaultdict[DType, set[str | None]] = defaultdict(set)
+
+    def note(self, origin: str | None, operands: Iterable[Value | None]) -> None:
+        for operand in filter(None, operands):
+            self._origins[operand.dtype].add(origin)
+
+    def stated_in(self, graph: Graph) -> Graph:
+        if narrow.BFLOAT16 not in self._origins:
+            return graph
+        products = (x.results[0] for x in graph.all_nodes() if isinstance(x.op, PRODUCTS))
+        origins = {x.node.origin for x in products if x.dtype == FLOAT32 and is_deep(x)}
+        rounded = self._origins[narrow.BFLOAT16] - self._origins[FLOAT32]
+        return replace(graph, precision="bfloat16") if origins and origins <= rounded else graph
 
 
 def widened(x: Value) -> Value:

@@ -6,52 +6,29 @@ residual connections. A maximum of windows loses nothing if its input is rounded
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import TypeAlias
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, DType
-from tensorkiln.codegen.fusion_plan import is_computed
-from tensorkiln.cuda.ops import HALVES, PIECE_BYTES, CoreAttention
-from tensorkiln.graph import (
-    Graph,
-    GraphPass,
-    Node,
-    Pass,
-    PassContext,
-    Plan,
-    Renaming,
-    Value,
-    with_replacements,
-)
+from tensorkiln.graph import Graph, Node, Plan, Renaming, Value, apply, with_replacements
+
+RoundedOperands: TypeAlias = Callable[[Value], tuple[Value, ...]]
+"""Those that a product takes as half floats."""
 
 
-def round_once(precision: str) -> GraphPass:
-    def run(graph: Graph, _: PassContext) -> Graph:
-        half = HALVES.get(precision)
-        return with_replacements(graph, partial(_plan, half)) if half else graph
-
-    summary = "store what products round as half floats only"
-    return Pass("round_once", run, summary, optional=False, exact=False)
+def round_once(graph: Graph, half: DType, rounded_operands: RoundedOperands) -> Graph:
+    return with_replacements(graph, partial(_plan, half, rounded_operands))
 
 
-def rounded_operands(value: Value) -> tuple[Value, ...]:
-    """The data that a product takes as half floats.
-
-    What does not come in whole pieces stays float32, and so does a cache. That spares a copy.
-    """
-    piece = PIECE_BYTES // 2
-    match value:
-        case Value(ops.Dense() | ops.BlockDense(), [left, *_]) if left.shape[1] % piece == 0:
-            return (left,) if left.dtype == FLOAT32 else ()
-        case Value(ops.Conv(), [x, weight]) if x.dtype == FLOAT32:
-            *_, inputs, groups, _ = weight.shape
-            return (x,) if groups == 1 or inputs % piece == 0 else ()
-        case Value(CoreAttention(half=None), operands):
-            views = (view for x in operands[:3] for view in ops.behind_views(x)[1])
-            return () if any(isinstance(view, ops.Held) for view in views) else tuple(operands[:3])
-    return ()
+def lowered(x: Value, half: DType) -> Value:
+    """As the operand of a product. What was widened from that type needs no rounding."""
+    source, views = ops.behind_views(x)
+    if _is_widened(source, half):
+        return ops.through_views(source.operands[0], views)
+    return apply(ops.Lower(half), x)
 
 
-def _plan(half: DType, graph: Graph) -> Plan:
+def _plan(half: DType, rounded_operands: RoundedOperands, graph: Graph) -> Plan:
     rounded: set[Value] = set()
 
     def rounds(reader: Node | None, x: Value) -> bool:
@@ -65,13 +42,19 @@ def _plan(half: DType, graph: Graph) -> Plan:
         return False
 
     for value in (node.results[0] for node in reversed(graph.nodes)):
-        if value.dtype == FLOAT32 and is_computed(value.op) and not isinstance(value.op, ops.View):
+        if value.dtype == FLOAT32 and _is_a_result(value):
             others = [x for x in _readers(graph, value) if not (x[0] and x[0].op == ops.Map("add"))]
             if others and all(rounds(*each) for each in others) and not _is_widened(value, half):
                 rounded.add(value)
-    narrowed = cache(partial(ops.cast, to=half))
+    narrowed = cache(partial(lowered, half=half))
     readers = {user for value in rounded for user in graph.users[value] if user}
     return {x.results[0]: partial(_reading_rounded, x, rounded, narrowed) for x in readers}
+
+
+def _is_a_result(value: Value) -> bool:
+    """Whether a kernel writes it."""
+    is_given = isinstance(value.op, ops.View | ops.Recall | ops.Extern) or value.op.regions
+    return bool(value.operands) and not (is_given or value.op.binds)
 
 
 def _readers(graph: Graph, value: Value) -> Iterator[tuple[Node | None, Value]]:
