@@ -34,8 +34,9 @@ def quantise(steps: Value, zero: Value, limits: tuple[float, float], dtype: DTyp
 
     Adding a large float rounds, and leaves the whole number in the low bits.
     """
-    near = compute("lesser_of", compute("greater_of", steps, -(2.0**20)), 2.0**20)
+    shift = cast(zero, steps.dtype)
+    low, high = (compute("sub", limit, shift) for limit in limits)
+    near = compute("lesser_of", compute("greater_of", steps, low), high)
     near = near if near.dtype == FLOAT32 else cast(compute("round", near), FLOAT32)
     bits = compute("to_bits", compute("add", near, _ROUNDER))
-    whole = compute("add", bits, compute("sub", cast(zero, INT32), _ROUNDER_BITS))
-    return cast(compute("min", compute("max", whole, limits[0]), limits[1]), dtype)
+    return cast(compute("add", bits, compute("sub", cast(zero, INT32), _ROUNDER_BITS)), dtype)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import is_float
+from tensorkiln.base.dtypes import INT32, is_float
 from tensorkiln.graph import (
     GraphPass,
     Rule,
@@ -65,6 +65,8 @@ class _Folder(Sharing):
             sizes = weight.shape[-1:] if isinstance(x.op, Dense) else weight.shape[-2:]
             spread = ops.reshape(scale, sizes if scale.rank else ())
             return apply(x.op, data, _times(weight, spread)) if self._takes_scales(x) else None
+        if (scaling := _with_constant(x, "mul", "mul")) and _is_integer_product(scaling[0]):
+            return _times(scaling[0], _combined("mul", scaling[1], scale))
         if shifting := _shifting(x):
             inner = self._times(shifting[0], scale, reach - 1)
             return inner and _plus(inner, _combined("mul", shifting[1], scale))
@@ -117,6 +119,12 @@ class _Folder(Sharing):
             return False
         columns = concrete(product.shape[-1:])[0]
         return not (columns and sums_exactly(ops.contents(weight).reshape(-1, columns)))
+
+
+def _is_integer_product(value: Value) -> bool:
+    """Its weights cannot take a scale, but the factor that makes its sums real can."""
+    sums = ops.behind_views(value.operands[0])[0] if isinstance(value.op, ops.Cast) else value
+    return sums.dtype == INT32 and isinstance(sums.op, _PRODUCTS)
 
 
 def _scaling(value: Value) -> Split | None:

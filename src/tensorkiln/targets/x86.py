@@ -79,6 +79,12 @@ _V4_INTEGERS = {
     "load_first_int32": f"__builtin_ia32_loaddqusi512_mask(from, (i32x16){{0}}, {_FIRST})",
     "store_first_int32": f"__builtin_ia32_storedqusi512_mask(to, a, {_FIRST})",
 }
+_PACKED = (
+    "const __auto_type words = __builtin_ia32_packssdw128(__builtin_ia32_si_si256(a), "
+    "__builtin_ia32_vextractf128_si256(a, 1)); "
+    "const tk_sixteen bytes = __builtin_ia32_pack{}wb128(words, words); "
+    "memcpy(to, &bytes, (size_t)count);"
+)
 _V3_INTEGERS = {
     "int_max": "__builtin_ia32_pmaxsd256(a, b)",
     "int_min": "__builtin_ia32_pminsd256(a, b)",
@@ -88,6 +94,8 @@ _V3_INTEGERS = {
         "long long n = 0; memcpy(&n, from, (size_t)count); "
         "return __builtin_ia32_pmovXxbd256((tk_sixteen)(tk_two_longs){n, 0});",
     ),
+    "store_first_uint8": _PACKED.format("us"),
+    "store_first_int8": _PACKED.format("ss"),
     "load_first_int32": "__builtin_ia32_maskloadd256((const void *)from, TK_FIRST(count))",
 }
 

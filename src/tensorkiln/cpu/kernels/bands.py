@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tensorkiln.codegen.context import KernelContext
-from tensorkiln.codegen.loop import Literal
+from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import cast, splat
 from tensorkiln.codegen.places import keeps_order
 from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.strided import Strided, source_of
-from tensorkiln.codegen.sweep import Span, VectorStep, sweep
+from tensorkiln.codegen.sweep import Span, VectorStep, sweep, write
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Rows
 from tensorkiln.graph import Input, TensorType, Value, unvisited
-from tensorkiln.ops import Sliding
+from tensorkiln.ops import Map, Sliding, Transpose
 from tensorkiln.symbolic import (
     Dim,
     Index,
@@ -51,11 +51,13 @@ def copy_line(
     """With `count` channels from `first` on, in the matrix's type and less `zero`."""
     k, lanes = context.k, context.lanes(x.dtype)
 
+    def stored(element: Expr) -> Expr:
+        element = cast(element, into.pointer.dtype)
+        return element - zero if zero else element
+
     def copy(row: Dim, channel: Dim, place: Dim, span: Span | None) -> None:
-        element = cast(Reader(context).read(x, (*line, row, channel), span), into.pointer.dtype)
-        k.store(
-            into.pointer, place, splat(element - zero if zero else element, lanes if span else 1)
-        )
+        element = stored(Reader(context).read(x, (*line, row, channel), span))
+        k.store(into.pointer, place, splat(element, lanes if span else 1))
 
     def copy_pixel(row: Dim, step: VectorStep) -> None:
         at = k.index("at", pixels.start + row, x.shape[-2] - 1)
@@ -72,6 +74,12 @@ def copy_line(
                 into.start + step.first - start,
                 step.span,
             )
+    elif is_narrow and _is_computed_from_planes(x):
+        for channel in range(typical(count)):
+            for step in sweep(k, x.shape[-2], lanes, pixels.start, pixels.height):
+                real = Reader(context).read(x, (*line, step.column, first + channel), step.span)
+                place = into.offset(step.column - pixels.start, channel)
+                write(k, into.pointer, place, stored(real), step.span)
     elif _is_scattered(x) and not is_narrow:
         for step in sweep(k, x.shape[-1], 1, first, count):
             with k.loop(pixels.height, "p") as row:
@@ -89,6 +97,14 @@ def _is_scattered(x: Value) -> bool:
     places = [source_of(x, (*[0] * (x.rank - 1), channel)) for channel in (0, 1)]
     first, second = (flatten(at, source.shape) for source, at in places)
     return isinstance(places[0][0].op, Input) and second != first + 1
+
+
+def _is_computed_from_planes(x: Value) -> bool:
+    """As when a photo is quantised. That work is best done on vectors of neighbouring pixels."""
+    kinds = [node.op for node in unvisited([x])]
+    turns = [op.order for op in kinds if isinstance(op, Transpose)]
+    has_planes = len(turns) == 1 and turns[0][-2:-1] == (x.rank - 1,)
+    return has_planes and any(isinstance(op, Map) for op in kinds)
 
 
 class PaddedBand:
