@@ -1,9 +1,13 @@
 """Models as ONNX Runtime's tools leave them: optimised, halved or quantised."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx import version_converter
+
+_FIRST_WITH_CHANNELS = 13
 
 
 def optimised(source: Path, path: Path) -> None:
@@ -39,6 +43,38 @@ def calibrated(style: str, source: Path, path: Path) -> None:
     kinds = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
     quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
     quantization.quantize_static(path, path, Noise(), quantization.QuantFormat[style], **kinds)
+
+
+def quantised(samples: list[dict] | None, source: Path, path: Path) -> None:
+    """With a scale for each channel. Without samples it finds its ranges in each run.
+
+    Only the products are quantised, which is the most accurate way for a transformer.
+    """
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        feeds = iter(samples or ())
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    logging.disable(logging.WARNING)
+    model = onnx.load(source)
+    is_old = model.opset_import[0].version < _FIRST_WITH_CHANNELS
+    onnx.save(
+        version_converter.convert_version(model, _FIRST_WITH_CHANNELS) if is_old else model, path
+    )
+    kinds = {"per_channel": True, "op_types_to_quantize": ["MatMul", "Gemm", "Conv"]}
+    if samples is None:
+        return quantization.quantize_dynamic(path, path, **kinds)
+    others = {
+        "OpTypesToExcludeOutputQuantization": kinds["op_types_to_quantize"],
+        "MatMulConstBOnly": True,
+    }
+    unsigned = quantization.QuantType.QUInt8
+    return quantization.quantize_static(
+        path, path, Samples(), activation_type=unsigned, extra_options=others, **kinds
+    )
 
 
 KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"

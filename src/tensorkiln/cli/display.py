@@ -47,6 +47,8 @@ def describe(model: Model) -> None:
     say("kernels", f"{len(report.kernels)} calls of {distinct} kernels")
     if report.precision != "float32":
         say("precision", f"the operands of products have at least {report.precision}")
+    for layer in report.float_layers:
+        say("in float", layer)
     bound = report.workspace_bytes
     say("memory", memory_text(report.weight_bytes, bound))
     for backend in dict.fromkeys(each.backend for each in report.kernels if each.backend):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from tensorkiln.base.dtypes import Array
-from tensorkiln.measuring.array_files import read_array
+from tensorkiln.measuring.array_files import read_array, read_calibration
 from tensorkiln.pipeline.options import Options
 from tensorkiln.targets import TARGETS
 
@@ -107,7 +107,14 @@ def _options(
         str, typer.Option(help="The least for products: float32, tf32, float16 or bfloat16.")
     ] = "float32",
     quantize: Annotated[
-        str | None, typer.Option(help="Round the weights: int4-weights or int8-weights.")
+        str | None,
+        typer.Option(help="int8; or only the weights, with int4-weights or int8-weights."),
+    ] = None,
+    calibration: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Typical inputs for int8, a .npz or .npy file for each run."
+        ),
     ] = None,
     activations: Annotated[
         str | None,
@@ -150,6 +157,7 @@ def _options(
         rounding=rounding,
         precision=precision,
         quantize=quantize,
+        calibration=read_calibration(calibration) if calibration else None,
         activations=activations,
         disable=disable or (),
         offload=offload or (),

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, storage
+from tensorkiln.quantising.calibration import MOST_SAMPLES, Calibration
 from tensorkiln.runtime.files import replacing_file
 
 _DAMAGE = (
@@ -41,6 +42,21 @@ def read_array(path: Path) -> Array:
     if isinstance(contents, dict):
         raise InputError(f"{path} holds several arrays. Give a .npy file here.")
     return contents
+
+
+def read_calibration(folder: Path) -> Calibration:
+    """Each file is one sample. Hidden ones are what other systems leave beside them."""
+    with storage(f"read {folder}", "Give a folder of .npz or .npy files."):
+        listed = [folder] if folder.is_file() else sorted(folder.iterdir())
+    paths = [
+        x for x in listed if x.suffix.lower() in (".npy", ".npz") and not x.name.startswith(".")
+    ]
+    if not 0 < len(paths) <= MOST_SAMPLES:
+        raise OptionError(
+            f"calibration folder {folder} has {len(paths)} .npz or .npy files. "
+            f"Give from 1 to {MOST_SAMPLES:,}, each with the inputs of one run."
+        )
+    return Calibration({str(path): _read(path) for path in paths})
 
 
 def _read_argument(argument: str, names: Sequence[str]) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """`tensorkiln.compile`."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +46,7 @@ def compile(
     flush_denormals: bool = False,
     precision: str = "float32",
     quantize: str | None = None,
+    calibration: Iterable[Mapping[str, ArrayLike]] | None = None,
     activations: str | None = None,
 ) -> Model:
     """Compile a model to native code.
@@ -80,7 +81,10 @@ def compile(
         flush_denormals: whether kernels take floats below the normal range for zero.
         precision: the least that the operands of products may have: `float32`, `tf32`, `float16`
             or `bfloat16`. A target may use more, and the report says what it used.
-        quantize: `int4-weights` or `int8-weights` rounds the weights of matrix products.
+        quantize: `int8` multiplies bytes. `int4-weights` or `int8-weights` rounds only the weights
+            of matrix products.
+        calibration: typical inputs, from which `int8` takes its ranges. Without them, it finds the
+            ranges in each run.
         activations: the least that the data of a product with quantised weights may have:
             `float32`, `int16` or `int8`. By default float32, or int16 if the file allows int8.
     """

@@ -1,10 +1,11 @@
 """The whole way through, in order."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tensorkiln import memory, passes
+from tensorkiln import cpu, memory, passes
 from tensorkiln.device import Device
 from tensorkiln.errors import OptionError
 from tensorkiln.graph import Graph, Pass, PassContext, RuleLog
@@ -19,8 +20,16 @@ from tensorkiln.pipeline.reading import read
 from tensorkiln.pipeline.records import Database
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.portable import PORTABLE
+from tensorkiln.portable.combine_parallel import COMBINE_PARALLEL
+from tensorkiln.portable.common_subexpressions import merge_common_subexpressions
+from tensorkiln.portable.expand_conv_transpose import expand_conv_transpose
+from tensorkiln.portable.fold_scale_axis import fold_scale_axis
 from tensorkiln.portable.quantise_weights import WEIGHTS, with_activations, with_quantised_weights
+from tensorkiln.portable.simplify import simplify
 from tensorkiln.program import Program, Schedule
+from tensorkiln.quantising.calibration import Calibration
+from tensorkiln.quantising.int8 import Int8
+from tensorkiln.runtime import Model
 from tensorkiln.runtime.bundle import Bundle
 
 
@@ -40,7 +49,7 @@ class Build:
         """A build for another level of the target, which starts from the same graph."""
         graph = self.graph
         level = Build(self.source, self.options, device, self.stages.for_level(device.target.name))
-        level.graph = graph
+        level.graph, level.int8 = graph, self.int8
         return level
 
     @cached_property
@@ -60,9 +69,23 @@ class Build:
         return self._device if own == "float32" else self._device.with_precision(own)
 
     @cached_property
+    def portable(self) -> Graph:
+        return self._through(PORTABLE, self.graph)
+
+    @cached_property
+    def int8(self) -> Int8 | None:
+        return (
+            self.stages("calibrate", self._planned_int8, self.portable)
+            if self.options.quantize == "int8"
+            else None
+        )
+
+    @cached_property
     def fused(self) -> Graph:
-        graph = self._through(PORTABLE, self.graph)
-        if quantize := self.options.quantize:
+        graph = self.portable
+        if self.int8:
+            graph = self.stages("quantize", self._with_int8, self.int8)
+        elif quantize := self.options.quantize:
             graph = self.stages("quantize", with_quantised_weights, graph, WEIGHTS[quantize])
         if activations := self.options.activations:
             graph = self.stages("activations", with_activations, graph, activations)
@@ -86,7 +109,30 @@ class Build:
     def packaged(self, options: Options) -> Bundle:
         """The same program can be given another executor or kind of library."""
         packager = Packager(self.program, self.device, options, self.stages)
-        return packager.bundle(self._context.log.fired, self.schedules)
+        in_float = [str(x.node.origin) for x in self.int8.in_float] if self.int8 else []
+        return packager.bundle(self._context.log.fired, self.schedules, in_float)
+
+    def in_float32(self, graph: Graph) -> Model:
+        """For measuring on this machine what lower precision does."""
+        options = Options(seed=0)
+        bundle = Build(
+            replace(graph, precision="float32"), options, options.devices()[0], Stages()
+        ).bundle
+        return Model(bundle, self.options.threads)
+
+    def _planned_int8(self, graph: Graph) -> Int8:
+        """Scales are folded and products combined first, which only floats allow."""
+        saves_memory = isinstance(self._device, cpu.Small)
+        combining = () if saves_memory else COMBINE_PARALLEL
+        for each in (fold_scale_axis(lambda _: False), *combining, expand_conv_transpose):
+            graph = graph if each.name in self.options.disable else each(graph, self._context)
+        samples = (
+            None if self.options.calibration is None else Calibration.of(self.options.calibration)
+        )
+        return Int8.planned(graph, samples, saves_memory, self.in_float32)
+
+    def _with_int8(self, int8: Int8) -> Graph:
+        return merge_common_subexpressions(simplify(int8.quantised()))
 
     def _through(self, chosen: Iterable[Pass[Subject]], subject: Subject) -> Subject:
         for each in chosen:

@@ -1,7 +1,7 @@
 """The options of `tensorkiln.compile`, checked. Its docstring says what each means."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.memory import MemoryPool, OwnPlanner
 from tensorkiln.offload import Backend
 from tensorkiln.portable.quantise_weights import ACTIVATIONS, WEIGHTS
+from tensorkiln.quantising.calibration import Calibration
 from tensorkiln.runtime.model import checked_seed, thread_count
 from tensorkiln.targets import Target, find_targets
 
@@ -73,6 +74,7 @@ class BuildOptions:
     flush_denormals: bool = False
     precision: str = "float32"
     quantize: str | None = None
+    calibration: Iterable[Any] | None = None
     activations: str | None = None
 
     def __post_init__(self) -> None:
@@ -80,10 +82,14 @@ class BuildOptions:
         _require_choice("goal", self.goal, (None, *_DEVICES))
         _require_choice("library", self.library, ("shared", "static", "source"))
         _require_choice("precision", self.precision, ("float32", "tf32", "float16", "bfloat16"))
-        _require_choice("quantize", self.quantize, (None, *WEIGHTS))
+        _require_choice("quantize", self.quantize, (None, "int8", *WEIGHTS))
         _require_choice("activations", self.activations, (None, *ACTIVATIONS))
         checked_seed(self.seed)
         self._check_rewrites()
+        if self.calibration is not None:
+            if self.quantize != "int8":
+                raise OptionError("calibration is for quantize='int8'. Add that, or leave it out.")
+            object.__setattr__(self, "calibration", Calibration.of(self.calibration))
 
     @property
     def settings(self) -> Settings:
@@ -109,6 +115,7 @@ class BuildOptions:
     def _gpu(self, target: Target) -> Device:
         given = {
             "goal='memory'": self.goal == "memory",
+            "quantize='int8'": self.quantize == "int8",
             "pools": self.pools,
             "io_in_workspace": self.io_in_workspace,
         }

@@ -1,6 +1,6 @@
 """From a planned Program to a bundle: the files of a compiled model, in memory."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tensorkiln import emit
 from tensorkiln.base.dtypes import Array
@@ -27,10 +27,15 @@ class Packager:
         is_stepped = options.executor != "aot"
         self._sources = stages("emit", device.sources, interface, is_stepped, options.settings)
 
-    def bundle(self, fired: Mapping[str, int], tuned_keys: Collection[str] | None = None) -> Bundle:
+    def bundle(
+        self,
+        fired: Mapping[str, int],
+        tuned_keys: Collection[str] | None = None,
+        in_float: Sequence[str] = (),
+    ) -> Bundle:
         weights = self._stages("write_weights", self._weights)
         library, files = self._stages("c_compiler", self._compiled, weights)
-        manifest = self._manifest(self._report(fired, tuned_keys))
+        manifest = self._manifest(self._report(fired, tuned_keys, in_float))
         return Bundle(manifest, library, files, weights, callbacks=self._callbacks)
 
     def _weights(self) -> Array:
@@ -53,7 +58,9 @@ class Packager:
             return library, files | {f"lib{name}.a": compiler.static_library(name, inputs)}
         return library, files
 
-    def _report(self, fired: Mapping[str, int], tuned_keys: Collection[str] | None) -> Report:
+    def _report(
+        self, fired: Mapping[str, int], tuned_keys: Collection[str] | None, in_float: Sequence[str]
+    ) -> Report:
         program, interface, sizes = self._program, self._interface, self._interface.footprint
         tunable = {x.key for x in program.calls if x.source.choices and tuned_keys is not None}
         hits = len(tunable.intersection(tuned_keys or ()))
@@ -68,6 +75,7 @@ class Packager:
             precision=self._device.precision,
             tuning_hits=hits,
             tuning_misses=len(tunable) - hits,
+            float_layers=tuple(in_float),
             **firmware.measure(interface.target, interface.name, self._sources.files),
         )
 

@@ -73,6 +73,8 @@ class Report:
     tuning_misses: int = 0
     precision: str = "float32"
     """That of the operands of float32 products."""
+    float_layers: tuple[str, ...] = ()
+    """Those that calibration found too costly in int8."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -143,7 +145,10 @@ class Manifest:
             platform=Platform(**platform | {"features": tuple(platform["features"])}),
             inputs=tuple(map(_tensor_info, data["inputs"])),
             outputs=tuple(map(_tensor_info, data["outputs"])),
-            report=Report(**report | {"kernels": tuple(kernels)}),
+            report=Report(
+                **report
+                | {"kernels": tuple(kernels), "float_layers": tuple(report.get("float_layers", ()))}
+            ),
             parameters=tuple((_tensor_info(info), offset) for info, offset in data["parameters"]),
             has_state=data["has_state"],
             has_built_in_weights=data["has_built_in_weights"],

@@ -1,0 +1,96 @@
+"""From what calibration saw of a tensor to its coding.
+
+A few channels of a transformer's tensors are far larger than the rest, and one scale for all would
+leave those few steps. So each channel gets a scale of its own, which the weights take over. That
+makes the weights uneven instead, and a model of the rounding noise finds the best balance.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorkiln import ops
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, Array
+from tensorkiln.graph import Value
+from tensorkiln.quantising.codes import LARGEST_WEIGHT, STEPS, Coding, by_group, filters_of
+from tensorkiln.symbolic import provably_le
+
+_POWERS = (0.0, 0.25, 0.5, 0.75)
+"""Of a channel's share of the widest range. Below 1, the narrow ones keep room for unseen data."""
+_NARROWEST = 1 / 256
+_TINIEST = 1e-20
+
+
+@dataclass(frozen=True)
+class Seen:
+    """For each channel. The ranges include 0."""
+
+    low: Array
+    high: Array
+    total: Array
+    squares: Array
+    count: int
+
+    @staticmethod
+    def of(tensor: Array) -> "Seen":
+        rows = tensor.reshape(-1, tensor.shape[-1])
+        sums = rows.sum(0, FLOAT64), np.square(rows, dtype=FLOAT64).sum(0)
+        return Seen(rows.min(0, initial=0), rows.max(0, initial=0), *sums, len(rows))
+
+    def __add__(self, other: "Seen") -> "Seen":
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        sums = self.total + other.total, self.squares + other.squares
+        return Seen(low, high, *sums, self.count + other.count)
+
+    @property
+    def has_range(self) -> bool:
+        return bool(_TINIEST < (self.high.astype(FLOAT64) - self.low).max() < 1 / _TINIEST)
+
+    @property
+    def means(self) -> Array:
+        return self.total / self.count
+
+
+def best_coding(seen: Seen, layers: Sequence[Value]) -> tuple[Coding, dict[Value, float]]:
+    """With each layer's noise, as a share of its result's power."""
+    codings = [_coding(seen, power, any(map(_pads, layers))) for power in _POWERS]
+    noises = np.array([_noises(seen, codings, each) for each in layers]).reshape(-1, len(codings))
+    best = int(noises.sum(0).argmin()) if layers else len(codings) // 2
+    return codings[best], dict(zip(layers, noises[:, best].tolist()))
+
+
+def _pads(layer: Value) -> bool:
+    axes, sizes = (
+        layer.op.axes if isinstance(layer.op, ops.Conv) else (),
+        layer.operands[0].shape[1:],
+    )
+    return not all(x.before == 0 and provably_le(x.extent, size) for x, size in zip(axes, sizes))
+
+
+def _coding(seen: Seen, power: float, has_one_zero: bool) -> Coding:
+    """Padding is one byte for all channels, so they must then agree on it."""
+    is_shared = has_one_zero or not seen.low.any()
+    sizes = np.maximum(seen.high, -seen.low) if is_shared else seen.high - seen.low
+    shares = np.maximum(sizes / sizes.max(), _NARROWEST) ** power
+    low, high = seen.low / shares, seen.high / shares
+    if is_shared:
+        low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
+    step = (high - low).max() / STEPS
+    zeros = np.rint((STEPS - (high + low) / step) / 2).clip(0, STEPS)
+    return Coding(np.asarray(shares * step, FLOAT32), zeros, seen.means)
+
+
+def _noises(seen: Seen, codings: Sequence[Coding], layer: Value) -> list[float]:
+    """It takes the channels for independent, and each rounding for uniform noise."""
+    filters = filters_of(layer)
+    peaks, gains = np.abs(filters).max(0), np.einsum("tigo,tigo->gi", filters, filters).ravel()
+    variances = np.maximum(seen.squares / seen.count - seen.means**2, 0)
+
+    def noise(scales: Array) -> float:
+        steps = (peaks * by_group(scales, filters)).max(0).astype(FLOAT64) / LARGEST_WEIGHT
+        powers = (variances / np.square(scales, dtype=FLOAT64)).reshape(len(steps), -1).sum(1)
+        of_weights = len(filters) * np.square(steps).sum(1) @ powers
+        return float(np.square(scales, dtype=FLOAT64) @ gains + of_weights) / 12
+
+    return [noise(each.scales) / (float(variances @ gains) or 1) for each in codings]
