@@ -60,7 +60,7 @@ class Weights:
         exact = filters_of(layer)
         exact = exact * by_group(channel_scales, exact)
         scales = np.maximum(np.abs(exact).max((0, 1)) / LARGEST_WEIGHT, _TINIEST)
-        return Weights(layer, exact, np.rint(exact / scales).astype(INT8), scales)
+        return Weights(layer, exact, _rounded(exact / scales), scales)
 
     def times(self, row: Array) -> Array:
         """For each column, the result on data that is this row everywhere."""
@@ -77,6 +77,19 @@ class Weights:
         )
         real = ops.cast(ops.reshape(sums, self.layer.shape), FLOAT32)
         return compute("mul", real, along_channels(self.scales.ravel(), real))
+
+
+def _rounded(steps: Array) -> Array:
+    """The errors of a filter's taps are made to cancel, since neighbouring pixels are alike.
+
+    For that, those that were nearest to a tie round the other way.
+    """
+    whole = np.rint(steps)
+    if len(steps) > 1:
+        missing = np.rint((steps - whole).sum(0))
+        ranks = np.argsort(np.argsort((whole - steps) * np.sign(missing), 0), 0)
+        whole += np.sign(missing) * (ranks < np.abs(missing))
+    return np.asarray(whole.clip(-LARGEST_WEIGHT, LARGEST_WEIGHT), INT8)
 
 
 def filters_of(layer: Value) -> Array:

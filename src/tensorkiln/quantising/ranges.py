@@ -17,7 +17,9 @@ from tensorkiln.quantising.codes import LARGEST_WEIGHT, STEPS, Coding, by_group,
 from tensorkiln.symbolic import provably_le
 
 _POWERS = (0.0, 0.25, 0.5, 0.75)
-"""Of a channel's share of the widest range. Below 1, the narrow ones keep room for unseen data."""
+"""Of a channel's share of the widest range."""
+_HEADROOM = 2
+"""Other data reaches further in a single channel than calibration saw, and clipping costs most."""
 _NARROWEST = 1 / 256
 _TINIEST = 1e-20
 
@@ -30,17 +32,22 @@ class Seen:
     high: Array
     total: Array
     squares: Array
+    nonzero: Array
     count: int
 
     @staticmethod
     def of(tensor: Array) -> "Seen":
         rows = tensor.reshape(-1, tensor.shape[-1])
-        sums = rows.sum(0, FLOAT64), np.square(rows, dtype=FLOAT64).sum(0)
+        sums = (
+            rows.sum(0, FLOAT64),
+            np.square(rows, dtype=FLOAT64).sum(0),
+            np.count_nonzero(rows, 0),
+        )
         return Seen(rows.min(0, initial=0), rows.max(0, initial=0), *sums, len(rows))
 
     def __add__(self, other: "Seen") -> "Seen":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        sums = self.total + other.total, self.squares + other.squares
+        sums = self.total + other.total, self.squares + other.squares, self.nonzero + other.nonzero
         return Seen(low, high, *sums, self.count + other.count)
 
     @property
@@ -72,7 +79,7 @@ def _coding(seen: Seen, power: float, has_one_zero: bool) -> Coding:
     """Padding is one byte for all channels, so they must then agree on it."""
     is_shared = has_one_zero or not seen.low.any()
     sizes = np.maximum(seen.high, -seen.low) if is_shared else seen.high - seen.low
-    shares = np.maximum(sizes / sizes.max(), _NARROWEST) ** power
+    shares = np.clip(_HEADROOM * sizes / sizes.max(), _NARROWEST, 1) ** power
     low, high = seen.low / shares, seen.high / shares
     if is_shared:
         low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
@@ -82,7 +89,7 @@ def _coding(seen: Seen, power: float, has_one_zero: bool) -> Coding:
 
 
 def _noises(seen: Seen, codings: Sequence[Coding], layer: Value) -> list[float]:
-    """It takes the channels for independent, and each rounding for uniform noise."""
+    """It takes the channels for independent, and each rounding but that of 0 for uniform noise."""
     filters = filters_of(layer)
     peaks, gains = np.abs(filters).max(0), np.einsum("tigo,tigo->gi", filters, filters).ravel()
     variances = np.maximum(seen.squares / seen.count - seen.means**2, 0)
@@ -91,6 +98,11 @@ def _noises(seen: Seen, codings: Sequence[Coding], layer: Value) -> list[float]:
         steps = (peaks * by_group(scales, filters)).max(0).astype(FLOAT64) / LARGEST_WEIGHT
         powers = (variances / np.square(scales, dtype=FLOAT64)).reshape(len(steps), -1).sum(1)
         of_weights = len(filters) * np.square(steps).sum(1) @ powers
-        return float(np.square(scales, dtype=FLOAT64) @ gains + of_weights) / 12
+        return (
+            float(
+                np.square(scales, dtype=FLOAT64) @ (gains * seen.nonzero / seen.count) + of_weights
+            )
+            / 12
+        )
 
     return [noise(each.scales) / (float(variances @ gains) or 1) for each in codings]
