@@ -11,9 +11,11 @@ import onnx
 import pytest
 
 from tensorkiln import memory, ops, passes
+from tensorkiln.cli import display
 from tensorkiln.cpu.emit import vectors
 from tensorkiln.frontends.onnx import registry
 from tensorkiln.program import Place
+from tensorkiln.targets import TARGETS
 from tests.support import Net, add_rule, normal
 from tests.tflite.test_files import small_model
 
@@ -180,3 +182,51 @@ def test_sequences_and_narrow_types_go_through_files(cli):
     cli("run list.onnx x0.npy -o out.npz")
     elements, shapes = np.load("out.npz").values()
     assert elements.tolist() == [1.5, -2, 3] * 2 and shapes.tolist() == [[3], [3]]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("flags", ["int8", "int8 --calibration samples", "int4-weights"])
+def test_verify_says_what_quantising_cost_and_where(cli, flags):
+    """One layer's result is the small difference of two large columns."""
+    net, large = Net(), normal(64, 1) * 30
+    x = net.Tanh(net.MatMul(net.input(normal(50, 64)), normal(64, 64) / 8))
+    pair = net.MatMul(
+        x, np.tile(np.hstack([large + normal(64, 1, seed=1), large]), 32), name="frail"
+    )
+    onnx.save(
+        net.model(net.Sub(*(net.Slice(pair, [at], [at + 1], [1]) for at in (0, 1)))), "m.onnx"
+    )
+    Path("samples").mkdir()
+    np.save("samples/first.npy", normal(50, 64, seed=1))
+    np.savez("samples/second.npz", x0=normal(50, 64, seed=2))
+    Path("samples/._first.npy").write_text("what macOS leaves")
+    verdict = json.loads(cli(f"verify m.onnx --json --quantize {flags}", 1))
+    (error,), (layer, share) = verdict["cost"]["errors"].values(), verdict["cost"]["layers"][0]
+    assert verdict["cause"] is None and 0.1 < error < 10 and "frail" in layer and share > 0.9
+    assert "of it from MatMul node 'frail'" in cli(
+        f"verify m.onnx --tolerance 10 --quantize {flags}"
+    )
+
+
+@pytest.mark.thorough
+def test_verify_says_what_bfloat16_cost(cli):
+    net = Net()
+    onnx.save(net.model(net.MatMul(net.input(normal(9, 300)), normal(300, 300))), "m.onnx")
+    cost = json.loads(cli("verify m.onnx --precision bfloat16 --json"))["cost"]
+    assert 1e-3 < max(cost["errors"].values()) < 4e-3 and cost["layers"][0][1] == 1
+
+
+def test_a_calibration_folder_is_refused_by_name(cli):
+    Path("samples").mkdir()
+    command = "compile net.onnx --quantize int8 --calibration"
+    assert "samples has 0 .npz or .npy files" in cli(f"{command} samples", 1)
+    assert "cannot read nowhere" in cli(f"{command} nowhere", 1)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("command", ["bench", "profile"])
+def test_a_cpu_with_matrix_units_gets_a_hint(cli, monkeypatch, command):
+    for name, is_hinted in {"x86-64-v4-amx": True, "x86-64-v3": False}.items():
+        monkeypatch.setattr(display, "find_target", lambda _, name=name: TARGETS[name])
+        printed = cli(f"{command} net.onnx inputs.npz --seconds 0.1")
+        assert ("--precision bfloat16 or --quantize int8" in printed) == is_hinted

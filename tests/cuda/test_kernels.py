@@ -263,3 +263,16 @@ def test_options_for_cpus_are_refused():
     for option in ({"goal": "memory"}, {"io_in_workspace": True}, {"flush_denormals": True}):
         with pytest.raises(tensorkiln.Error, match=next(iter(option)).split("_")[0]):
             compile_for(net.model(y), **option)
+
+
+def test_a_value_beyond_float16_is_an_error_and_no_infinity():
+    net, weight = Net(), normal(16, 8)
+    y = net.Relu(net.MatMul(net.input(normal(9, 16)), weight))
+    model, x = compile_for(net.model(y), precision="float16"), normal(9, 16)
+    x[3, 5] = -65520
+    with pytest.raises(tensorkiln.Error, match="beyond the range of float16"):
+        model(x)
+    x[3, 5] = -65519
+    assert_close(model(x).values(), [np.maximum(x @ weight, 0)], 2e-3)
+    with pytest.raises(tensorkiln.Error, match="beyond the range of float16"):
+        compile_for(net.model(net.MatMul("x0", weight * 1e5)), precision="float16")

@@ -125,6 +125,47 @@ def test_an_older_cpu_gets_an_error_in_c(tmp_path, monkeypatch, cc):
                 assert b"this CPU lacks" in printed
 
 
+CHOOSER = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "model.h"
+int main(void) {
+    static _Alignas(64) char workspace[MODEL_WORKSPACE_BYTES(2) + 1], weights[MODEL_WEIGHT_BYTES];
+    static float x[64 * 64], y[64 * 64];
+    model_config config = {workspace, sizeof workspace, weights, sizeof weights, 2};
+    model_inputs inputs = {{x}};
+    model_outputs outputs = {{y}};
+    model_context context;
+    if (!fread(weights, sizeof weights, 1, fopen(WEIGHTS, "rb"))) return 1;
+    for (int at = 0; at < 64; at++) x[at * 65] = 1;
+    if (model_init(&context, &config)) return 2;
+    ((float *)(weights + MODEL_OFFSET_OF_C0))[0] = 42;
+    if (model_prepare(&context, weights) || model_run(&context, &inputs, &outputs)) return 3;
+    printf("%s %g %g", model_target(&context), y[0], y[64 * 64 - 1]);
+    model_release(&context);
+}
+"""
+
+
+@on_x86
+@pytest.mark.toolchains
+@pytest.mark.parametrize("library", ["shared", "source"])
+def test_a_c_program_gets_the_best_level_that_its_cpu_runs(tmp_path, library):
+    options = {"library": library, "freeze_params": False}
+    model = tensorkiln.compile(product(), target=f"{LEVELS},x86-64-v4-amx", **options)
+    model.save(tmp_path / "saved")
+    (tmp_path / "main.c").write_text(CHOOSER)
+    weights = 'target_compile_definitions(program PRIVATE WEIGHTS="${model_WEIGHTS}")'
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT + weights)
+    settings = [f"-DCMAKE_PREFIX_PATH={tmp_path}/saved", "-DCMAKE_C_FLAGS=-Wall -Werror"]
+    for arguments in (["-B", "build", *settings], ["--build", "build"]):
+        subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True)
+    for cpu, level in {"qemu64": "x86-64", "SandyBridge": "x86-64", "Haswell": "x86-64-v3"}.items():
+        printed = subprocess.check_output(["qemu-x86_64", "-cpu", cpu, tmp_path / "build/program"])
+        assert printed.decode() == f"{level} 42 {normal(64, 64)[-1, -1]:g}"
+
+
 @pytest.mark.toolchains
 def test_ziglang_builds_a_static_library_that_runs_on_aarch64(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "_from_system", lambda target: [])

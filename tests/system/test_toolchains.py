@@ -1,5 +1,6 @@
 """Other C compilers, and instruction sets that this machine may only emulate or build for."""
 
+import re
 import subprocess
 import sys
 from functools import partial
@@ -10,11 +11,12 @@ import pytest
 
 import tensorkiln
 from bench.litert import LiteRt
-from tensorkiln.targets import TARGETS, find_targets
+from tensorkiln.targets import TARGETS, find_targets, runs_here
 from tensorkiln.toolchain import compiler, find_compiler
 from tests.frontends.test_operators import CASES, add_case, expected_results
 from tests.generating.decoders import Decoder, logits_of
 from tests.kernels.test_blocks import MATRICES, TOLERANCES
+from tests.kernels.test_narrow_products import bfloat16_sweep, integer_sweep
 from tests.kernels.test_products import attention_sweep, dense_sweep
 from tests.kernels.test_windows import SWEEPS, checked
 from tests.random_cnns import RandomCnn
@@ -118,12 +120,63 @@ def test_other_compilers_are_exact_on_integers(other_compiler, target):
         assert_close(model.run(feeds).values(), expected)
 
 
-@pytest.mark.parametrize("name", ["aarch64", "aarch64-dotprod"])
+@pytest.mark.parametrize("name", ["aarch64", "aarch64-dotprod", "aarch64-i8mm"])
 def test_integers_are_exact_on_aarch64(tmp_path, name):
     cross = find_compiler(TARGETS[name])
     command, emulator = [*cross.command, *cross.flags, "-static"], ["qemu-aarch64", "-cpu", "max"]
     for model, feeds, expected in quantised_cases(cross.target):
         assert_close(through_harness(tmp_path, model, feeds, expected, command, emulator), expected)
+
+
+@pytest.mark.parametrize("cc", ["aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"])
+def test_arm_levels_choose_their_matrix_instructions(tmp_path, cc):
+    """One program, on a CPU without any extension and on one with all."""
+    command = [*cc.split(), "-O2", "-pthread", "-static"]
+    for net, outputs, expected in (integer_sweep(), integer_sweep(np.int8), bfloat16_sweep()):
+        options = {"precision": "bfloat16", "library": "source", "disable": ["winograd"]}
+        model = compile_for(net.model(*outputs), "aarch64,aarch64-bf16", **options)
+        emulator = ["qemu-aarch64", "-cpu", "max", "-d", "in_asm", "-D", "executed"]
+        results = through_harness(tmp_path, model, net.feeds, expected, command, emulator)
+        assert_close(results, expected)
+        assert re.search(r"IN: \w*conv\w*_at1", (tmp_path / "executed").read_text())
+        written = (tmp_path / "outputs").read_bytes()
+        subprocess.run(["qemu-aarch64", "-cpu", "cortex-a53", "harness"], cwd=tmp_path, check=True)
+        assert results[0].dtype.kind == "f" or (tmp_path / "outputs").read_bytes() == written
+
+
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    {
+        "x86-64-v4-amx": ["tdpbusd", "tdpbf16ps", "vdpbf16ps", "vcvtneps2bf16", "tilerelease"],
+        "x86-64-v3-vnni": ["{vex} vpdpbusd"],
+    }.items(),
+)
+def test_the_latest_x86_instructions_build(tmp_path, monkeypatch, cc, target, instructions):
+    monkeypatch.setenv("CC", cc)
+    net = Net()
+    x, codes = net.input(normal(2, 32, 64)), net.input(np.zeros((32, 64), np.uint8))
+    outputs = [net.MatMul(x, normal(64, 32)), net.MatMul(net.input(normal(6, 64)), normal(64, 32))]
+    outputs.append(net.MatMulInteger(codes, np.int8(normal(64, 32) * 40)))
+    tensorkiln.compile(net.model(*outputs), target=target, precision="bfloat16").save(tmp_path)
+    assembly = subprocess.check_output(["objdump", "-d", tmp_path / "libmodel.so"], text=True)
+    assert all(each in assembly for each in instructions)
+
+
+def program_with_own_tiles(folder):
+    net = Net()
+    proto = net.model(net.MatMul(net.input(normal(512, 256)), np.ones((256, 256), "f")))
+    options = {"precision": "bfloat16", "library": "source", "embed_weights": True}
+    compile_for(proto, "x86-64-v4-amx", **options).save(folder)
+    sources = [HARNESS.with_name("own_tiles.c"), "model.c", "-I.", "-pthread", "-lm", "-static"]
+    subprocess.run(["cc", "-O2", *sources, "-o", "program"], cwd=folder, check=True)
+    return folder / "program"
+
+
+def test_the_callers_amx_state_is_left_as_it_was(tmp_path):
+    """Without AMX, the model has to refuse to start."""
+    status = subprocess.run([program_with_own_tiles(tmp_path)]).returncode
+    assert status == (0 if runs_here(TARGETS["x86-64-v4-amx"]) else 1)
 
 
 def decoder_cases(target):

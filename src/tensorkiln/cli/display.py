@@ -9,7 +9,10 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime import Model
+from tensorkiln.targets import find_target, find_targets
+from tensorkiln.targets.products import BFLOAT16_PAIRS
 
 
 def printable(text: str) -> str:
@@ -65,6 +68,18 @@ def describe(model: Model) -> None:
     slowest = sorted(report.stages.items(), key=lambda stage: -stage[1])[:3]
     parts = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in slowest)
     say("compiled", f"in {sum(report.stages.values()):.2f} s ({parts})")
+
+
+def suggest_lower_precision(options: Options, used: str) -> None:
+    """If this CPU has instructions for narrow products that a build in float32 leaves idle."""
+    native, chosen = find_target("native"), find_targets(options.target)[-1]
+    if used != "float32" or options.quantize or chosen.gpu or chosen.firmware_flags:
+        return
+    flags = ["--precision bfloat16"] * (BFLOAT16_PAIRS in native.products)
+    flags += ["--quantize int8"] * bool(native.matrix_unit)
+    if flags:
+        faster = f"this CPU multiplies faster with {' or '.join(flags)}"
+        say("hint", f"{faster}; `tensorkiln verify` shows what that costs")
 
 
 @contextmanager

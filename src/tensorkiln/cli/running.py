@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 from tensorkiln.cli import flags
-from tensorkiln.cli.display import print_json, say, say_inputs, stage_progress, timing_progress
+from tensorkiln.cli.display import (
+    print_json,
+    say,
+    say_inputs,
+    stage_progress,
+    suggest_lower_precision,
+    timing_progress,
+)
 from tensorkiln.cli.opening import compiled, model_file, opened
 from tensorkiln.errors import OptionError
 from tensorkiln.graph.signature import Dims, require_known
@@ -97,7 +104,11 @@ def bench(
         return print_json({"inputs": shapes, "threads": model.threads, **asdict(result)})
     say_inputs(shapes, not inputs)
     say("threads", model.threads)
-    return _say_contest(result) if isinstance(result, Contest) else say("speed", result)
+    if isinstance(result, Contest):
+        _say_contest(result)
+    else:
+        say("speed", result)
+    return suggest_lower_precision(options, model.report.precision)
 
 
 def _require_sizes(model: Model, dims: Dims) -> None:

@@ -9,7 +9,14 @@ from typing import Annotated
 import typer
 
 from tensorkiln.cli import flags
-from tensorkiln.cli.display import memory_text, print_json, say, say_inputs, stage_progress
+from tensorkiln.cli.display import (
+    memory_text,
+    print_json,
+    say,
+    say_inputs,
+    stage_progress,
+    suggest_lower_precision,
+)
 from tensorkiln.cli.opening import model_file, require_no_flags
 from tensorkiln.errors import InputError
 from tensorkiln.frontends.exported import Exported
@@ -45,8 +52,13 @@ def verify(
         ),
     ] = None,
     tolerance: Annotated[
-        float, typer.Option(min=0, help="Relative to an output's largest magnitude.")
-    ] = 1e-4,
+        float | None,
+        typer.Option(
+            min=0,
+            help="Relative to an output's largest magnitude.",
+            show_default="1e-4, or 0.1 for what lower precision costs",
+        ),
+    ] = None,
     json: flags.Json = False,
 ) -> None:
     """Compare a build with an oracle. If they differ, find the first wrong tensor and the cause."""
@@ -59,14 +71,7 @@ def verify(
         print_json(asdict(verdict))
     else:
         say_inputs(verdict.inputs, not inputs)
-        for name, error in verdict.differences.items():
-            say("output", f"{name}: {'differs by' if error > tolerance else 'within'} {error:.1e}")
-        if cause := verdict.cause:
-            say(
-                "first", f"tensor {cause.tensor!r}" + (f", from {cause.node}" if cause.node else "")
-            )
-            say("cause", _CAUSES[cause.kind].format(cause.name))
-        say("verdict", f"{'matches' if verdict.matches else 'does not match'} {verdict.against}")
+        _say_verdict(verdict)
     raise typer.Exit(0 if verdict.matches else 1)
 
 
@@ -93,7 +98,8 @@ def profile(
     part = "" if options.devices()[0].target.gpu else f", {result.threads} of its threads"
     say("machine", f"{result.machine}{part}: {limits} from memory")
     _say_kernels(result, top)
-    return say("total", f"{result.seconds * 1e3:.4g} ms in {len(result.calls)} calls")
+    say("total", f"{result.seconds * 1e3:.4g} ms in {len(result.calls)} calls")
+    return suggest_lower_precision(options, options.devices()[-1].precision)
 
 
 @flags.with_options
@@ -157,6 +163,22 @@ def _profile_for_page(
 def _write(path: Path, text: str) -> None:
     with replacing_file(path) as staged:
         staged.write_text(text, "utf-8", errors="replace")
+
+
+def _say_verdict(verdict: verification.Verdict) -> None:
+    cost, cause = verdict.cost, verdict.cause
+    limit, remark = (verification.TOLERANCE, " in float32") if cost else (verdict.tolerance, "")
+    for name, error in verdict.differences.items():
+        say("output", f"{name}: {'differs by' if error > limit else 'within'} {error:.1e}{remark}")
+    if cause:
+        say("first", f"tensor {cause.tensor!r}" + (f", from {cause.node}" if cause.node else ""))
+        say("cause", _CAUSES[cause.kind].format(cause.name))
+    for name, error in cost.errors.items() if cost else ():
+        excess = f", over the tolerance of {verdict.tolerance:g}" * (error > verdict.tolerance)
+        say("cost", f"{name}: a relative error of {error:.1e} against float32{excess}")
+    for layer, share in cost.layers if cost else ():
+        say("layer", f"{share:4.0%} of it from {layer}")
+    say("verdict", f"{'matches' if verdict.matches else 'does not match'} {verdict.against}")
 
 
 def _say_kernels(result: profiling.Profile, top: int) -> None:

@@ -24,7 +24,7 @@ class Role(Enum):
     STORED_ROWS = auto()
     """Likewise, but its rows may be slices of longer ones."""
     STORED_AS_ANY_TYPE = auto()
-    """Likewise, but it may be cast as it is read."""
+    """Likewise, but it may be widened as it is read."""
     STORED_BEHIND_VIEWS = auto()
     """Likewise, but it may be any view of what is in memory."""
 

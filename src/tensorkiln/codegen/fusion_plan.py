@@ -205,8 +205,8 @@ def _is_read_in_place(value: Value, nest: Nest) -> bool:
             return True
         case Value(ops.Slice(axis, step=1)):
             return axis == value.rank - 1 and product(value.shape[:-1]) == nest.rows
-        case Value(ops.Cast()):
-            return nest.role is Role.STORED_AS_ANY_TYPE
+        case Value(ops.Cast(to), [x]):
+            return nest.role is Role.STORED_AS_ANY_TYPE and x.dtype.itemsize <= to.itemsize
     return isinstance(value.op, ops.Reshape)
 
 

@@ -29,7 +29,8 @@ class Interface:
         self.program, self.target = program, target
         self.name = model_name(program.name)
         self.footprint = footprint(program)
-        self.workspace_varies = bool(symbols_in(program.shared_bytes, program.scratch_bytes))
+        self.shared_bytes, self.scratch_bytes = program.shared_bytes, program.scratch_bytes
+        self.workspace_varies = bool(symbols_in(self.shared_bytes, self.scratch_bytes))
         self._variable_words = max(self.footprint.state_bytes // 8, 1)
         self.state_bytes = 8 * (1 + self._variable_words)
         """The count of draws and the variables, with which a context ends."""
@@ -82,7 +83,7 @@ class Interface:
         if not self.workspace_varies:
             further = "(size_t)((threads) > 1 ? (threads) - 1 : 0)"
             yield f"#define {prefix}_WORKSPACE_BYTES(threads) \\"
-            yield f"    ((size_t){program.shared_bytes} + {program.scratch_bytes} * {further})"
+            yield f"    ((size_t){self.shared_bytes} + {self.scratch_bytes} * {further})"
         yield from pools.macros(program, prefix)
         for buffer, field in self.fields.items():
             facts = self._facts(buffer).items()

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -95,6 +94,4 @@ def compile(
 def compile_with(source: Any, options: Options, stages: Stages) -> Model:
     portable, *better = options.devices()
     first = Build(source, options, portable, stages)
-    levels = [first.for_level(device) for device in better]
-    bundle = replace(first.bundle, levels=tuple(each.bundle for each in levels))
-    return Model(bundle, options.threads)
+    return Model(first.with_levels(better) if better else first.bundle, options.threads)

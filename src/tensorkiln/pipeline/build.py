@@ -1,12 +1,14 @@
 """The whole way through, in order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tensorkiln import cpu, memory, passes
+from tensorkiln.cpu.emit.levels import can_share_a_header
 from tensorkiln.device import Device
+from tensorkiln.emit import Interface
 from tensorkiln.errors import OptionError
 from tensorkiln.graph import Graph, Pass, PassContext, RuleLog
 from tensorkiln.graph.passes import Subject
@@ -15,7 +17,7 @@ from tensorkiln.offload import find_backends
 from tensorkiln.offload.partition import partition
 from tensorkiln.pipeline.admission import require_possible_sizes, require_static
 from tensorkiln.pipeline.options import Options
-from tensorkiln.pipeline.packaging import Packager
+from tensorkiln.pipeline.packaging import LevelPackager, Packager
 from tensorkiln.pipeline.reading import read
 from tensorkiln.pipeline.records import Database
 from tensorkiln.pipeline.stages import Stages
@@ -45,7 +47,7 @@ class Build:
         self.schedules = self._tuned_schedules()
         self._context = PassContext(RuleLog(frozenset(options.disable)), options.rules)
 
-    def for_level(self, device: Device) -> "Build":
+    def _for_level(self, device: Device) -> "Build":
         """A build for another level of the target, which starts from the same graph."""
         graph = self.graph
         level = Build(self.source, self.options, device, self.stages.for_level(device.target.name))
@@ -108,7 +110,21 @@ class Build:
 
     def packaged(self, options: Options) -> Bundle:
         """The same program can be given another executor or kind of library."""
-        packager = Packager(self.program, self.device, options, self.stages)
+        return self._bundled(Packager(self.program, self.device, options, self.stages))
+
+    def with_levels(self, devices: Sequence[Device]) -> Bundle:
+        """With builds for these better levels. Where it can, its own library chooses among all."""
+        levels = list(map(self._for_level, devices))
+        own, *better = (Interface(each.program, each.device.target) for each in (self, *levels))
+        bundles = tuple(each.bundle for each in levels)
+        if self.options.executor != "aot" or not can_share_a_header([own, *better]):
+            return replace(self.bundle, levels=bundles)
+        parts = self.program, self.device, self.options, self.stages
+        return replace(
+            self._bundled(LevelPackager(*parts, list(zip(better, bundles)))), levels=bundles
+        )
+
+    def _bundled(self, packager: Packager) -> Bundle:
         in_float = [str(x.node.origin) for x in self.int8.in_float] if self.int8 else []
         return packager.bundle(self._context.log.fired, self.schedules, in_float)
 

@@ -1,9 +1,11 @@
 """From a planned Program to a bundle: the files of a compiled model, in memory."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from tensorkiln import emit
 from tensorkiln.base.dtypes import Array
+from tensorkiln.cpu.emit.levels import LevelSources
 from tensorkiln.device import Device
 from tensorkiln.ops.movement import concrete
 from tensorkiln.pipeline.callbacks import callbacks
@@ -23,9 +25,12 @@ class Packager:
     ) -> None:
         self._program, self._device, self._options, self._stages = program, device, options, stages
         self._callbacks = callbacks(program, options.executor)
-        self._interface = interface = emit.Interface(program, device.target)
-        is_stepped = options.executor != "aot"
-        self._sources = stages("emit", device.sources, interface, is_stepped, options.settings)
+        self._sources = stages("emit", self._emitted, emit.Interface(program, device.target))
+        self._interface = self._sources.interface
+
+    def _emitted(self, interface: emit.Interface) -> emit.Sources:
+        is_stepped = self._options.executor != "aot"
+        return self._device.sources(interface, is_stepped, self._options.settings)
 
     def bundle(
         self,
@@ -99,6 +104,35 @@ class Packager:
             flushes_denormals=settings.flushes_denormals,
             state_bytes=self._interface.state_bytes,
         )
+
+
+class LevelPackager(Packager):
+    """For the most portable level, whose library and weights hold the better levels too."""
+
+    def __init__(
+        self,
+        program: Program,
+        device: Device,
+        options: BuildOptions,
+        stages: Stages,
+        better: Sequence[tuple[emit.Interface, Bundle]],
+    ) -> None:
+        self._better = better
+        super().__init__(program, device, options, stages)
+
+    def _emitted(self, interface: emit.Interface) -> emit.Sources:
+        sources = LevelSources([interface, *(x for x, _ in self._better)], self._options.settings)
+        self._starts = tuple(sources.starts[1:])
+        return sources
+
+    def _weights(self) -> Array:
+        weights = super()._weights()
+        for start, (_, level) in zip(self._starts, self._better):
+            weights[start : start + level.weights.size] = level.weights
+        return weights
+
+    def _manifest(self, report: Report) -> Manifest:
+        return replace(super()._manifest(report), level_starts=self._starts)
 
 
 def _info(buffer: Buffer, quantisation: tuple[float, int] | None = None) -> TensorInfo:

@@ -65,7 +65,7 @@ class _Folder(Sharing):
             sizes = weight.shape[-1:] if isinstance(x.op, Dense) else weight.shape[-2:]
             spread = ops.reshape(scale, sizes if scale.rank else ())
             return apply(x.op, data, _times(weight, spread)) if self._takes_scales(x) else None
-        if (scaling := _with_constant(x, "mul", "mul")) and _is_integer_product(scaling[0]):
+        if scaling := _scaled_integer_product(x):
             return _times(scaling[0], _combined("mul", scaling[1], scale))
         if shifting := _shifting(x):
             inner = self._times(shifting[0], scale, reach - 1)
@@ -109,7 +109,8 @@ class _Folder(Sharing):
             return None
         product = inner[0].operands[0] if isinstance(inner[0].op, ops.Reshape) else inner[0]
         is_modest = all(np.abs(ops.contents(x[1])).max() < _LARGEST_SHIFT for x in (inner, outer))
-        if not (isinstance(product.op, _PRODUCTS) and is_modest):
+        is_product = isinstance(product.op, _PRODUCTS) or _scaled_integer_product(product)
+        if not (is_product and is_modest):
             return None
         return _plus(inner[0], _combined("add", inner[1], outer[1]))
 
@@ -121,10 +122,17 @@ class _Folder(Sharing):
         return not (columns and sums_exactly(ops.contents(weight).reshape(-1, columns)))
 
 
-def _is_integer_product(value: Value) -> bool:
+def _scaled_integer_product(value: Value) -> Split | None:
     """Its weights cannot take a scale, but the factor that makes its sums real can."""
-    sums = ops.behind_views(value.operands[0])[0] if isinstance(value.op, ops.Cast) else value
-    return sums.dtype == INT32 and isinstance(sums.op, _PRODUCTS)
+    found = _with_constant(value, "mul", "mul")
+    if not (found and isinstance(found[0].op, ops.Cast)):
+        return None
+    sums, _ = ops.behind_views(found[0].operands[0])
+    return (
+        found
+        if sums.dtype == INT32 and isinstance(sums.op, (*_PRODUCTS, ops.IntegerConv))
+        else None
+    )
 
 
 def _scaling(value: Value) -> Split | None:

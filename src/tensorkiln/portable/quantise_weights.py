@@ -22,7 +22,7 @@ def with_quantised_weights(graph: Graph, bits: int) -> Graph:
     """An embedding is quantised only where it is tied to a product, whose copy it then reads."""
     matrix_of = cache(lambda weight: _quantised(ops.transpose(weight, [1, 0]), bits))
     products = (x for x in graph.all_nodes() if isinstance(x.op, ops.Dense))
-    weights = dict.fromkeys(x.operands[1] for x in products if _is_worth_it(x.operands[1]))
+    weights = dict.fromkeys(x.operands[1] for x in products if is_worth_quantising(x.operands[1]))
     if not weights:
         raise OptionError(
             f"the model has no product with frozen float32 weights that is {_BLOCK} deep or more. "
@@ -42,6 +42,11 @@ def with_quantised_weights(graph: Graph, bits: int) -> Graph:
     return rewrite(graph, [Rule("quantise", (ops.Dense, ops.Gather), replaced)])
 
 
+def in_blocks(weight: Value, bits: int, x: Value) -> Value:
+    """The product of `x` with that one weight."""
+    return apply(ops.BlockDense(bits, _BLOCK), x, *_quantised(ops.transpose(weight, [1, 0]), bits))
+
+
 def with_activations(graph: Graph, name: str) -> Graph:
     def changed(op: Op) -> Op:
         if isinstance(op, ops.BlockDense):
@@ -51,7 +56,7 @@ def with_activations(graph: Graph, name: str) -> Graph:
     return graph.with_ops(changed)
 
 
-def _is_worth_it(weight: Value) -> bool:
+def is_worth_quantising(weight: Value) -> bool:
     is_float = weight.dtype == FLOAT32 and ops.is_known(weight) and weight.type.size != 0
     is_deep = is_float and provably_le(_BLOCK, weight.shape[0])
     return is_deep and bool(np.isfinite(ops.contents(weight)).all())

@@ -24,6 +24,10 @@ class Coding:
     means: Array
     """Of the real numbers."""
 
+    @property
+    def shares(self) -> Array:
+        return np.asarray(self.scales / self.scales.max())
+
     def encoded(self, x: Value) -> Value:
         steps = compute("mul", x, along_channels(1 / self.scales, x))
         return to_bytes(

@@ -15,12 +15,14 @@ from tensorkiln.quantising.codes import STEPS, Weights, along_channels, to_bytes
 from tensorkiln.symbolic import product
 
 _MIDDLE = 128
+_TINIEST = 1e-37
 _SPREAD = 3
 """How many deviations of normalised numbers to expect."""
 
 
-def product_in_each_run(layer: Value, x: Value) -> Value:
-    shares = _expected_shares(layer.operands[0])
+def product_in_each_run(layer: Value, x: Value, shares: Array | None = None) -> Value:
+    """`shares` are the channels' scales, relative to each other."""
+    shares = _expected_shares(layer.operands[0]) if shares is None else shares
     weights = Weights.of(layer, shares)
     x = compute("mul", x, along_channels(1 / shares, x)) if (shares != 1).any() else x
     if isinstance(layer.op, ops.Dense):
@@ -29,20 +31,22 @@ def product_in_each_run(layer: Value, x: Value) -> Value:
 
 
 def _by_row(weights: Weights, x: Value) -> Value:
-    low, high = (apply(ops.Reduce(extreme, 1), x) for extreme in ("min", "max"))
-    step, shape = compute("mul", compute("sub", high, low), 1 / STEPS), weights.layer.shape
-    above = compute("sub", x, ops.broadcast(low, x.shape))
-    real = weights.product(to_bytes(_in_steps(above, step)), 0)
+    """0 gets a code of its own. Much of the data is near it, and would all err the same way."""
+    low, high = (compute(each, apply(ops.Reduce(each, 1), x), 0) for each in ("min", "max"))
+    step = compute("max", compute("mul", compute("sub", high, low), 1 / STEPS), _TINIEST)
+    lowest = compute("round", compute("div", low, step))
+    steps = compute("sub", _in_steps(x, step), ops.broadcast(lowest, x.shape))
+    real = weights.product(to_bytes(steps), 0)
     ones = along_channels(weights.times(np.ones(weights.codes.shape[1])), real)
-    rest = compute("mul", ops.broadcast(low, shape), ones)
-    return compute("add", compute("mul", real, ops.broadcast(step, shape)), rest)
+    whole = compute("add", real, compute("mul", ops.broadcast(lowest, real.shape), ones))
+    return compute("mul", whole, ops.broadcast(step, real.shape))
 
 
 def _by_image(weights: Weights, x: Value, zero: int) -> Value:
     """Padding needs a zero point that is known."""
     sizes = ops.reshape(compute("abs", x), (x.shape[0], product(x.shape[1:])))
     peak = ops.reshape(apply(ops.Reduce("max", 1), sizes), (x.shape[0], *[1] * (x.rank - 1)))
-    step = compute("mul", compute("max", peak, 0), 1 / (STEPS - zero))
+    step = compute("max", compute("mul", peak, 1 / (STEPS - zero)), _TINIEST)
     steps = _in_steps(x, step)
     real = weights.product(to_bytes(compute("add", steps, zero) if zero else steps), zero)
     return compute("mul", real, ops.broadcast(step, real.shape))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from tensorkiln.symbolic import provably_le, typical
 _DEEPEST = 2**31 // (STEPS * LARGEST_WEIGHT)
 _PROBED_SAMPLES, _FEWEST_PROBED_LAYERS, _PROBED_WORK = 4, 6, 3e11
 """The trials may multiply about that often."""
+_MOST_UNEVEN = 4
 _NEGLIGIBLE_ERROR = 0.02
 _TIMES_THE_OTHERS = 4
 _SHARE_IN_FLOAT = 0.1
@@ -33,6 +34,8 @@ class Int8:
     graph: Graph
     codings: Mapping[Value, Coding] = field(default_factory=dict)
     """By `source_of` the data. Layers without one find their ranges in each run."""
+    shares: Mapping[Value, Array] = field(default_factory=dict)
+    """For tensors whose rows differ too much for one range, the relative scales of the channels."""
     in_float: Sequence[Value] = ()
     saves_memory: bool = False
 
@@ -53,10 +56,15 @@ class Int8:
         tensors = list(dict.fromkeys([*readers, *(_feature_maps(graph) if saves_memory else ())]))
         seen, feeds = observe(graph, tensors, samples, build)
         best = {x: best_coding(seen[x], readers[x]) for x in tensors if seen[x].has_range}
-        codings = {tensor: coding for tensor, (coding, _) in best.items()}
+        dense = {
+            x for x in best if readers[x] and all(isinstance(y.op, ops.Dense) for y in readers[x])
+        }
+        shares = {x: best[x][0].shares for x in dense if seen[x].unevenness > _MOST_UNEVEN}
+        plan = Int8(
+            graph, {x: best[x][0] for x in best if x not in shares}, shares, (), saves_memory
+        )
         noises = {layer: noise for _, each in best.values() for layer, noise in each.items()}
-        in_float = Int8(graph, codings)._costliest(noises, feeds, build) if noises else []
-        return Int8(graph, codings, in_float, saves_memory)
+        return replace(plan, in_float=plan._costliest(noises, feeds, build)) if noises else plan
 
     def lowered(self, layer: Value) -> Lowered | None:
         """The layer alone, from floats to floats."""
@@ -64,7 +72,8 @@ class Int8:
             return None
         if coding := self.codings.get(source_of(layer.operands[0])):
             return lambda x: coding.product(layer, coding.encoded(x))
-        return None if _is_depthwise(layer) else partial(product_in_each_run, layer)
+        shares = self.shares.get(source_of(layer.operands[0]))
+        return None if _is_depthwise(layer) else partial(product_in_each_run, layer, shares=shares)
 
     def quantised(self) -> Graph:
         return with_replacements(self.graph, lambda region: _Planner(self, region).plan())

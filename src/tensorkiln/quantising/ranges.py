@@ -6,7 +6,7 @@ makes the weights uneven instead, and a model of the rounding noise finds the be
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _POWERS = (0.0, 0.25, 0.5, 0.75)
 """Of a channel's share of the widest range."""
 _HEADROOM = 2
 """Other data reaches further in a single channel than calibration saw, and clipping costs most."""
+_USUAL_CHANNELS = 0.99
+_MANY_ROWS, _DEVIATIONS = 1000, 4
 _NARROWEST = 1 / 256
 _TINIEST = 1e-20
 
@@ -34,6 +36,8 @@ class Seen:
     squares: Array
     nonzero: Array
     count: int
+    row_peaks: float
+    """The sum of each row's largest magnitude."""
 
     @staticmethod
     def of(tensor: Array) -> "Seen":
@@ -43,12 +47,18 @@ class Seen:
             np.square(rows, dtype=FLOAT64).sum(0),
             np.count_nonzero(rows, 0),
         )
-        return Seen(rows.min(0, initial=0), rows.max(0, initial=0), *sums, len(rows))
+        return Seen(
+            rows.min(0, initial=0),
+            rows.max(0, initial=0),
+            *sums,
+            len(rows),
+            float(np.abs(rows).max(1).sum(dtype=FLOAT64)),
+        )
 
     def __add__(self, other: "Seen") -> "Seen":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         sums = self.total + other.total, self.squares + other.squares, self.nonzero + other.nonzero
-        return Seen(low, high, *sums, self.count + other.count)
+        return Seen(low, high, *sums, self.count + other.count, self.row_peaks + other.row_peaks)
 
     @property
     def has_range(self) -> bool:
@@ -58,13 +68,34 @@ class Seen:
     def means(self) -> Array:
         return self.total / self.count
 
+    @property
+    def variances(self) -> Array:
+        return np.asarray(np.maximum(self.squares / self.count - self.means**2, 0))
+
+    @property
+    def unevenness(self) -> float:
+        """How many times as large as a usual row the largest is."""
+        return float(max(self.high.max(), -self.low.min())) * self.count / self.row_peaks
+
+    @property
+    def is_one_sided(self) -> bool:
+        """As after an activation. An idle channel then needs all its room above 0."""
+        return bool(self.high.max() > -_DEVIATIONS * self.low.min())
+
+    def widened(self) -> "Seen":
+        """Few rows do not show how far a channel goes, but its deviation does."""
+        reach = _DEVIATIONS * np.sqrt(self.variances)
+        low = np.minimum(self.low, self.means - reach) if self.low.any() else self.low
+        return replace(self, low=low, high=np.maximum(self.high, self.means + reach))
+
 
 def best_coding(seen: Seen, layers: Sequence[Value]) -> tuple[Coding, dict[Value, float]]:
-    """With each layer's noise, as a share of its result's power."""
-    codings = [_coding(seen, power, any(map(_pads, layers))) for power in _POWERS]
+    """With each layer's noise, as a share of the power in a usual row of its result."""
+    seen = seen.widened() if seen.count < _MANY_ROWS else seen
+    codings = [_coding(seen, power, layers) for power in _POWERS]
     noises = np.array([_noises(seen, codings, each) for each in layers]).reshape(-1, len(codings))
     best = int(noises.sum(0).argmin()) if layers else len(codings) // 2
-    return codings[best], dict(zip(layers, noises[:, best].tolist()))
+    return codings[best], dict(zip(layers, (noises[:, best] * seen.unevenness**2).tolist()))
 
 
 def _pads(layer: Value) -> bool:
@@ -75,10 +106,17 @@ def _pads(layer: Value) -> bool:
     return not all(x.before == 0 and provably_le(x.extent, size) for x, size in zip(axes, sizes))
 
 
-def _coding(seen: Seen, power: float, has_one_zero: bool) -> Coding:
-    """Padding is one byte for all channels, so they must then agree on it."""
-    is_shared = has_one_zero or not seen.low.any()
+def _coding(seen: Seen, power: float, layers: Sequence[Value]) -> Coding:
+    """Padding is one byte for all channels, so they must then agree on it.
+
+    The features of a dense layer answer to particular things, which calibration may not have shown.
+    So any of them is expected to go as far as the largest do, apart from the outliers.
+    """
+    is_shared = any(map(_pads, layers)) or not seen.low.any()
     sizes = np.maximum(seen.high, -seen.low) if is_shared else seen.high - seen.low
+    if any(isinstance(each.op, ops.Dense) for each in layers):
+        sizes = np.maximum(sizes, np.quantile(sizes, _USUAL_CHANNELS))
+        is_shared = is_shared or seen.is_one_sided
     shares = np.clip(_HEADROOM * sizes / sizes.max(), _NARROWEST, 1) ** power
     low, high = seen.low / shares, seen.high / shares
     if is_shared:
@@ -92,7 +130,7 @@ def _noises(seen: Seen, codings: Sequence[Coding], layer: Value) -> list[float]:
     """It takes the channels for independent, and each rounding but that of 0 for uniform noise."""
     filters = filters_of(layer)
     peaks, gains = np.abs(filters).max(0), np.einsum("tigo,tigo->gi", filters, filters).ravel()
-    variances = np.maximum(seen.squares / seen.count - seen.means**2, 0)
+    variances = seen.variances
 
     def noise(scales: Array) -> float:
         steps = (peaks * by_group(scales, filters)).max(0).astype(FLOAT64) / LARGEST_WEIGHT

@@ -71,14 +71,17 @@ class _Level:
     files: dict[str, FileIO | None]
     maps_weights: bool
 
-    def bundle(self) -> Bundle:
+    def bundle(self, within: Array | None = None) -> Bundle:
+        """Its weights need no reading if they are at the start of `within`."""
         described = self.index.described
         try:
             manifest = Manifest.from_dict(described)
             needed = library_name(described), weights_name(described)
             library = self._library(needed[0])
-            weights = self._weights(needed[1], manifest.report.weight_bytes)
-            levels = tuple(self._level(name).bundle() for name in described["levels"])
+            size = manifest.report.weight_bytes
+            weights = self._weights(needed[1], size) if within is None else within[:size]
+            parts = (weights[start:] for start in manifest.level_starts)
+            levels = tuple(self._level(x).bundle(next(parts, None)) for x in described["levels"])
         except (KeyError, TypeError, ValueError) as error:
             raise damaged_manifest(self.folder / MANIFEST) from error
         return Bundle(manifest, library, self._extras(needed), weights, levels)

@@ -124,6 +124,8 @@ class Manifest:
     """How much of the end of a C context is what one run leaves for the next."""
     has_cache: bool = False
     """Whether the workspace holds what later runs read."""
+    level_starts: tuple[int, ...] = ()
+    """Where its weights hold those of the better levels, if its library runs those too."""
     threads: int | None = None
     """The default for `load`, if `save` was given one."""
     interface: int = INTERFACE
@@ -158,6 +160,7 @@ class Manifest:
             flushes_denormals=data.get("flushes_denormals", False),
             state_bytes=data.get("state_bytes", 0),
             has_cache=data.get("has_cache", False),
+            level_starts=tuple(data.get("level_starts", ())),
             threads=data.get("threads"),
             interface=data.get("interface", 1),
         )

@@ -64,7 +64,7 @@ return {elsewhere};
 def compiler_options(features: Set[str]) -> tuple[str, str]:
     """For Clang's attribute `target`, and for GCC's pragma."""
     if arm := [x.option for name, x in _ARM_FEATURES.items() if name in features]:
-        return ",".join(arm), "".join(f"+{option}" for option in arm)
+        return ",".join(arm), "+".join(["arch=armv8.2-a", *arm])
     x86 = ",".join(x.option for name, x in _X86_FEATURES.items() if name in features and x.option)
     return x86, x86
 

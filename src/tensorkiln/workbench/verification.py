@@ -22,8 +22,10 @@ from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime import Model, containers
 from tensorkiln.runtime.model import run_flat
+from tensorkiln.workbench import lowered
 
 Tensors = Mapping[str, Array]
+TOLERANCE, LOWERED_TOLERANCE = 1e-4, 0.1
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Verdict:
     differences: dict[str, float]
     matches: bool
     cause: Cause | None
+    cost: lowered.Cost | None = None
+    """If the precision was lowered. The differences are then those of a build in float32."""
 
 
 def verify(
@@ -51,21 +55,47 @@ def verify(
     options: Options,
     samples: Samples,
     against: str | None,
-    tolerance: float,
+    tolerance: float | None,
     stages: Stages,
 ) -> Verdict:
     """The interpreter draws the random numbers of seed 0."""
-    options = replace(options, library="shared", seed=options.seed or 0)
-    model = compile_with(file := exported(source), options, stages)
+    file, options = exported(source), replace(options, library="shared", seed=options.seed or 0)
+    if not (options.quantize or options.activations or options.precision != "float32"):
+        limit = TOLERANCE if tolerance is None else tolerance
+        return _against_oracle(file, options, samples, against, limit, stages)[0]
+    build = build_here(file, options, stages)
+    model = Model(build.bundle, options.threads)
+    verdict, exact = _against_oracle(
+        file, lowered.in_float32(options), samples, against, TOLERANCE, Stages()
+    )
+    feeds = samples.for_model(model)
+    cost = stages(
+        "find_the_costliest_layers", lowered.cost, build, feeds, run_flat(model, feeds), exact
+    )
+    limit = LOWERED_TOLERANCE if tolerance is None else tolerance
+    matches = verdict.matches and all(error <= limit for error in cost.errors.values())
+    return replace(verdict, tolerance=limit, matches=matches, cost=cost)
+
+
+def _against_oracle(
+    file: Exported,
+    options: Options,
+    samples: Samples,
+    against: str | None,
+    tolerance: float,
+    stages: Stages,
+) -> tuple[Verdict, Tensors]:
+    """With our results."""
+    model = compile_with(file, options, stages)
     feeds = samples.for_model(model)
     against = against or _available_oracle(file.source)
     search = _Search(file, options, model, feeds, against, tolerance)
-    expected = search.expected(options.outputs)
-    differences = {x: difference(ours, expected[x]) for x, ours in run_flat(model, feeds).items()}
+    expected, results = search.expected(options.outputs), run_flat(model, feeds)
+    differences = {name: difference(ours, expected[name]) for name, ours in results.items()}
     wrong = next((name for name, error in differences.items() if error > tolerance), None)
     cause = None if wrong is None else stages("find_the_cause", search.cause, wrong, expected)
     shapes = {name: list(array.shape) for name, array in feeds.items()}
-    return Verdict(against, tolerance, shapes, differences, wrong is None, cause)
+    return Verdict(against, tolerance, shapes, differences, wrong is None, cause), results
 
 
 def _available_oracle(source: Any) -> str:
