@@ -25,7 +25,7 @@ class Case:
                 self.feeds
             )
         self.shapes = {name: array.shape for name, array in self.feeds.items()}
-        self._expected = session.run(None, self.feeds)
+        self.expected = session.run(None, self.feeds)
 
     def error(self, model: tensorkiln.Model) -> float:
         """Raises if it is too large."""
@@ -33,7 +33,7 @@ class Case:
 
     def error_of(self, outputs) -> float:
         tolerance = _TOLERANCES.get(self.name.split("-")[-1], rival.TOLERANCE)
-        return rival.checked_error(outputs, self._expected, tolerance)
+        return rival.checked_error(outputs, self.expected, tolerance)
 
     def checked(self, model: tensorkiln.Model):
         """A call to time."""

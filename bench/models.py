@@ -118,6 +118,10 @@ CATALOGUE: dict[str, Fetcher] = {
     "minilm-half": partial(made_from, "minilm", derived.halved),
     "minilm-4bit": partial(made_from, "minilm", derived.four_bit),
     "distilgpt2-cache-half": partial(made_from, "distilgpt2-cache", derived.halved),
+    **{
+        f"{name}-int8": partial(made_from, name, partial(derived.quantised, None))
+        for name in ("bert-base", "vit-base")
+    },
     "resnet-50-qdq": partial(made_from, "resnet-50", partial(derived.calibrated, "QDQ")),
     "mobilenet-v2-qlinear": partial(
         made_from, "mobilenet-v2", partial(derived.calibrated, "QOperator")

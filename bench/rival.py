@@ -18,8 +18,8 @@ def session(path: Path, threads: int, exact: bool = False) -> onnxruntime.Infere
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def openvino(path: Path, threads: int, shapes: dict[str, tuple[int, ...]]):
-    """A function from inputs to outputs: in float32, for latency, and for these sizes only."""
+def openvino(path: Path, threads: int, shapes: dict[str, tuple[int, ...]], precision="f32"):
+    """A function from inputs to outputs: for latency, and for these sizes only."""
     sys.modules["openvino_telemetry"] = None
     import openvino
 
@@ -27,7 +27,7 @@ def openvino(path: Path, threads: int, shapes: dict[str, tuple[int, ...]]):
     model = core.read_model(path)
     model.reshape({name: list(shape) for name, shape in shapes.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,

@@ -19,6 +19,8 @@ from bench.cases import Case
 from tensorkiln import ops
 from tensorkiln.measuring import machine
 from tensorkiln.measuring.turns import compare_all
+from tensorkiln.targets import find_target
+from tensorkiln.targets.products import BYTES
 
 _SMALL_OR_IRREGULAR = [
     "minilm:1x128",
@@ -61,14 +63,20 @@ _OTHER_FLOATS = [
     "minilm-half:1x128",
     "distilgpt2-cache-half:1x1x64",
 ]
+_INT8_FILES = [
+    "minilm-int8:1x128",
+    "minilm-int8:8x128",
+    "bert-base-int8:1x128",
+    "vit-base-int8:1x3x224x224",
+    "resnet-50-qdq:1x3x224x224",
+]
 TARGETS = {
     "resnet-50:1x3x224x224": 1.35,
     "mobilenet-v2:1x3x224x224": 1.3,
     **dict.fromkeys(_SMALL_OR_IRREGULAR, 1.15),
     **dict.fromkeys(_OTHER_FLOATS, 1.1),
     "minilm-4bit:1x128": 1.0,
-    "minilm-int8:1x128": 0.85,
-    "resnet-50-qdq:1x3x224x224": 1.0,
+    **dict.fromkeys(_INT8_FILES, 1.15 if BYTES in find_target("native").products else 1.0),
     "mobilenet-v2-qlinear:1x3x224x224": 1.0,
 }
 """Against the faster rival."""

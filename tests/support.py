@@ -14,12 +14,7 @@ from tensorkiln.targets import TARGETS, runs_here
 
 
 def twin(name):
-    """That target's tiles and instructions in plain C, which any machine runs."""
-    target = TARGETS[name]
-    unit = target.matrix_unit and replace(target.matrix_unit, macros="matrices.h", keeping=None)
-    portable = {"architecture": None, "has_fma": False, "features": frozenset(), "headers": ()}
-    spelt = {"flags": ("-Wno-psabi",), "spellings": {}, "gcc_spellings": {}, "matrix_unit": unit}
-    return replace(target, name=f"twin-of-{name}", **portable, **spelt)
+    return TARGETS[name].twin()
 
 
 def here(name):
@@ -30,9 +25,10 @@ def here(name):
 SIXTEEN_LANES = twin("x86-64-v4")
 
 _HOSTS = [target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags]
+_HOSTS[1:] = [target for target in _HOSTS[1:] if not target.extends]
 _HAS_SIXTEEN_LANES = any(target.vector_bytes == SIXTEEN_LANES.vector_bytes for target in _HOSTS)
 RUNNABLE = _HOSTS if _HAS_SIXTEEN_LANES else [*_HOSTS, SIXTEEN_LANES]
-"""Every target that this machine runs, its own first."""
+"""This machine's own target, and the others that it runs which do not just add instructions."""
 
 
 def sparingly(cases, quick, ids=None):

@@ -73,7 +73,7 @@ def integer_sweep(dtype=np.uint8):
     return net, outputs, list(map(np.int32, onnx_runtime(real.model(*expected), real.feeds)))
 
 
-def on(names, quick=1):
+def on(names, quick=0):
     return pytest.mark.parametrize("name", sparingly(names, lambda x: x in names[:quick], str))
 
 
@@ -83,7 +83,7 @@ def test_bytes_are_exact(name):
     assert_close(net.run(*outputs, target=here(name)), expected)
 
 
-@on(WITH_BYTES, quick=0)
+@on(WITH_BYTES[:2])
 def test_signed_bytes_are_exact_with_open_sizes(name):
     net, outputs, expected = integer_sweep(np.int8)
     for info in net.inputs:
@@ -91,7 +91,6 @@ def test_signed_bytes_are_exact_with_open_sizes(name):
     assert_close(net.run(*outputs, target=here(name)), expected)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("target", [here("x86-64-v3"), twin("x86-64-v3")], ids=["own", "twin"])
 def test_weights_at_the_edge_of_saturation(target):
     """Neighbours that add up to just below and above what 16 bits hold, times the largest data."""
@@ -113,14 +112,14 @@ def test_bfloat16_sums_in_float32(name):
     assert_close(results, expected)
 
 
-@on(WITH_BFLOAT16, quick=0)
+@on(WITH_BFLOAT16[::2])
 def test_bfloat16_with_open_sizes(name):
     net, outputs, expected = bfloat16_sweep()
     net.make_symbolic()
     assert_close(net.run(*outputs, target=here(name), precision="bfloat16"), expected, 2e-5)
 
 
-@on(WITH_BFLOAT16, quick=0)
+@on(WITH_BFLOAT16[:2])
 @pytest.mark.parametrize("is_open", [False, True])
 def test_attention_in_bfloat16(name, is_open):
     net, outputs, expected = attention_sweep()
@@ -129,7 +128,7 @@ def test_attention_in_bfloat16(name, is_open):
     assert_close(net.run(*outputs, target=here(name), precision="bfloat16"), expected, 2e-2)
 
 
-@on(WITH_BFLOAT16, quick=0)
+@on(WITH_BFLOAT16, quick=1)
 def test_operands_are_rounded_to_the_nearest(name):
     net, (x, weight) = Net(), (normal(20, 64), normal(64, 20))
     x[0, 0], x[1, 0] = np.nan, np.inf

@@ -77,6 +77,22 @@ class Target:
             matrix_unit=matrix_unit or self.matrix_unit,
         )
 
+    def twin(self) -> "Target":
+        """The same tiles and instructions in plain C, which any machine runs."""
+        unit = self.matrix_unit and replace(self.matrix_unit, macros="matrices.h", keeping=None)
+        return replace(
+            self,
+            name=f"twin-of-{self.name}",
+            architecture=None,
+            has_fma=False,
+            features=frozenset(),
+            flags=("-Wno-psabi",),
+            headers=(),
+            gcc_spellings={},
+            spellings={},
+            matrix_unit=unit,
+        )
+
     @property
     def platform(self) -> tuple[str, str]:
         """The operating system and the architecture that the library is built for."""

@@ -79,10 +79,10 @@ _V4_INTEGERS = {
     "load_first_int32": f"__builtin_ia32_loaddqusi512_mask(from, (i32x16){{0}}, {_FIRST})",
     "store_first_int32": f"__builtin_ia32_storedqusi512_mask(to, a, {_FIRST})",
 }
-_PACKED = (
-    "const __auto_type words = __builtin_ia32_packssdw128(__builtin_ia32_si_si256(a), "
-    "__builtin_ia32_vextractf128_si256(a, 1)); "
-    "const tk_sixteen bytes = __builtin_ia32_pack{}wb128(words, words); "
+_LOW_BYTES = (
+    "const __auto_type words = __builtin_ia32_packssdw128(__builtin_ia32_si_si256(a & 255), "
+    "__builtin_ia32_vextractf128_si256(a & 255, 1)); "
+    "const tk_sixteen bytes = __builtin_ia32_packuswb128(words, words); "
     "memcpy(to, &bytes, (size_t)count);"
 )
 _V3_INTEGERS = {
@@ -94,8 +94,7 @@ _V3_INTEGERS = {
         "long long n = 0; memcpy(&n, from, (size_t)count); "
         "return __builtin_ia32_pmovXxbd256((tk_sixteen)(tk_two_longs){n, 0});",
     ),
-    "store_first_uint8": _PACKED.format("us"),
-    "store_first_int8": _PACKED.format("ss"),
+    **_for_bytes("store_first", _LOW_BYTES),
     "load_first_int32": "__builtin_ia32_maskloadd256((const void *)from, TK_FIRST(count))",
 }
 
