@@ -314,5 +314,5 @@ def test_a_model_for_a_newer_cpu_saves_but_does_not_run(tmp_path, monkeypatch):
     model = adder(1, target="x86-64-v4")
     model.save(tmp_path / "m")
     for attempt in (lambda: answer(model), lambda: tensorkiln.load(tmp_path / "m")):
-        with pytest.raises(tensorkiln.Error, match="needs AVX512F"):
+        with pytest.raises(tensorkiln.Error, match=r"needs .*AVX512F"):
             attempt()

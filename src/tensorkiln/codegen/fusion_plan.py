@@ -230,11 +230,17 @@ def epilogues(graph: Graph, anchor_of: AnchorOf) -> dict[Value, Value]:
 
 
 def _ends_of_row_work(graph: Graph) -> set[Value]:
-    """What a norm or a softmax does after its last reduction."""
+    """What a norm or a softmax does after its last reduction, and attention after its product."""
     found: set[Value] = set()
     for node in graph.nodes:
         follows = any(x in found and len(graph.users[x]) == 1 for x in node.operands)
-        is_pointwise = isinstance(node.op, ops.Map | ops.Cast | ops.Reshape | ops.Broadcast)
-        if ops.reduces_rows(node.results[0]) or (follows and is_pointwise):
+        is_pointwise = isinstance(
+            node.op, ops.Map | ops.Cast | ops.Reshape | ops.Broadcast | ops.Reinterpret
+        )
+        is_turned = isinstance(node.op, ops.Transpose) and isinstance(
+            node.operands[0].op, ops.BatchMatmul
+        )
+        is_last = ops.reduces_rows(node.results[0]) or isinstance(node.op, ops.BatchMatmul)
+        if is_last or (follows and (is_pointwise or is_turned)):
             found.update(node.results)
     return found

@@ -72,14 +72,15 @@ class _Level:
     maps_weights: bool
 
     def bundle(self, within: Array | None = None) -> Bundle:
-        """Its weights need no reading if they are at the start of `within`."""
+        """If its weights are at the start of `within`, their own file is only checked."""
         described = self.index.described
         try:
             manifest = Manifest.from_dict(described)
             needed = library_name(described), weights_name(described)
             library = self._library(needed[0])
             size = manifest.report.weight_bytes
-            weights = self._weights(needed[1], size) if within is None else within[:size]
+            weights = self._weights(needed[1], size, self.maps_weights or within is not None)
+            weights = weights if within is None else within[:size]
             parts = (weights[start:] for start in manifest.level_starts)
             levels = tuple(self._level(x).bundle(next(parts, None)) for x in described["levels"])
         except (KeyError, TypeError, ValueError) as error:
@@ -94,11 +95,11 @@ class _Level:
             raise self._mismatch(name)
         return library
 
-    def _weights(self, name: str, size: int) -> Array:
+    def _weights(self, name: str, size: int, is_mapped: bool) -> Array:
         file = self._needed(name)
         if (found := os.fstat(file.fileno()).st_size) < size:
             raise StorageError(f"{self.folder / name} is incomplete. {REPAIR}")
-        weights = _mapped(file) if self.maps_weights else _copied(file, size)
+        weights = _mapped(file) if is_mapped else _copied(file, size)
         if found > size or not self.index.holds(name, weights.data):
             raise self._mismatch(name)
         return weights

@@ -37,12 +37,11 @@ def cost(
     graph = build.int8.graph if build.int8 else build.portable
     products = (x.results[0] for x in graph.nodes if isinstance(x.op, PRODUCTS))
     lowered = {x: each for x in products if x.dtype == FLOAT32 and (each := _lowered(build, x))}
-    errors = errors_by_layer(graph, lowered, [feeds], build.in_float32) if lowered else {}
+    of_outputs = {name: relative_error(array, exact[name]) for name, array in ours.items()}
+    has_cost = lowered and any(of_outputs.values())
+    errors = errors_by_layer(graph, lowered, [feeds], build.in_float32) if has_cost else {}
     total, worst = sum(errors.values()), sorted(errors, key=lambda x: -errors[x])[:_LAYERS_SHOWN]
-    return Cost(
-        {name: relative_error(array, exact[name]) for name, array in ours.items()},
-        [(str(x.node.origin), errors[x] / total) for x in worst if errors[x]],
-    )
+    return Cost(of_outputs, [(str(x.node.origin), errors[x] / total) for x in worst if errors[x]])
 
 
 def _lowered(build: Build, layer: Value) -> Lowered | None:

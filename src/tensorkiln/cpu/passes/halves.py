@@ -1,4 +1,4 @@
-"""Weights in 16 bits, if `precision` allows it, or nothing is lost and memory sets the pace."""
+"""Weights in 16 bits where memory sets the pace, if that loses nothing or `precision` allows it."""
 
 import numpy as np
 
@@ -18,8 +18,7 @@ def half_type(product: Value, allowed: DType | None = None) -> DType | None:
     left, weight = product.operands
     if not (isinstance(product.op, ops.Dense) and weight.dtype == FLOAT32 and ops.is_known(weight)):
         return None
-    has_many_rows = provably_le(_MANY_ROWS, left.shape[0])
-    if (has_many_rows and allowed is None) or provably_le(weight.type.size, _FEWEST_WEIGHTS):
+    if provably_le(_MANY_ROWS, left.shape[0]) or provably_le(weight.type.size, _FEWEST_WEIGHTS):
         return None
     numbers = ops.contents(weight)
     return exact_half(numbers) or (allowed if allowed and is_in_range(numbers, allowed) else None)

@@ -85,13 +85,19 @@ class Rounder:
         if not self._is_rounded(value):
             return None
         if isinstance(value.op, ops.BatchMatmul):
-            return apply(RoundedMatmul(), *value.operands)
+            return apply(RoundedMatmul(), *map(_widened_last, value.operands))
         axes, x, weight = as_convolution(value)
         if self.precision != "bfloat16":
             x = ops.concat([_upper(x), _upper(x), _lower(x)], x.rank - 1)
             weight = ops.concat([_upper(weight), _lower(weight), _upper(weight)], weight.rank - 3)
         packer = WordPacker(self.target, axes, x, weight)
         return ops.reshape(packer.product(BFLOAT16_PAIRS, lowered(x, BFLOAT16)), value.shape)
+
+
+def _widened_last(x: Value) -> Value:
+    """Before the views, one widening would serve several operands, and so be stored."""
+    half = lowered(x, BFLOAT16)
+    return x if isinstance(half.op, ops.Lower) else ops.cast(half, FLOAT32)
 
 
 def _upper(x: Value) -> Value:
