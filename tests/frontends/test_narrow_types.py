@@ -83,13 +83,13 @@ def test_a_half_model_has_the_kernels_of_a_float_one_and_takes_any_row_count(dty
     net = Net()
     x = net.input(normal(1, 70).astype(dtype), shape=["n", 70])
     result = net.Cast(net.MatMul(net.Relu(net.MatMul(x, weights[0])), weights[1]), to=1)
-    model = compile_for(net.model(result), target)
+    model = compile_for(net.model(result), target, disable=["round_products"])
     assert (
         sum("dense" in kernel.ops for kernel in model.report.kernels)
         == 2
         == len(model.report.kernels) - 1
     )
-    assert (model.report.weight_bytes < 600_000) == (f"load_{dtype}" in target.spellings)
+    assert (model.report.weight_bytes < 600_000) == any(x.weights == dtype for x in target.products)
     for rows in (1, 2, 3, 40):
         data = normal(rows, 70).astype(dtype)
         expected = np.maximum(data.astype(float) @ weights[0].astype(float), 0) @ weights[1].astype(
