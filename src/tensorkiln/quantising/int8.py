@@ -23,7 +23,6 @@ from tensorkiln.symbolic import provably_le, typical
 _DEEPEST = 2**31 // (STEPS * LARGEST_WEIGHT)
 _PROBED_SAMPLES, _FEWEST_PROBED_LAYERS, _PROBED_WORK = 4, 6, 3e11
 """The trials may multiply about that often."""
-_MOST_UNEVEN = 4
 _NEGLIGIBLE_ERROR = 0.02
 _TIMES_THE_OTHERS = 4
 _SHARE_IN_FLOAT = 0.1
@@ -35,7 +34,7 @@ class Int8:
     codings: Mapping[Value, Coding] = field(default_factory=dict)
     """By `source_of` the data. Layers without one find their ranges in each run."""
     shares: Mapping[Value, Array] = field(default_factory=dict)
-    """For tensors whose rows differ too much for one range, the relative scales of the channels."""
+    """For tensors that calibration found no one range for, the channels' relative scales."""
     in_float: Sequence[Value] = ()
     saves_memory: bool = False
 
@@ -59,7 +58,7 @@ class Int8:
         dense = {
             x for x in best if readers[x] and all(isinstance(y.op, ops.Dense) for y in readers[x])
         }
-        shares = {x: best[x][0].shares for x in dense if seen[x].unevenness > _MOST_UNEVEN}
+        shares = {x: best[x][0].shares for x in dense if not seen[x].has_one_range(len(feeds))}
         plan = Int8(
             graph, {x: best[x][0] for x in best if x not in shares}, shares, (), saves_memory
         )

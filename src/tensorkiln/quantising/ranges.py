@@ -21,6 +21,7 @@ _POWERS = (0.0, 0.25, 0.5, 0.75)
 _HEADROOM = 2
 """Other data reaches further in a single channel than calibration saw, and clipping costs most."""
 _USUAL_CHANNELS = 0.99
+_MOST_UNEVEN = 4
 _MANY_ROWS, _DEVIATIONS = 1000, 4
 _NARROWEST = 1 / 256
 _TINIEST = 1e-20
@@ -81,6 +82,10 @@ class Seen:
     def is_one_sided(self) -> bool:
         """As after an activation. An idle channel then needs all its room above 0."""
         return bool(self.high.max() > -_DEVIATIONS * self.low.min())
+
+    def has_one_range(self, runs: int) -> bool:
+        """Not if its rows differ too much. Nor if each of a few runs has shown only one."""
+        return self.unevenness <= _MOST_UNEVEN and (self.count > runs or self.count >= _MANY_ROWS)
 
     def widened(self) -> "Seen":
         """Few rows do not show how far a channel goes, but its deviation does."""
