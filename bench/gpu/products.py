@@ -10,9 +10,9 @@ from onnx import ModelProto, helper, numpy_helper
 
 import tensorkiln
 from bench.gpu.card import Card, Rows, check
+from tensorkiln.base.narrow import HALVES
 from tensorkiln.cuda.kernels import tiling
 from tensorkiln.cuda.kernels.cores import Cores
-from tensorkiln.cuda.ops import HALVES
 from tensorkiln.runtime.model import clock_of
 from tensorkiln.targets import find_target
 

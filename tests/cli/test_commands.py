@@ -16,6 +16,7 @@ def test_demo_checks_and_times_a_model(cli):
     assert "of the NumPy interpreter" in printed and "median" in printed
 
 
+@pytest.mark.thorough
 def test_passes_can_be_listed_turned_off_and_watched(cli):
     assert "~ winograd" in cli("passes") and "  merge_reshapes" in cli("passes")
     assert "2 combine_parallel_dense" in cli("compile net.onnx --dim batch=1 --show-rules")
@@ -66,6 +67,7 @@ def test_dump_writes_every_stage_and_the_c(cli):
     assert "kernel attention" in files["plan_memory.txt"] and "int tiny_run(" in files["tiny.c"]
 
 
+@pytest.mark.thorough
 def test_a_dump_replaces_only_an_earlier_dump(cli):
     Path("CMakeLists.txt").write_text("mine")
     for _ in range(2):
@@ -75,6 +77,7 @@ def test_a_dump_replaces_only_an_earlier_dump(cli):
     assert Path("CMakeLists.txt").read_text() == Path("net.c").read_text() == "mine"
 
 
+@pytest.mark.thorough
 def test_a_dump_has_a_folder_for_each_further_level(cli):
     cli("compile net.onnx --target aarch64,aarch64-dotprod --library source --dump ir -o out")
     for level in (".", "aarch64-dotprod"):

@@ -80,6 +80,7 @@ def test_verify_finds_a_wrong_kernel(cli, monkeypatch):
     assert f"the kernel {found['name']}" in cli("verify chain.onnx --disable fold_scale_axis", 1)
 
 
+@pytest.mark.thorough
 def test_verify_finds_a_wrong_memory_plan(cli, monkeypatch):
     def plan_memory(program, *rest, plan=memory.plan_memory):
         planned = plan(program, *rest)
@@ -126,6 +127,7 @@ def test_bench_can_time_the_rival_too(cli):
     assert result["difference"] < 1e-4 and result["seconds"]["theirs"] > 0
 
 
+@pytest.mark.thorough
 def test_inspect_tells_what_is_dynamic_and_what_is_unsupported(cli):
     assert "'batch' comes from input" in cli("inspect net.onnx")
     found = json.loads(cli("inspect net.onnx --dim batch=1 --json"))

@@ -231,6 +231,7 @@ def test_scan_along_any_axis_in_either_direction():
         call(start, a, b[:3])
 
 
+@pytest.mark.thorough
 def test_a_recurrent_layer_takes_any_length_and_is_static_at_a_fixed_one():
     net = Net()
     x = net.input(normal(5, 2, 3), shape=["t", "b", 3])

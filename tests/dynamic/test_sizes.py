@@ -98,6 +98,7 @@ def test_only_a_real_name_ties_two_axes_together():
         call(*arrays[:5], normal(5))
 
 
+@pytest.mark.thorough
 def test_bounds_make_the_workspace_a_constant(tmp_path):
     free, bounded = (
         tensorkiln.compile(demo_model(), dims=dims) for dims in ({}, {"batch": (1, 3)})

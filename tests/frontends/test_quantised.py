@@ -121,6 +121,7 @@ def test_packed_formats_match_the_reference(as_input):
         np.testing.assert_array_equal(ours, theirs, name)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("target", RUNNABLE, ids=lambda x: x.name)
 @pytest.mark.parametrize("pair", [(64, 64), (65, 64), (-64, -64), (-128, -1), (127, -128)])
 def test_a_pair_of_weights_at_the_edge_of_saturating_is_exact(target, pair):

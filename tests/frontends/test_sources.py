@@ -29,6 +29,7 @@ def test_a_missing_extra_names_the_command(monkeypatch, tmp_path, module, extra,
         call(tmp_path)
 
 
+@pytest.mark.thorough
 def test_no_framework_is_imported_until_it_is_used():
     code = "import sys, tensorkiln.cli; print({'torch', 'tensorflow', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -138,6 +138,7 @@ def test_processes_that_compile_the_same_model_to_one_place_all_succeed(folder):
     assert version_in("saved é") == 2 and len(list(folder.glob("*CACHE*/libraries/*"))) == 1
 
 
+@pytest.mark.thorough
 def test_the_cache_drops_what_was_used_longest_ago_and_can_be_cleared(folder, monkeypatch):
     monkeypatch.setenv("TENSORKILN_CACHE_MB", "1")
     keys, libraries = [cache.key_of(at, {}) for at in range(4)], cache.cache_folder() / "libraries"

@@ -193,7 +193,7 @@ def lstm():
 
 @for_each_rounding
 @pytest.mark.parametrize("options", BUILDS)
-@pytest.mark.parametrize("build", [layers, pointwise])
+@pytest.mark.parametrize("build", [layers, pytest.param(pointwise, marks=pytest.mark.thorough)])
 def test_int8(build, options, rounding):
     flat, outputs = build()
     model = flat.check(*outputs, rounding=rounding, **options)
