@@ -23,6 +23,12 @@ def is_deep(value: Value) -> bool:
     return not provably_le(depth_of(value), _SHALLOW)
 
 
+def is_depthwise(value: Value) -> bool:
+    """Whether it is a convolution in which each channel is a group."""
+    shape = value.operands[1].shape
+    return isinstance(value.op, ops.Conv) and shape[-3] == 1 and shape[-2] != 1
+
+
 def as_convolution(value: Value) -> tuple[tuple[ops.Sliding, ...], Value, Value]:
     """The axes, the data and the weights. A dense product has one image, of one line."""
     x, weight = value.operands

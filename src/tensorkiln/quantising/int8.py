@@ -11,7 +11,7 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, Array
 from tensorkiln.errors import OptionError
 from tensorkiln.graph import Graph, Node, Plan, Renaming, Value, apply, with_replacements
-from tensorkiln.portable.products import depth_of, is_deep
+from tensorkiln.portable.products import depth_of, is_deep, is_depthwise
 from tensorkiln.portable.tails import Chains, keeps_channels
 from tensorkiln.quantising.calibration import Calibration, observe
 from tensorkiln.quantising.codes import LARGEST_WEIGHT, STEPS, Coding
@@ -66,13 +66,16 @@ class Int8:
         return replace(plan, in_float=plan._costliest(noises, feeds, build)) if noises else plan
 
     def lowered(self, layer: Value) -> Lowered | None:
-        """The layer alone, from floats to floats."""
+        """The layer alone, from floats to floats.
+
+        Finding the range of a depthwise one in each run would take as long as the layer does.
+        """
         if layer in self.in_float or not _is_layer(layer):
             return None
         if coding := self.codings.get(source_of(layer.operands[0])):
             return lambda x: coding.product(layer, coding.encoded(x))
         shares = self.shares.get(source_of(layer.operands[0]))
-        return None if _is_depthwise(layer) else partial(product_in_each_run, layer, shares=shares)
+        return None if is_depthwise(layer) else partial(product_in_each_run, layer, shares=shares)
 
     def quantised(self) -> Graph:
         return with_replacements(self.graph, lambda region: _Planner(self, region).plan())
@@ -202,11 +205,3 @@ def _is_layer(value: Value) -> bool:
     weight = value.operands[1]
     fits = ops.is_known(weight) and weight.type.size != 0 and provably_le(depth_of(value), _DEEPEST)
     return fits and is_deep(value) and bool(np.isfinite(ops.contents(weight)).all())
-
-
-def _is_depthwise(layer: Value) -> bool:
-    """Finding its range would take as long as the layer does."""
-    return (
-        isinstance(layer.op, ops.Conv)
-        and layer.operands[1].shape[-3] == 1 != layer.operands[1].shape[-2]
-    )

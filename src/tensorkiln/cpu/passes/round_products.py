@@ -12,7 +12,7 @@ from tensorkiln.base.narrow import BFLOAT16
 from tensorkiln.cpu.ops.words import RoundedMatmul
 from tensorkiln.cpu.passes.pack_words import WordPacker
 from tensorkiln.graph import Graph, GraphPass, Pass, PassContext, Rule, Value, apply, rewrite
-from tensorkiln.portable.products import as_convolution, is_deep, rows_of
+from tensorkiln.portable.products import as_convolution, is_deep, is_depthwise, rows_of
 from tensorkiln.portable.round_once import lowered, round_once
 from tensorkiln.symbolic import provably_le
 from tensorkiln.targets import Target
@@ -71,8 +71,8 @@ class Rounder:
         axes, x, weight = as_convolution(value)
         packer = WordPacker(self.target, axes, x, weight)
         if self.precision == "bfloat16":
-            is_depthwise = weight.shape[-3] == 1 and weight.shape[-2] != 1
-            return not is_depthwise and bool(packer.unit(BFLOAT16_PAIRS) or packer.run % 2 == 0)
+            has_words = bool(packer.unit(BFLOAT16_PAIRS)) or packer.run % 2 == 0
+            return has_words and not is_depthwise(value)
         is_large = provably_le(_ROWS_WORTH_PARTS, rows_of(value)) or self._is_open(value)
         return weight.shape[-2] == 1 and is_large and bool(packer.unit(BFLOAT16_PAIRS))
 
