@@ -74,7 +74,7 @@ def test_verify_finds_a_wrong_kernel(cli, monkeypatch):
         net.MatMul(net.MatMul(net.input(normal(8, 32)), normal(32, 64)), normal(64, 32))
     )
     onnx.save(net.model(net.MatMul(middle, normal(32, 16))), "chain.onnx")
-    monkeypatch.setitem(vectors._PORTABLE, "neg", "a")
+    monkeypatch.setitem(vectors._BY_TYPE[np.dtype("f")], "neg", "a")
     found = cause(cli, "--disable fold_scale_axis")
     assert (found["kind"], found["tensor"]) == ("kernel", middle) and "neg" in found["name"]
     assert f"the kernel {found['name']}" in cli("verify chain.onnx --disable fold_scale_axis", 1)

@@ -20,8 +20,11 @@ FLOAT64: DType = np.dtype(np.float64)
 
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 SUPPORTED: tuple[DType, ...] = (BOOL, *INTEGERS, FLOAT32, FLOAT64)
-IN_VECTORS: tuple[DType, ...] = (FLOAT32, INT32, INT16, INT8, UINT8)
-"""Each takes a lane of 32 bits."""
+LANE_BYTES: dict[DType, int] = {
+    **dict.fromkeys((FLOAT32, INT32, INT16, INT8, UINT8, BOOL), 4),
+    FLOAT64: 8,
+}
+"""The types that vectors hold, with the room that an element takes there."""
 
 
 def is_float(dtype: DType) -> bool:

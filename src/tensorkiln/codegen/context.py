@@ -1,7 +1,9 @@
 """What all parts of one kernel share while it is generated."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import DType
@@ -22,13 +24,21 @@ class KernelContext:
         """Each with its default first."""
         self.k = Builder()
         (self._root,) = body.outputs
-        self.result = self._root.operands[-1] if isinstance(self._root.op, Insert) else self._root
+        self.is_partial = isinstance(self._root.op, Insert)
+        """Whether the result is only a part of the output."""
+        self.result = self._root.operands[-1] if self.is_partial else self._root
         self.inputs = {
             value: Pointer(name, value.dtype) for name, value in body.named_inputs.items()
         }
         self.output = Pointer("y", self.result.dtype)
         self.faults: list[Fault] = []
         self.leads: dict[int, int] = {}
+
+    def on_trial(self) -> Self:
+        """For code that is generated only to see what it would cost."""
+        trial = copy(self)
+        trial.k, trial.faults = Builder(), []
+        return trial
 
     def finish(self, sizes: Sequence[Symbol]) -> Generated:
         kernel = self.k.finish(list(self.inputs.values()), [self.output], sizes, self.leads)
@@ -46,7 +56,7 @@ class KernelContext:
         return self.target.lanes(dtype)
 
     def write(self, offset: Dim, element: Expr, span: Span | None) -> None:
-        """Store what lies at `offset` in the result, which may be only a part of the output."""
+        """Store what lies at `offset` in the result."""
         if isinstance(insert := self._root.op, Insert):
             step = product(self.result.shape[insert.axis + 1 :])
             length = self.result.shape[insert.axis]

@@ -103,7 +103,9 @@ class FusionPlan:
         if isinstance(root.op, ops.Insert | ops.Append):
             return operand in root.operands[:-1]
         alike = (root.type.size, root.dtype.itemsize) == (operand.type.size, operand.dtype.itemsize)
-        routes = (route for route in self._routes[operand] if route.nest.root is root)
+        routes = [route for route in self._routes[operand] if route.nest.root is root]
+        if isinstance(root.op, ops.Scatter):
+            return len(routes) == 1 and ops.unreshaped(root.operands[0]) is operand
         return alike and all(each.within_row and each.nest.role is Role.RESULT for each in routes)
 
     def _can_inline(self, value: Value, routes: list[Route]) -> bool:

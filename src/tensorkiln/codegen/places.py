@@ -5,6 +5,10 @@ from tensorkiln.graph import Value, unvisited
 from tensorkiln.symbolic import Dim, Index, Shape, flatten, product, unflatten
 
 
+def moved(at: Index, axis: int, position: Dim) -> Index:
+    return (*at[:axis], position, *at[axis + 1 :])
+
+
 def places_after(anchor: Value, result: Value, start: Index) -> dict[Value, Index]:
     """Where an element of the anchor ends up in each value that follows from it."""
     places = {anchor: start}

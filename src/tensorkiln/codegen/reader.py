@@ -6,24 +6,24 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import BOOL, FLOAT32, IN_VECTORS, INT32, INT64, DType, is_integer
-from tensorkiln.base.scalars import SCALARS, identity_of
+from tensorkiln.base.dtypes import BOOL, FLOAT64, INT32, INT64, DType, is_float, is_integer
+from tensorkiln.base.scalars import SCALARS
+from tensorkiln.codegen import combining
 from tensorkiln.codegen.context import KernelContext
-from tensorkiln.codegen.loop import Expr, Literal, Pointer, index_value, maths
-from tensorkiln.codegen.loop.expressions import cast, operate, splat
-from tensorkiln.codegen.places import places_after
-from tensorkiln.codegen.sweep import Span, chunks
+from tensorkiln.codegen.loop import Expr, Literal, Pointer, elementary, index_value, maths
+from tensorkiln.codegen.loop.expressions import Assembled, cast, operate, picked, splat
+from tensorkiln.codegen.places import moved, places_after
+from tensorkiln.codegen.sweep import Span
 from tensorkiln.errors import UnsupportedError
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.ops.pointwise import BEYOND_FLOAT16
 from tensorkiln.ops.ranges import fits
-from tensorkiln.symbolic import Condition, Dim, Index, flatten, provably_le
+from tensorkiln.symbolic import Condition, Dim, Index, ceil_div, flatten, provably_le, typical
 
 Source: TypeAlias = Callable[[Index, Span | None], Expr]
 
-LONGEST_SUM = 4096
-"""Longer sums are taken in two levels, which keeps their rounding error small."""
 _FLOAT16_OVERFLOW = 65520
+_MOST_SHUFFLED = 4
 
 
 class Reader:
@@ -33,6 +33,8 @@ class Reader:
         self.context, self.k = context, context.k
         self.sources: dict[Value, Source] = {}
         """Values that the kernel provides in its own way."""
+        self.strain = 0.0
+        """Roughly the instructions that it has spent on getting elements into their lanes."""
 
     def read(self, value: Value, at: Index, span: Span | None = None) -> Expr:
         """A scalar comes back where the lanes cannot differ."""
@@ -60,7 +62,7 @@ class Reader:
         return places[result], self.read(result, places[result], span)
 
     def compute(self, value: Value, at: Index, span: Span | None) -> Expr:
-        if span and not _has_vector_form(value):
+        if span and not self._has_vector_form(value, span):
             return self._by_lane(value, at, span)
         match value:
             case Value(Input()):
@@ -71,6 +73,8 @@ class Reader:
                 return index_value(at[axis])
             case Value(ops.Dims(elements)):
                 return cast(_element_of(elements, flatten(at, value.shape)), value.dtype)
+            case Value(ops.Extend(axis, before), [x]) if span and span.uniform(at[axis]) is None:
+                return self._mostly_within(value, axis, [(x, before)], at, span)
             case Value(ops.View() as view, [x]):
                 return self.read(x, view.source_index(at, x.shape), span)
             case Value(ops.Cast(to), [x]):
@@ -84,10 +88,14 @@ class Reader:
                 return self._choose(value, axis, [(fill, 0), (x, before)], at, span)
             case Value(ops.Gather(axis)):
                 return self._gather(value, axis, at, span)
+            case Value(ops.Sample() as op):
+                if (place := _all_agreed(at[:-1], span)) is None:
+                    return self._by_lane(value, at, span)
+                return combining.sample(self, value, op.combine, (*place, at[-1]), span)
             case Value(ops.Reduce() as op, [x]):
-                return self._reduce(op, x, at, span)
+                return combining.reduce(self, op, x, at, span)
             case Value(ops.ArgReduce() as op, [x]):
-                return self._arg_reduce(op, x, at)
+                return combining.search(self, op, x, at)
         raise UnsupportedError(
             f"{value.node.origin}: the target {self.context.target.name} has no kernel for "
             f"{value.op.name}. Compile for another target, or cut the model before this node."
@@ -96,22 +104,51 @@ class Reader:
     def load(self, pointer: Pointer, offset: Dim, span: Span | None) -> Expr:
         if span is None:
             return self.k.load(pointer, offset)
-        if pointer.dtype in IN_VECTORS and (start := span.run_start(offset)) is not None:
-            return self.k.load(pointer, start, span.lanes, span.count)
+        if self.context.lanes(pointer.dtype) == span.lanes:
+            if (start := span.run_start(offset)) is not None:
+                if span.count != span.lanes:
+                    self.strain += span.lanes if pointer.dtype.itemsize < 4 else 2
+                return self.k.load(pointer, start, span.lanes, span.count)
+            if pattern := span.pattern(offset, _MOST_SHUFFLED * span.lanes):
+                return self._shuffled(pointer, *pattern, span.lanes)
         return self._assemble(span, pointer.dtype, lambda: self.k.load(pointer, offset))
+
+    def _shuffled(self, pointer: Pointer, first: Dim, steps: list[int], lanes: int) -> Expr:
+        """The last vector overlaps the one before it, so that nothing beyond the end is read."""
+        self.strain += 2 * ceil_div(reach := max(steps) + 1, lanes)
+        starts = [min(at, max(reach - lanes, 0)) for at in range(0, reach, lanes)]
+        loads = [
+            self.k.let(self.k.load(pointer, first + at, lanes, min(reach, lanes))) for at in starts
+        ]
+        return picked(
+            loads, [step // lanes * lanes + step - starts[step // lanes] for step in steps]
+        )
+
+    def _has_vector_form(self, value: Value, span: Span) -> bool:
+        """A gather's indices are not part of the vector."""
+        if isinstance(value.op, ops.Dims | ops.ArgReduce) or _may_divide_by_zero(value):
+            return False
+        operands = (
+            value.operands[:1] if isinstance(value.op, ops.Gather | ops.Sample) else value.operands
+        )
+        dtypes = (x.dtype for x in operands if x.dtype != BOOL)
+        return all(self.context.lanes(dtype) == span.lanes for dtype in dtypes)
 
     def _by_lane(self, value: Value, at: Index, span: Span | None) -> Expr:
         assert span is not None
         return self._assemble(span, value.dtype, lambda: self.compute(value, at, None))
 
     def _assemble(self, span: Span, dtype: DType, element: Callable[[], Expr]) -> Expr:
-        held = FLOAT32 if dtype == FLOAT32 else INT32
-        lanes = self.k.local("lanes", held, span.lanes)
+        k, is_wide = self.k, span.lanes == self.context.lanes(FLOAT64)
+        held = dtype if is_float(dtype) else INT64 if is_wide else INT32
+        lanes = k.local("lanes", held, span.lanes)
+        self.strain += span.lanes
         if span.count != span.lanes:
-            self.k.store(lanes, 0, Literal(held, span.lanes, 0))
-        with span.each_lane(self.k) as lane:
-            self.k.store(lanes, lane, cast(element(), held))
-        return cast(self.k.load(lanes, 0, span.lanes), dtype)
+            with k.loop(span.lanes, "lane", unrolled=True) as lane:
+                k.store(lanes, lane, Literal(held, 1, 0))
+        with span.each_lane(k) as lane:
+            k.store(lanes, lane, cast(element(), held))
+        return cast(Assembled(held, span.lanes, lanes), dtype, is_lossless=dtype != BOOL)
 
     def _map(self, value: Value, function: str, at: Index, span: Span | None) -> Expr:
         operands = [self.read(operand, at, span) for operand in value.operands]
@@ -125,7 +162,9 @@ class Reader:
                 operate("less", size, math.inf),
             )
             self.k.note_fault(overflows, self.context.fault(value, 0, BEYOND_FLOAT16))
-        return maths.compute(self.k, function, *operands)
+        functions = elementary if self.context.target.vector_bytes else maths
+        computed: Expr = functions.compute(self.k, function, *operands)
+        return computed
 
     def _choose(
         self, value: Value, axis: int, parts: list[tuple[Value, Dim]], at: Index, span: Span | None
@@ -134,13 +173,37 @@ class Reader:
         choices = []
         for part, start in (each for each in parts if each[0].shape[axis] != 0):
             if (tests := _within(at[axis] - start, part.shape[axis], span)) is None:
-                return self._by_lane(value, at, span)
+                assert span is not None
+                uncovered = parts[1:] if isinstance(value.op, ops.Pad) else parts
+                return self._mostly_within(value, axis, uncovered, at, span)
             if all(test.decide() is not False for test in tests):
-                choices.append((part, tests, _moved(at, axis, at[axis] - start)))
+                choices.append((part, tests, moved(at, axis, at[axis] - start)))
         chosen = self.k.variable(Literal(value.dtype, span.lanes if span else 1, 0))
         for part, (first, second), position in choices:
             with self.k.when(first), self.k.when(second):
                 self.k.assign(chosen, splat(self.read(part, position, span), chosen.lanes))
+        return chosen
+
+    def _mostly_within(
+        self, value: Value, axis: int, parts: list[tuple[Value, Dim]], at: Index, span: Span
+    ) -> Expr:
+        """Only a vector that reaches over the end of a part is read lane by lane."""
+        k, first = self.k, span.run_start(at[axis])
+        parts = [each for each in parts if typical(each[0].shape[axis]) >= 2 * span.lanes]
+        if first is None or not parts:
+            return self._by_lane(value, at, span)
+        chosen = k.variable(Literal(value.dtype, span.lanes, 0))
+        is_missing = k.variable(Literal(BOOL, 1, 1))
+        for part, start in parts:
+            fits = Condition.at_most(first + span.count, start + part.shape[axis])
+            with k.when(Condition.at_most(start, first)), k.when(fits):
+                element = self.read(part, moved(at, axis, at[axis] - start), span)
+                k.assign(chosen, splat(element, span.lanes))
+                k.assign(is_missing, Literal(BOOL, 1, 0))
+        strain = self.strain
+        with k.when(is_missing):
+            k.assign(chosen, self._by_lane(value, at, span))
+        self.strain = strain
         return chosen
 
     def _gather(self, value: Value, axis: int, at: Index, span: Span | None) -> Expr:
@@ -158,6 +221,8 @@ class Reader:
         if isinstance(indices.op, ops.Iota) and provably_le(at[indices.op.axis], size - 1):
             return at[indices.op.axis]
         given, limit = self.k.let(cast(self.read(indices, at), INT64)), index_value(size)
+        if isinstance(user.op, ops.Gather) and user.op.is_inside:
+            return self.k.index("found", given, size - 1)
         outside = operate(
             "or", operate("less", given, index_value(-size)), operate("less_equal", limit, given)
         )
@@ -165,34 +230,6 @@ class Reader:
         fault = self.context.fault(user, operand, f"an index is outside {axis}")
         wrapped = operate("select", operate("less", given, 0), given + limit, given)
         return self.k.index("found", self.k.checked_index(wrapped, size, outside, fault), size - 1)
-
-    def _reduce(self, op: ops.Reduce, x: Value, at: Index, span: Span | None) -> Expr:
-        k, size = self.k, x.shape[op.axis]
-        start = Literal(x.dtype, span.lanes if span else 1, identity_of(op.combine, x.dtype))
-        total = k.variable(start, "total")
-        with chunks(k, size, LONGEST_SUM // 8) as (first, length):
-            part = k.variable(start, "part")
-            with k.loop(length) as step:
-                element = self.read(
-                    x, _moved(at, op.axis, k.index("at", first + step, size - 1)), span
-                )
-                k.assign(part, operate(op.combine, element, part))
-            k.assign(total, operate(op.combine, part, total))
-        return total
-
-    def _arg_reduce(self, op: ops.ArgReduce, x: Value, at: Index) -> Expr:
-        k = self.k
-        best = k.variable(self.read(x, _moved(at, op.axis, 0)), "best")
-        found = k.variable(index_value(0), "found")
-        with k.loop(x.shape[op.axis]) as position:
-            element = self.read(x, _moved(at, op.axis, position))
-            no_better = operate(
-                "less_equal", *((element, best) if op.extreme == "max" else (best, element))
-            )
-            with k.when(operate("and", operate("not", no_better), operate("equal", best, best))):
-                k.assign(best, element)
-                k.assign(found, index_value(position))
-        return found
 
 
 def _element_of(elements: tuple[Dim, ...], position: Dim) -> Expr:
@@ -224,18 +261,6 @@ def _all_agreed(at: Index, span: Span | None) -> Index | None:
     return agreed if len(agreed) == len(at) else None
 
 
-def _moved(at: Index, axis: int, position: Dim) -> Index:
-    return (*at[:axis], position, *at[axis + 1 :])
-
-
 def _may_divide_by_zero(value: Value) -> bool:
     divides = isinstance(value.op, ops.Map) and SCALARS[value.op.function].divides
     return divides and is_integer(value.dtype) and not ops.literal(value.operands[1])
-
-
-def _has_vector_form(value: Value) -> bool:
-    """A gather's indices are not part of the vector."""
-    if isinstance(value.op, ops.Dims) or _may_divide_by_zero(value):
-        return False
-    operands = value.operands[:1] if isinstance(value.op, ops.Gather) else value.operands
-    return all(operand.dtype in (*IN_VECTORS, BOOL) for operand in operands)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorkiln.codegen.loop import Builder, Expr, Pointer
-from tensorkiln.codegen.loop.expressions import splat
+from tensorkiln.codegen.loop.expressions import first_lanes, operate, splat
 from tensorkiln.symbolic import (
     Condition,
     Dim,
     Polynomial,
     Symbol,
+    as_symbol,
     ceil_div,
     maximum,
     minimum,
@@ -51,6 +52,20 @@ class Span:
     def run_start(self, dim: Dim) -> Dim | None:
         """The value of `dim` in the first lane, if it goes up by one from each to the next."""
         return self.uniform(self._by_lane(dim) - self._lane)
+
+    def pattern(self, dim: Dim, reach: int) -> tuple[Dim, list[int]] | None:
+        """Its least value and how far above that each lane's lies, if all are within `reach`."""
+        if not (isinstance(self.count, int) and (lane := as_symbol(self._lane))):
+            return None
+        value, steps = self._by_lane(dim), [0]
+        first = substitute(value, {lane: 0})
+        for at in range(1, self.count):
+            if not isinstance(step := substitute(value, {lane: at}) - first, int):
+                return None
+            steps.append(step)
+            if max(steps) - min(steps) >= reach:
+                return None
+        return first + min(steps), [step - min(steps) for step in steps]
 
     @contextmanager
     def each_lane(self, k: Builder) -> Iterator[Dim]:
@@ -96,6 +111,14 @@ def sweep(
     if (rest := length % lanes) != 0:
         with k.when(Condition.at_most(1, rest)):
             yield step(done, rest)
+
+
+def or_else(step: VectorStep, element: Expr, fill: Expr) -> Expr:
+    """A vector like `fill`, with that in the lanes beyond the step's end."""
+    count = step.span.count if step.span else 1
+    if count == fill.lanes:
+        return splat(element, fill.lanes)
+    return operate("select", first_lanes(count, fill.lanes), element, fill)
 
 
 @contextmanager

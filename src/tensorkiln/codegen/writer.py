@@ -35,7 +35,9 @@ class Helpers:
         return scalar_type(value.dtype)
 
     def for_operation(self, operation: Operation) -> str:
-        name = f"tk_{operation.function}_{_suffix(operation.operands[-1])}"
+        last = operation.operands[-1]
+        typed = operation if last.lanes == 1 < operation.lanes else last
+        name = f"tk_{operation.function}_{_suffix(typed)}"
         if operation.function in ("cast", "narrow"):
             name += f"_to_{_suffix(operation)}"
         parameters = ", ".join(
@@ -118,7 +120,7 @@ class LoopWriter(ABC):
 
 def _infix(operation: Operation) -> str | None:
     """Integer arithmetic goes through helpers, which make it wrap."""
-    are_indices = all(isinstance(x, IndexValue) for x in operation.operands)
+    are_indices = all(isinstance(x, IndexValue | Address) for x in operation.operands)
     if operation.function in _COMPARISONS and are_indices:
         return _COMPARISONS[operation.function]
     return _ARITHMETIC.get(operation.function) if is_float(operation.dtype) else None

@@ -15,12 +15,14 @@ from tensorkiln.cpu.passes.concat_in_place import concat_in_place
 from tensorkiln.cpu.passes.halves import half_type
 from tensorkiln.cpu.passes.pack_weights import convolve_directly, pack_weights, pool_directly
 from tensorkiln.cpu.passes.round_products import Rounder
+from tensorkiln.cpu.passes.thin_products import thin_products
 from tensorkiln.cpu.passes.winograd import winograd
 from tensorkiln.emit import Interface, Settings, Sources
 from tensorkiln.graph import Graph, GraphPass
 from tensorkiln.portable.combine_parallel import COMBINE_PARALLEL
 from tensorkiln.portable.expand_conv_transpose import expand_conv_transpose
 from tensorkiln.portable.fold_scale_axis import fold_scale_axis
+from tensorkiln.portable.loops import hoist
 from tensorkiln.portable.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.program import Generated, Program, Schedule
 from tensorkiln.symbolic import Symbol
@@ -73,9 +75,11 @@ class Fast(_Cpu):
             *COMBINE_PARALLEL,
             expand_conv_transpose,
             winograd(self.target, rounder.gain),
+            thin_products(self.target),
             rounder.as_pass,
             pack_weights(self.target, self.half),
-            spell_narrow_casts,
+            spell_narrow_casts(self.target),
+            hoist,
             concat_in_place(self.target),
             fuse(anchor_of),
         )
@@ -96,7 +100,7 @@ class Small(_Cpu):
             _FOLD_SCALES,
             expand_conv_transpose,
             pack_weights(self.target, self.half, first=[convolve_directly, pool_directly]),
-            spell_narrow_casts,
+            spell_narrow_casts(self.target),
             concat_in_place(self.target),
             fuse(anchor_of),
         )

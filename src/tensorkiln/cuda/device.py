@@ -9,13 +9,14 @@ from tensorkiln.cuda.kernels import ANCHORS, generate
 from tensorkiln.cuda.passes.find_attention import find_attention
 from tensorkiln.cuda.passes.keys_by_position import keys_by_position
 from tensorkiln.cuda.passes.pack_weights import pack_weights
-from tensorkiln.cuda.passes.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.cuda.staging import with_transfers
 from tensorkiln.emit import Interface, Settings, Sources
 from tensorkiln.graph import Graph, GraphPass
 from tensorkiln.portable.combine_parallel import COMBINE_PARALLEL
 from tensorkiln.portable.expand_conv_transpose import expand_conv_transpose
 from tensorkiln.portable.fold_scale_axis import fold_scale_axis
+from tensorkiln.portable.loops import hoist
+from tensorkiln.portable.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.program import Generated, Program, Schedule
 from tensorkiln.symbolic import Symbol
 from tensorkiln.targets import Target
@@ -36,7 +37,8 @@ class Cuda:
             keys_by_position,
             find_attention,
             pack_weights(self.precision),
-            spell_narrow_casts,
+            spell_narrow_casts(self.target),
+            hoist,
             fuse(ANCHORS.of),
         )
 

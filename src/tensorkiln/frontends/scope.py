@@ -54,7 +54,7 @@ class Scope:
         """The elements of an integer tensor, with `None` for those that depend on data."""
         require(is_integer(value.dtype), f"{role} must be integers, not {value.dtype}")
         (value,) = self.settle(value)
-        source = _unreshaped(value)
+        source = ops.unreshaped(value)
         if ops.is_known(source):
             return list(ops.contents(source).reshape(-1).tolist())
         if isinstance(source.op, ops.Concat) and source.rank == 1 and source.type.is_static:
@@ -161,7 +161,7 @@ class Scope:
         sizes: list[Symbol] = []
         region = self._loop_body([value.type for value in state], body, counter, sizes)
         if exits_early and ops.literal(state[0]):
-            going = _unreshaped(region.outputs[0])
+            going = ops.unreshaped(region.outputs[0])
             exits_early = not (going is region.inputs[0] or ops.literal(going))
         require(exits_early or trips is not None, "the loop would never end")
         local = _local_symbols(region) | {counter, *sizes}
@@ -264,12 +264,6 @@ class _Outside:
         return isinstance(node.op, Input) or bool(
             node.operands and not ops.is_known(node.results[0])
         )
-
-
-def _unreshaped(value: Value) -> Value:
-    while isinstance(value.op, ops.Reshape):
-        (value,) = value.operands
-    return value
 
 
 def _local_symbols(*regions: Graph) -> set[Symbol]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tensorkiln.errors import OptionError, located
@@ -83,7 +83,14 @@ class Rewriter:
     def run(self, graph: Graph) -> Graph:
         for watcher in self._watchers.values():
             watcher.enter(graph)
-        return graph.with_values(dict(zip(graph.roots, self.settle(graph.roots))))
+        new = graph.with_values(dict(zip(graph.roots, self.settle(graph.roots))))
+        return replace(new, bindings=tuple(filter(None, map(self._binder, graph.bindings))))
+
+    def _binder(self, binding: Value) -> Value | None:
+        """A rule may replace only some results of a loop by what goes into it."""
+        return next(
+            (x for x in self._settled[binding.node] if x.op.binds[:1] == binding.op.binds[:1]), None
+        )
 
     def update(self, op: Op) -> Op:
         """What an op becomes before any rule sees it."""

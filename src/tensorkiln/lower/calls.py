@@ -39,7 +39,7 @@ def call_for(
         sizes=sizes,
         scratch=scratch_for(entry.kernel, sizes),
         overwritable=frozenset(node.op.overwritable),
-        is_reshape=only_reshapes and operands[0] not in changing,
+        is_reshape=only_reshapes and operands[0] not in changing and result not in changing,
         faults=tuple(_explain(fault, node, body, names_inputs) for fault in entry.faults),
         key=entry.key,
         ops=ops_in(body),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import count
 
 from tensorkiln import ops
@@ -11,10 +11,11 @@ from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.lower.calls import call_for, in_prepare
 from tensorkiln.lower.catalogue import Catalogue
 from tensorkiln.lower.external import external_call
+from tensorkiln.lower.loops import updated_in_place
 from tensorkiln.program import Buffer, Place, Program, Schedule
 from tensorkiln.program import steps as s
 from tensorkiln.program.guards import guards
-from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, symbols_in
+from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, from_atom, product, symbols_in
 
 
 def lower(graph: Graph, device: Device, schedules: Mapping[str, Schedule] | None = None) -> Program:
@@ -215,6 +216,7 @@ class _Block:
         self._hand_on(operands, node.operands, state, op.sizes)
         body = _Block(self.model, dict(zip(op.body.inputs, state + operands[op.carried :])), self)
         body.carried = state
+        body.buffers |= {op.body.outputs[at]: state[at] for at in updated_in_place(op)}
         outputs = body.lower(op.body)
         for value, item, stack in list(zip(op.body.outputs, outputs, results))[op.carried :]:
             sizes = _own_sizes(stack.shape[1:], value.shape, op.sizes)
@@ -227,7 +229,7 @@ class _Block:
                 )
             body._define(sizes)
             body.steps.append(s.Copy(item, stack, trip * value.type.nbytes, value.type.nbytes))
-        body._hand_on(outputs, op.body.outputs, state, op.sizes)
+        body._hand_on(outputs, op.body.outputs, state, op.sizes, op.appended)
         self.steps.append(
             s.Repeat(op.counter, op.trips, state[0] if op.exits_early else None, tuple(body.steps))
         )
@@ -238,15 +240,21 @@ class _Block:
         values: Sequence[Value],
         results: list[Buffer],
         own: tuple[Symbol, ...],
+        appended: Container[int] = (),
     ) -> None:
-        pairs = (
-            _own_sizes(result.shape, value.shape, own).items()
-            for result, value in zip(results, values)
-        )
-        self._define(dict(pair for items in pairs for pair in items))
-        self.steps += [
-            s.Copy(source, result, 0, result.nbytes) for source, result in zip(sources, results)
-        ]
+        sizes: dict[Symbol, Dim] = {}
+        copies = []
+        for at, (source, value, result) in enumerate(zip(sources, values, results)):
+            shape = value.shape
+            if at in appended:
+                shape = (result.shape[0] + shape[0], *shape[1:])
+                self._guard(product(shape) * result.dtype.itemsize)
+                self.steps.append(s.Copy(source, result, result.nbytes, value.type.nbytes))
+            elif source is not result:
+                copies.append(s.Copy(source, result, 0, result.nbytes))
+            sizes |= _own_sizes(result.shape, shape, own)
+        self._define(sizes)
+        self.steps += copies
 
     def _define(self, sizes: Mapping[Symbol, Dim]) -> None:
         if sizes:

@@ -21,9 +21,9 @@ from tensorkiln.ops.convolution import (
 from tensorkiln.ops.deferred import are_fixed, deferred
 from tensorkiln.ops.external import CCode, Extern, Foreign, Handle
 from tensorkiln.ops.fused import Fused
-from tensorkiln.ops.indexing import Compact, Gather, Scatter, Sort, gather, scatter
+from tensorkiln.ops.indexing import Gather, Sample, Scatter, gather, scatter
 from tensorkiln.ops.layers import Attention, Norm, Softmax
-from tensorkiln.ops.looking import behind_views, through_views
+from tensorkiln.ops.looking import behind_views, through_views, unreshaped
 from tensorkiln.ops.movement import (
     Broadcast,
     Concat,
@@ -55,6 +55,7 @@ from tensorkiln.ops.reductions import (
     reduces_columns,
     reduces_rows,
 )
+from tensorkiln.ops.selection import Compact, Sort, Suppress, ranks
 from tensorkiln.ops.sizes import Assume, Bind, Dims, Draw, Iota, assume, dims, iota, size
 from tensorkiln.ops.sliding import Pool, Sliding, Windowed, pool
 from tensorkiln.ops.state import Recall, Remember
@@ -108,12 +109,14 @@ __all__ = [
     "Reinterpret",
     "Remember",
     "Reshape",
+    "Sample",
     "Scatter",
     "Slice",
     "Sliding",
     "Softmax",
     "Sort",
     "Stretch",
+    "Suppress",
     "Transpose",
     "View",
     "Windowed",
@@ -149,6 +152,7 @@ __all__ = [
     "pad",
     "pool",
     "quantise",
+    "ranks",
     "reduce",
     "reduces_columns",
     "reduces_rows",
@@ -161,4 +165,5 @@ __all__ = [
     "through_views",
     "transpose",
     "uniform",
+    "unreshaped",
 ]

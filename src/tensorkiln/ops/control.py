@@ -87,6 +87,8 @@ class Loop(Op):
     types: tuple[TensorType, ...]
     sizes: tuple[Symbol, ...] = ()
     """Those in `types` that take their values from the last trip."""
+    appended: tuple[int, ...] = ()
+    """The carried values for which the body gives only rows to add to their end."""
 
     @property
     def binds(self) -> tuple[Symbol, ...]:
@@ -114,7 +116,10 @@ class Loop(Op):
             if trip == self.trips or (self.exits_early and not state[0].item()):
                 break
             results = interpret(self.body, [*state, *fixed], {self.counter: trip})
-            state = results[: self.carried]
+            state = [
+                np.concatenate([old, new]) if at in self.appended else new
+                for at, (old, new) in enumerate(zip(state, results))
+            ]
             for stack, result in zip(stacks, results[self.carried :]):
                 stack.append(result)
         return *state, *map(_stacked, stacks, self.types[self.carried :])

@@ -1,16 +1,16 @@
 """Reading and writing at positions that are themselves data."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tensorkiln.base import scalars
-from tensorkiln.base.dtypes import BOOL, INT64, Array
+from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import ModelError, require
 from tensorkiln.graph import Op, TensorType, Value, apply
-from tensorkiln.symbolic import Dim
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Gather(Op):
     """
 
     axis: int
+    is_inside: bool = field(default=False, repr=False)
+    """Whether the indices are known to lie from 0 to below their sizes, and so need no check."""
 
     def infer(self, data: TensorType, *indices: TensorType) -> TensorType:
         end = self.axis + len(indices)
@@ -63,38 +65,32 @@ class Scatter(Op):
 
 
 @dataclass(frozen=True)
-class Compact(Op):
-    """The positions of the true elements in a list, of which there are `count`."""
+class Sample(Op):
+    """Weighted pixels of [images, *space, channels], combined by `add` or `max`.
 
-    count: Dim
-
-    def infer(self, flags: TensorType) -> TensorType:
-        require(flags.dtype == BOOL and flags.rank == 1, f"{flags} is not a list of truth values")
-        return TensorType(INT64, (self.count,))
-
-    def evaluate(self, flags: Array) -> Array:
-        return np.flatnonzero(flags).astype(INT64)
-
-
-@dataclass(frozen=True)
-class Sort(Op):
-    """For [lists, keys, length], the positions that put each list's keys in dictionary order.
-
-    Equal keys stay in their order. NaN is greater than every number.
+    The further operands say for each place of the result which image it reads, and then give two
+    tensors [taps, *places] for each axis of space: positions and their weights. Every combination
+    of taps is a pixel, unless a position lies outside its axis. In a `max`, no weight gives 0.
     """
 
-    descending: bool
+    combine: str
 
-    def infer(self, x: TensorType) -> TensorType:
-        scalars.result_dtype("less", x.dtype, x.dtype)
-        return TensorType(INT64, x.shape[:2])
+    def infer(self, data: TensorType, images: TensorType, *taps: TensorType) -> TensorType:
+        assert len(taps) == 2 * (data.rank - 2) and all(x.shape[1:] == images.shape for x in taps)
+        return data.with_shape((*images.shape, data.shape[-1]))
 
-    def evaluate(self, x: Array) -> Array:
-        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape) * (
-            -1 if self.descending else 1
-        )
-        positions = np.broadcast_to(np.arange(x.shape[1]), x.shape[:2])
-        return np.asarray(np.lexsort([positions, *np.moveaxis(ranks, 2, 0)[::-1]]), INT64)
+    def evaluate(self, data: Array, images: Array, *taps: Array) -> Array:
+        Gather(0).evaluate(np.empty(len(data)), images)
+        start = scalars.identity_of(self.combine, data.dtype)
+        total = np.full((*images.shape, data.shape[-1]), start, data.dtype)
+        for chosen in itertools.product(*map(zip, taps[::2], taps[1::2])):
+            places, weights = zip(*chosen)
+            counts = np.all([(x >= 0) & (x < n) for x, n in zip(places, data.shape[1:])], 0)
+            weight = np.prod(weights, 0)[counts, None]
+            term = data[images[counts], *(x[counts] for x in places)] * weight
+            term = np.where(weight == 0, 0, term) if self.combine == "max" else term
+            total[counts] = scalars.REDUCTIONS[self.combine](total[counts], term)
+        return total
 
 
 def scatter(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tensorkiln.graph import Value, apply
 from tensorkiln.ops.bits import Reinterpret
-from tensorkiln.ops.movement import View
+from tensorkiln.ops.movement import Reshape, View
 
 
 def behind_views(value: Value) -> tuple[Value, list[View]]:
@@ -19,4 +19,10 @@ def behind_views(value: Value) -> tuple[Value, list[View]]:
 def through_views(value: Value, views: Iterable[View]) -> Value:
     for view in views:
         value = apply(view, value)
+    return value
+
+
+def unreshaped(value: Value) -> Value:
+    while isinstance(value.op, Reshape):
+        (value,) = value.operands
     return value

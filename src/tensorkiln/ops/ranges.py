@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkiln.base.dtypes import FLOAT32, INT16, INT32, DType, is_integer, limits
-from tensorkiln.graph import Value
+from tensorkiln.graph import Constant, Value
+from tensorkiln.ops.movement import View
 from tensorkiln.ops.pointwise import Cast, Map
 from tensorkiln.ops.values import literal
 
@@ -25,7 +26,12 @@ def fits(value: Value, dtype: DType) -> bool:
 def _range(value: Value, reach: int) -> tuple[float, float]:
     least, most = low, high = limits(value.dtype)
     match value:
-        case Value(Cast(), [x]) if reach and is_integer(x.dtype):
+        case Value(Map("sub"), [x, y]) if reach:
+            (a, b), (c, d) = _range(x, reach - 1), _range(y, reach - 1)
+            low, high = a - d, b - c
+        case Value(Constant()) if (number := literal(value)) is not None:
+            low = high = number
+        case Value(Cast() | View(), [x]) if reach and is_integer(x.dtype):
             low, high = _range(x, reach - 1)
         case Value(Map("to_bits"), [x]) if x.dtype == FLOAT32 and _bounds(x)[0] > 0:
             low, high = np.array(_bounds(x), FLOAT32).view(INT32).tolist()

@@ -9,11 +9,13 @@ from tensorkiln.portable.continuations import spell_continuations
 from tensorkiln.portable.fold_constants import fold_constants
 from tensorkiln.portable.integer_products import integer_products
 from tensorkiln.portable.layout import layout
+from tensorkiln.portable.loops import tidy_loops
 from tensorkiln.portable.matmul_to_dense import matmul_to_dense
 from tensorkiln.portable.simplify import simplify
 
 PORTABLE = (
     spell_continuations,
+    tidy_loops,
     integer_products,
     fold_constants,
     layout,

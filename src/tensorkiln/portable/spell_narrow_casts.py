@@ -1,6 +1,7 @@
 """Casts from and to the narrow types, as arithmetic on their bits that any target can vectorise."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -8,22 +9,30 @@ import numpy as np
 from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, INT32, DType
-from tensorkiln.graph import (
-    Graph,
-    PassContext,
-    Value,
-    graph_pass,
-    rewrite,
-    rule,
-)
+from tensorkiln.graph import GraphPass, Pass, Rule, Value, apply, rewrite, rule
 from tensorkiln.ops import compute
+from tensorkiln.targets import Target
 
 _FRACTION, _BIAS, _INFINITY, _NAN = 23, 127, 0x7F800000, 0x7FC00000
 
 
-@graph_pass("write casts of narrow types as arithmetic on bits", optional=False)
-def spell_narrow_casts(graph: Graph, _: PassContext) -> Graph:
-    return rewrite(graph, [spell_narrow_cast])
+def spell_narrow_casts(target: Target) -> GraphPass:
+    halves: list[DType] = [narrow.FLOAT16] if "to_float16" in target.spellings else []
+    by_instruction = partial(_by_instruction, [*narrow.HALVES.values()] if target.gpu else halves)
+    rules = [Rule("convert_half_floats", (ops.Cast,), by_instruction), spell_narrow_cast]
+    summary = "write casts of narrow types as arithmetic on bits"
+    return Pass("spell_narrow_casts", lambda graph, _: rewrite(graph, rules), summary, False)
+
+
+def _by_instruction(halves: list[DType], value: Value) -> Value | None:
+    (x,), to = value.operands, value.dtype
+    if x.dtype == narrow.FLOAT16 and x.dtype in halves:
+        return ops.cast(compute("from_float16", _as_code(x)), to)
+    if to in halves and not narrow.is_narrow(x.dtype):
+        is_checked = isinstance(value.op, ops.Lower) and to == narrow.FLOAT16
+        code = apply(ops.CheckedHalf() if is_checked else ops.Map(f"to_{to}"), ops.cast(x, FLOAT32))
+        return ops.bitcast(ops.cast(code, narrow.storage(to)), to)
+    return None
 
 
 @rule(ops.Cast)

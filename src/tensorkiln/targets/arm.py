@@ -12,6 +12,15 @@ from tensorkiln.targets.products import (
 )
 from tensorkiln.targets.target import Target
 
+_ON_FLOATS = {
+    "sqrt": "vsqrtq_f{}(a)",
+    "fma": "vfmaq_f{}(c, a, b)",
+    "add_product": "vfmaq_f{}(c, a, b)",
+    "round": "vrndnq_f{}(a)",
+    "floor": "vrndmq_f{}(a)",
+    "ceil": "vrndpq_f{}(a)",
+}
+
 _NEON = Target(
     "aarch64",
     "aarch64",
@@ -25,9 +34,11 @@ _NEON = Target(
     spellings={
         "load_float16": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)))",
         "load_bfloat16": "vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16))",
-        "sqrt": "vsqrtq_f32(a)",
-        "fma": "vfmaq_f32(c, a, b)",
-        "add_product": "vfmaq_f32(c, a, b)",
+        "to_float16": "(int32x4_t)vmovl_u16(vreinterpret_u16_f16(vcvt_f16_f32(a)))",
+        "int_from_float16": "vcvt_f32_f16(vreinterpret_f16_s16(vmovn_s32(a)))",
+        **{name: text.format(32) for name, text in _ON_FLOATS.items()},
+        **{f"float64_{name}": text.format(64) for name, text in _ON_FLOATS.items()},
+        "any": "vmaxvq_u32((uint32x4_t)a) != 0",
         "int_max": "vmaxq_s32(a, b)",
         "int_min": "vminq_s32(a, b)",
         "int_mul_high": "vqrdmulhq_s32(a, b)",

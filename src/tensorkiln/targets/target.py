@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tensorkiln.base import host
-from tensorkiln.base.dtypes import IN_VECTORS, DType
+from tensorkiln.base.dtypes import LANE_BYTES, DType
 from tensorkiln.targets.products import PAIRS, MatrixUnit, MultiplyAdd
 
 
@@ -108,7 +108,7 @@ class Target:
         return next((x for x in self.products if (x.data, x.weights) == (data, weights)), None)
 
     def lanes(self, dtype: DType) -> int:
-        return max(self.vector_bytes // 4, 1) if dtype in IN_VECTORS else 1
+        return max(self.vector_bytes // LANE_BYTES[dtype], 1) if dtype in LANE_BYTES else 1
 
     def panel_width(self, dtype: DType, columns: object) -> int:
         """The columns of a register tile: as many as fit, unless too many would be padding."""

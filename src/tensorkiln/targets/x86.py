@@ -1,5 +1,6 @@
 """The x86-64 targets, best first."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tensorkiln.targets.products import (
@@ -54,10 +55,41 @@ def _for_bytes(function: str, spelling: str) -> dict[str, str]:
     return {f"{function}_{x}": spelling.replace("X", y) for x, y in (("int8", "s"), ("uint8", "z"))}
 
 
+def _on_floats(lanes: int, spell: Callable[[str, str, str], str]) -> dict[str, str]:
+    """`spell` takes an instruction, `ps` or `pd`, and its operands."""
+    found: dict[str, str] = {}
+    for prefix, kind, vector in (
+        ("", "ps", f"f32x{lanes}"),
+        ("float64_", "pd", f"f64x{lanes // 2}"),
+    ):
+        own = {"sqrt": spell("sqrt", kind, "a")}
+        for extreme, plain in (("max", "greater_of"), ("min", "lesser_of")):
+            own[plain] = spell(extreme, kind, "a, b")
+            own[extreme] = f"({vector})((tk_bits){own[plain]} | (tk_bits)(a != a))"
+        if lanes > 4:
+            own["fma"] = spell("vfmadd", kind, "a, b, c")
+            own["add_product"] = _in_place(f"vfmadd231{kind}")
+            rounding = f"vround{kind}" if lanes == 8 else f"vrndscale{kind}"
+            for mode, name in enumerate(("round", "floor", "ceil"), 8):
+                own[name] = f'__asm__("{rounding} ${mode}, %0, %0" : "+v"(a)); return a;'
+        found |= {prefix + name: text for name, text in own.items()}
+    return found
+
+
+def _masked(instruction: str, kind: str, operands: str) -> str:
+    kept = "" if instruction == "vfmadd" else ", a"
+    return f"__builtin_ia32_{instruction}{kind}512_mask({operands}{kept}, -1, 4)"
+
+
 def _halves(lanes: int) -> dict[str, str]:
     source = f"*(const char (*)[{2 * lanes}])from"
     load = f'f32x{lanes} a; __asm__("{{}} %1, %0" : "=v"(a) : "m"({source}));'
+    half = "%t0" if lanes == 16 else "%x0"
     return {
+        "to_float16": f'i32x{lanes} r; __asm__("vcvtps2ph $0, %1, {half}; vpmovzxwd {half}, %0" '
+        ': "=v"(r) : "v"(a)); return r;',
+        "int_from_float16": f'f32x{lanes} r; __asm__("vcvtph2ps %1, %0" '
+        ': "=v"(r) : "v"(TK_CONVERT(a, int16_t))); return r;',
         "load_float16": load.format("vcvtph2ps") + " return a;",
         "load_bfloat16": load.format("vpmovzxwd") + f" return (f32x{lanes})((tk_bits)a << 16);",
     }
@@ -95,6 +127,8 @@ _V3_INTEGERS = {
         "return __builtin_ia32_pmovXxbd256((tk_sixteen)(tk_two_longs){n, 0});",
     ),
     **_for_bytes("store_first", _LOW_BYTES),
+    "load_first_int16": "TK_LANES_OF(int16_t) n = {0}; memcpy(&n, from, 2 * (size_t)count); "
+    "return __builtin_ia32_pmovsxwd256(n);",
     "load_first_int32": "__builtin_ia32_maskloadd256((const void *)from, TK_FIRST(count))",
 }
 
@@ -110,15 +144,12 @@ _V4 = Target(
     has_fma=True,
     features=_V3_FEATURES | {"AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"},
     gcc_spellings={
-        "fma": "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
-        "add_product": _in_place("vfmadd231ps"),
-        "sqrt": "__builtin_ia32_sqrtps512_mask(a, a, 0xffff, 4)",
-        "greater_of": "__builtin_ia32_maxps512_mask(a, b, a, 0xffff, 4)",
-        "lesser_of": "__builtin_ia32_minps512_mask(a, b, a, 0xffff, 4)",
+        **_on_floats(16, _masked),
         **_V4_INTEGERS,
     },
     spellings={
         **_halves(16),
+        "any": "__builtin_ia32_cvtd2mask512((i32x16)a) != 0",
         **_TO_PAIRS,
         "load_first": "__builtin_ia32_loadups512_mask(from, (f32x16){0}, (1 << count) - 1)",
         "store_first": "__builtin_ia32_storeups512_mask(to, a, (1 << count) - 1)",
@@ -135,17 +166,18 @@ _AVX2 = Target(
     has_fma=True,
     features=_V3_FEATURES,
     gcc_spellings={
-        "fma": "__builtin_ia32_vfmaddps256(a, b, c)",
-        "add_product": _in_place("vfmadd231ps"),
-        "sqrt": "__builtin_ia32_sqrtps256(a)",
-        "greater_of": "__builtin_ia32_maxps256(a, b)",
-        "lesser_of": "__builtin_ia32_minps256(a, b)",
+        **_on_floats(8, "__builtin_ia32_{}{}256({})".format),
+        "select": "__builtin_ia32_blendvps256(c, b, (f32x8)a)",
+        "float64_select": "__builtin_ia32_blendvpd256(c, b, (f64x4)a)",
         **_V3_INTEGERS,
     },
     spellings={
         **_halves(8),
         "load_first": "__builtin_ia32_maskloadps256((const void *)from, TK_FIRST(count))",
-        "store_first": "__builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a)",
+        # A masked store is slow on AMD's cores.
+        "store_first": "if (__builtin_constant_p(count)) memcpy(to, &a, 4 * (size_t)count); "
+        "else __builtin_ia32_maskstoreps256((void *)to, TK_FIRST(count), a);",
+        "any": "__builtin_ia32_movmskps256((f32x8)a) != 0",
         "int_dot_pairs": _summed("__builtin_ia32_pmaddwd256({})"),
         **_TO_PAIRS,
     },
@@ -155,12 +187,11 @@ _SSE2 = Target(
     "x86_64",
     prefers_pairs=True,
     vector_bytes=16,
-    gcc_spellings={
-        "sqrt": "__builtin_ia32_sqrtps(a)",
-        "greater_of": "__builtin_ia32_maxps(a, b)",
-        "lesser_of": "__builtin_ia32_minps(a, b)",
+    gcc_spellings=_on_floats(4, "__builtin_ia32_{}{}({})".format),
+    spellings={
+        "any": "__builtin_ia32_movmskps((f32x4)a) != 0",
+        "int_dot_pairs": _summed("__builtin_ia32_pmaddwd128({})"),
     },
-    spellings={"int_dot_pairs": _summed("__builtin_ia32_pmaddwd128({})")},
 )
 
 

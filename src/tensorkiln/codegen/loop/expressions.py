@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tensorkiln.base.dtypes import BOOL, INT64, DType, is_float
@@ -78,6 +78,22 @@ class Load(Expr):
 
 
 @dataclass(frozen=True)
+class Assembled(Expr):
+    """An array whose elements were stored one by one. Loading it whole would wait for them all."""
+
+    pointer: Pointer
+
+
+@dataclass(frozen=True)
+class Shuffle(Expr):
+    """Each lane is one of `first`'s, or of `second`'s, which are numbered on."""
+
+    first: Expr
+    second: Expr
+    picks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Address(Expr):
     """Where an element lies, for a function of the device's."""
 
@@ -140,6 +156,27 @@ def power_of_two(x: Expr) -> Expr:
 def fold(function: str, x: Expr) -> Expr:
     """Combine the lanes into a scalar."""
     return x if x.lanes == 1 else Operation(x.dtype, 1, f"fold_{function}", (x,))
+
+
+def any_lane(flags: Expr) -> Expr:
+    return flags if flags.lanes == 1 else Operation(BOOL, 1, "any", (flags,))
+
+
+def shuffle(first: Expr, second: Expr, picks: Iterable[int]) -> Expr:
+    return Shuffle(first.dtype, first.lanes, first, second, tuple(picks))
+
+
+def picked(vectors: Sequence[Expr], picks: Sequence[int]) -> Expr:
+    """A shuffle of any number of vectors. Lanes beyond the picks repeat the last."""
+    lanes = vectors[0].lanes
+    picks = [*picks, *[picks[-1]] * (lanes - len(picks))]
+    if len(vectors) <= 2:
+        return shuffle(vectors[0], vectors[-1], picks)
+    total, *others = (shuffle(x, x, (pick % lanes for pick in picks)) for x in vectors)
+    for number, other in enumerate(others, 1):
+        own = (at + lanes * (pick // lanes == number) for at, pick in enumerate(picks))
+        total = shuffle(total, other, own)
+    return total
 
 
 def first_lanes(count: Dim, lanes: int) -> Expr:

@@ -9,7 +9,7 @@ from functools import partial
 
 from tensorkiln.base.dtypes import FLOAT32, is_float
 from tensorkiln.codegen.loop.builder import Builder
-from tensorkiln.codegen.loop.expressions import Expr, Literal, fma, fold, operate, power_of_two
+from tensorkiln.codegen.loop.expressions import Expr, Literal, any_lane, fma, operate, power_of_two
 
 _EXP = (1.0, 0.999999702, 0.499991447, 0.166676402, 0.0418983921, 0.00829022937)
 _LN2_HIGH = 0.693145751953125  # few enough bits that multiples of it are exact
@@ -66,7 +66,7 @@ def exp(k: Builder, x: Expr) -> Expr:
         k.let(operate("select", is_tiny, *(Literal(x.dtype, x.lanes, each) for each in pair)))
         for pair in ((_ROUNDER + 25, _ROUNDER), (2.0**-25, 1.0))
     )
-    return _raised(k, _clamp(k, x, -104.7, 88.9), bias) * scale
+    return _raised(k, clamp(k, x, -104.7, 88.9), bias) * scale
 
 
 def _raised(k: Builder, x: Expr, rounder: Expr | float) -> Expr:
@@ -78,7 +78,7 @@ def _raised(k: Builder, x: Expr, rounder: Expr | float) -> Expr:
     rounded = k.let(fma(x, 1 / math.log(2), rounder))
     n = k.let(rounded - rounder)
     r = k.let(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)))
-    return _polynomial(k, r, [2 * each for each in _EXP]) * power_of_two(rounded)
+    return polynomial(k, r, [2 * each for each in _EXP]) * power_of_two(rounded)
 
 
 def tanh(k: Builder, x: Expr) -> Expr:
@@ -92,7 +92,7 @@ def erf(k: Builder, x: Expr) -> Expr:
 def normal_cdf(k: Builder, x: Expr) -> Expr:
     """Unlike 1 + erf, it keeps its relative precision far below zero."""
     size = k.let(operate("lesser_of", 14.0, operate("abs", x)))
-    tail = k.let(_raised(k, _clamp(k, _polynomial(k, size, _TAIL), -87.3, 0), _ROUNDER))
+    tail = k.let(_raised(k, clamp(k, polynomial(k, size, _TAIL), -87.3, 0), _ROUNDER))
     return operate("select", operate("less", x, 0), tail, operate("sub", 1, tail))
 
 
@@ -105,13 +105,16 @@ def _wave(function: str, k: Builder, x: Expr) -> Expr:
     for part in _PI:
         r = k.let(fma(n, -part, r))
     square = k.let(r * r)
-    near = fma(r * square, _polynomial(k, square, _SINE), r)
+    near = fma(r * square, polynomial(k, square, _SINE), r)
     sign = operate("shift_left", operate("to_bits", rounded), 31)
-    result = k.variable(operate("from_bits", operate("bit_xor", operate("to_bits", near), sign)))
-    size = k.let(operate("abs", x))
-    with k.when(operate("not", operate("less", fold("max", size), _FARTHEST_ANGLE))):
-        is_near = operate("less", size, _FARTHEST_ANGLE)
-        k.assign(result, operate("select", is_near, result, operate(function, x)))
+    result = operate("from_bits", operate("bit_xor", operate("to_bits", near), sign))
+    return or_by_libm(k, result, operate("less", operate("abs", x), _FARTHEST_ANGLE), function, x)
+
+
+def or_by_libm(k: Builder, usual: Expr, is_usual: Expr, function: str, *operands: Expr) -> Expr:
+    result, is_usual = k.variable(usual), k.let(is_usual)
+    with k.when(any_lane(operate("not", is_usual))):
+        k.assign(result, operate("select", is_usual, result, operate(function, *operands)))
     return result
 
 
@@ -120,15 +123,15 @@ def _saturating_ratio(
 ) -> Expr:
     """x P(x^2) / Q(x^2). From the limit on that is past 1, so the ends are exactly 1 and -1."""
     square = k.let(operate("lesser_of", limit * limit, x * x))
-    ratio = k.rough_quotient(x * _polynomial(k, square, above), _polynomial(k, square, below))
-    return _clamp(k, ratio, -1, 1)
+    ratio = k.rough_quotient(x * polynomial(k, square, above), polynomial(k, square, below))
+    return clamp(k, ratio, -1, 1)
 
 
-def _clamp(k: Builder, x: Expr, low: float, high: float) -> Expr:
+def clamp(k: Builder, x: Expr, low: float, high: float) -> Expr:
     return k.let(operate("lesser_of", high, operate("greater_of", low, x)))
 
 
-def _polynomial(k: Builder, x: Expr, coefficients: Sequence[float]) -> Expr:
+def polynomial(k: Builder, x: Expr, coefficients: Sequence[float]) -> Expr:
     """Pairs of terms, then Horner's rule in x^2: latency is what limits these functions."""
     square = k.remember(("square", x), lambda: x * x)
     pairs = [

@@ -6,12 +6,14 @@ from tensorkiln.base.dtypes import short_name
 from tensorkiln.codegen.loop import statements as s
 from tensorkiln.codegen.loop.expressions import (
     Address,
+    Assembled,
     Expr,
     IndexValue,
     Literal,
     Load,
     Operation,
     Pointer,
+    Shuffle,
     Var,
 )
 from tensorkiln.symbolic import Dim
@@ -54,6 +56,10 @@ def _expression(expression: Expr) -> str:
             return str(index)
         case Load(pointer=pointer, offset=offset, count=count):
             return _elements(pointer, offset, count)
+        case Assembled(pointer=pointer):
+            return f"{pointer.name}[:]"
+        case Shuffle(first=first, second=second, picks=picks):
+            return f"({_expression(first)}, {_expression(second)}){list(picks)}"
         case Address(pointer=pointer, offset=offset):
             return f"&{_elements(pointer, offset, 1)}"
         case Operation(function=function, operands=operands):

@@ -1,7 +1,9 @@
 """The inline functions for vectors."""
 
-from tensorkiln.base.dtypes import BOOL, FLOAT32, DType, short_name
-from tensorkiln.codegen.loop.expressions import Expr, Operation, Var
+from dataclasses import replace
+
+from tensorkiln.base.dtypes import BOOL, FLOAT32, INT32, DType, short_name
+from tensorkiln.codegen.loop.expressions import Expr, Operation, Var, splat
 from tensorkiln.codegen.writer import Helpers
 from tensorkiln.cpu.emit.vectors import (
     shuffles,
@@ -20,7 +22,9 @@ _MATRIX_UNIT = "matrix unit"
 class VectorHelpers(Helpers):
     def c_type(self, value: Expr) -> str:
         return (
-            scalar_type(value.dtype) if value.lanes == 1 else vector_type(value.dtype, value.lanes)
+            scalar_type(value.dtype)
+            if value.lanes == 1
+            else vector_type(value.dtype, value.lanes, self.target)
         )
 
     def around(self, kernels: str) -> str:
@@ -41,17 +45,19 @@ class VectorHelpers(Helpers):
         return _MATRIX_UNIT in self.definitions
 
     def effect(self, function: str) -> str:
-        """Those that C does not have are the matrix unit's."""
+        """Those that C does not have are the sort and the matrix unit's."""
         if function in ("memcpy", "memset"):
             return function
-        if not self.uses_matrix_unit and (unit := self.target.matrix_unit):
+        if function == "sort":
+            self.definitions[function] = template("cpu.emit", "sort.h")
+        elif not self.uses_matrix_unit and (unit := self.target.matrix_unit):
             shape = {"ROWS": unit.rows, "COLUMNS": unit.columns, "STEPS": unit.steps}
             sizes = "".join(f"#define TK_{name} {size}\n" for name, size in shape.items())
             self.definitions[_MATRIX_UNIT] = sizes + template("cpu.emit", unit.macros)
         return f"tk_{function}"
 
     def partial_access(self, function: str, dtype: DType, lanes: int) -> str:
-        vector, element = vector_type(dtype, lanes), scalar_type(dtype)
+        vector, element = vector_type(dtype, lanes, self.target), scalar_type(dtype)
         result, parameters = {
             "load_first": (vector, f"const {element} *from, int count"),
             "store_first": ("void", f"{element} *to, {vector} a, int count"),
@@ -65,22 +71,46 @@ class VectorHelpers(Helpers):
         return self.define("tk_word", "int32_t", "const void *from", lambda: body)
 
     def halves(self, dtype: DType) -> str:
-        vector = vector_type(FLOAT32, self.target.lanes(FLOAT32))
+        vector = vector_type(FLOAT32, self.target.lanes(FLOAT32), self.target)
         body = vector_body(f"load_{dtype}", FLOAT32, self.target.lanes(FLOAT32), self.target) or ""
         return self.define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
 
     def body(self, operation: Operation) -> str:
         function, last = operation.function, operation.operands[-1]
+        if function == "any":
+            return self.target.spellings.get(function) or self._fold("or", last)
         if function.startswith("fold_"):
             return self._fold(function.removeprefix("fold_"), last)
+        if operation.lanes == 1 and function in ("to_float16", "from_float16"):
+            return self._in_a_vector(operation)
         if operation.lanes == 1:
             return super().body(operation)
         if function == "cast":
-            return vector_cast(last.dtype, operation.dtype, last.lanes) or self._lane_by_lane(
-                operation
-            )
+            body = vector_cast(last.dtype, operation.dtype, last.lanes, self.target)
+            return body or self._cut(operation)
         body = vector_body(function, last.dtype, operation.lanes, self.target)
         return self._with_gcc_spelling(function, last.dtype, body or self._lane_by_lane(operation))
+
+    def _in_a_vector(self, operation: Operation) -> str:
+        (x,), lanes = operation.operands, self.target.lanes(FLOAT32)
+        vector = splat(x, lanes)
+        helper = self.for_operation(replace(operation, lanes=lanes, operands=(vector,)))
+        return f"{helper}(({self.c_type(vector)}){{a}})[0]"
+
+    def _cut(self, operation: Operation) -> str:
+        """From floats to integers. The instruction serves unless a lane is beyond int32."""
+        (x,), lanes = operation.operands, operation.lanes
+        size, flags = (
+            self.for_operation(Operation(x.dtype, lanes, "abs", (x,))),
+            Var(BOOL, lanes, ""),
+        )
+        has_any = self.for_operation(Operation(BOOL, 1, "any", (flags,)))
+        whole = "TK_CONVERT(a, int32_t)"
+        if operation.dtype != INT32:
+            wrap = Operation(operation.dtype, lanes, "cast", (Var(INT32, lanes, ""),))
+            whole = f"{self.for_operation(wrap)}({whole})"
+        usual = f"if (!{has_any}(~({size}(a) < 0x1p31f))) return {whole};"
+        return f"\n    {usual}\n    {self._lane_by_lane(operation)}"
 
     def _with_gcc_spelling(
         self, function: str, dtype: DType, body: str, returns: bool = True
@@ -93,8 +123,10 @@ class VectorHelpers(Helpers):
 
     def _fold(self, function: str, x: Expr) -> str:
         step = self.for_operation(Operation(x.dtype, x.lanes, function, (x, x)))
-        steps = "".join(f"\n    a = {step}(a, {shuffled});" for shuffled in shuffles(x.lanes))
-        return f"{steps}\n    return a[0];"
+        steps = "".join(
+            f"\n    a = {step}(a, {shuffled});" for shuffled in shuffles(x.lanes, self.target)
+        )
+        return f"{steps}\n    return a[0]{' != 0' * (x.dtype == BOOL)};"
 
     def _lane_by_lane(self, operation: Operation) -> str:
         scalars = tuple(Var(operand.dtype, 1, "") for operand in operation.operands)

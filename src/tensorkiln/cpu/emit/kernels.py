@@ -1,19 +1,24 @@
 """Loop IR as C functions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from tensorkiln.base.dtypes import FLOAT32
+from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
 from tensorkiln.codegen.loop import LoopKernel
 from tensorkiln.codegen.loop import statements as s
 from tensorkiln.codegen.loop.expressions import (
+    Assembled,
     Expr,
     Literal,
     Load,
     Operation,
     Pointer,
+    Shuffle,
+    cast,
 )
 from tensorkiln.codegen.writer import LoopWriter
 from tensorkiln.cpu.emit.helpers import VectorHelpers
+from tensorkiln.cpu.emit.vectors import picking
 from tensorkiln.emit.indices import IndexFunctions, IndexWriter
 from tensorkiln.emit.text import element_type, indent, scalar_type
 from tensorkiln.symbolic import Dim, interval, provably_le
@@ -81,9 +86,11 @@ class KernelWriter(LoopWriter):
 
     def statement(self, statement: s.Statement) -> list[str]:
         match statement:
+            case s.Store(pointer, offset, value, count) if value.lanes > 1 and value.dtype == BOOL:
+                return self.statement(s.Store(_bytes(pointer), offset, cast(value, UINT8), count))
             case s.Store(pointer, offset, value, count) if value.lanes > 1:
                 stored = self.expression(value)
-                if count == value.lanes and pointer.dtype.itemsize == 4:
+                if count == value.lanes and pointer.dtype.itemsize >= 4:
                     return [f"{self._vector(pointer, offset)} = {stored};"]
                 helper = self.helpers.partial_access("store_first", pointer.dtype, value.lanes)
                 return [
@@ -108,19 +115,33 @@ class KernelWriter(LoopWriter):
                 return self.expression(
                     Operation(dtype, lanes, "splat", (Literal(dtype, 1, given),))
                 )
+            case Assembled(_, lanes, pointer):
+                elements = ", ".join(self.element(pointer, lane) for lane in range(lanes))
+                return f"({self.helpers.c_type(value)}){{{elements}}}"
+            case Shuffle(_, _, first, second, picks):
+                a, b = (f"({self.expression(each)})" for each in (first, second))
+                return picking(a, b, picks, self.helpers.target)
+            case Load(dtype, lanes, pointer) if lanes > 1 and dtype == BOOL:
+                return self.expression(
+                    cast(replace(value, dtype=UINT8, pointer=_bytes(pointer)), BOOL)
+                )
             case Load(dtype, lanes, pointer, offset) if dtype != pointer.dtype:
                 helper = self.helpers.word() if lanes == 1 else self.helpers.halves(pointer.dtype)
                 return f"{helper}(&{self.element(pointer, offset)})"
             case Load(dtype, lanes, pointer, offset, count) if lanes > 1:
-                if count == lanes and dtype.itemsize == 4:
+                if count == lanes and dtype.itemsize >= 4:
                     return self._vector(pointer, offset)
                 helper = self.helpers.partial_access("load_first", dtype, lanes)
                 return f"{helper}(&{self.element(pointer, offset)}, {self.index(count)})"
         return super().expression(value)
 
     def _vector(self, pointer: Pointer, offset: Dim) -> str:
-        macro = "TK_VECTOR" if pointer.dtype == FLOAT32 else "TK_INTEGERS"
+        macro = {FLOAT32: "TK_VECTOR", FLOAT64: "TK_DOUBLES"}.get(pointer.dtype, "TK_INTEGERS")
         return f"{macro}(&{self.element(pointer, offset)})"
+
+
+def _bytes(pointer: Pointer) -> Pointer:
+    return replace(pointer, dtype=UINT8)
 
 
 def _sizes(kernel: LoopKernel) -> list[str]:

@@ -1,35 +1,54 @@
 """How vector operations are spelt in the GNU vector extensions, which GCC and Clang share.
 
 Operands are `a`, `b` and `c`. A truth value is a lane of all ones or all zeros, and integers
-of up to 32 bits are held as int32. `load_first` has the parameters `from` and `count`, and
-`store_first` has `to`, `a` and `count`. What is not listed here is done lane by lane.
+of up to 32 bits are held as int32. A vector of float64, of its bits or of truth values about it
+has half as many lanes. `load_first` has the parameters `from` and `count`, and `store_first`
+has `to`, `a` and `count`. What is not listed here is done lane by lane.
 """
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tensorkiln.base.dtypes import BOOL, FLOAT32, INT32, DType, is_integer, limits
+from tensorkiln.base.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    DType,
+    is_float,
+    is_integer,
+    limits,
+)
 from tensorkiln.base.scalars import ALMOST_HALF
 from tensorkiln.emit.text import scalar_type, template
 from tensorkiln.targets import Target
 
 _CONTRACTED = "\n#ifdef __clang__\n#pragma STDC FP_CONTRACT ON\n#endif\n    return a * b + c;"
 
-_PORTABLE = {
+_COMPARISONS = {"less": "a < b", "less_equal": "a <= b", "equal": "a == b"}
+
+_ON_FLOATS = {
+    **_COMPARISONS,
     "add": "a + b",
     "mul": "a * b",
     "neg": "-a",
-    "abs": "({F})(({M})a & 0x7fffffff)",
-    "less": "a < b",
-    "less_equal": "a <= b",
-    "equal": "a == b",
+    "abs": "({F})(({M})a & {MOST})",
     "greater_of": "TK_BLEND({F}, a > b, a, b)",
     "lesser_of": "TK_BLEND({F}, a < b, a, b)",
-    "max": "TK_BLEND({F}, (a > b) | (a != a), a, b)",
-    "min": "TK_BLEND({F}, (a < b) | (a != a), a, b)",
+    "max": "({F})(({M})TK_BLEND({F}, a > b, a, b) | ({M})(a != a))",
+    "min": "({F})(({M})TK_BLEND({F}, a < b, a, b) | ({M})(a != a))",
+    "sign": "TK_BLEND({F}, (a > 0) | (a < 0), (({M})a & ~{MOST}) | ({M})(({F}){{0}} + 1), a)",
     "select": "TK_BLEND({F}, a, b, c)",
     "fma": _CONTRACTED,
     "add_product": _CONTRACTED,
     "to_bits": "({I})a",
+    "load_first": "{F} a = {{0}}; for (int i = 0; i < count; i++) a[i] = from[i]; return a;",
+    "store_first": "for (int i = 0; i < count; i++) to[i] = a[i];",
+}
+
+_ON_FLOAT32 = {
     "round": "const {F} size = ({F})(({M})a & 0x7fffffff), whole = size + 0x1p23f - 0x1p23f; "
     "return ({F})(({M})TK_BLEND({F}, size < 0x1p23f, whole, size) | (({M})a & INT32_MIN));",
     "power_of_two": "({F})((tk_bits)a << 23)",
@@ -43,8 +62,6 @@ _PORTABLE = {
     "const tk_bits n = (tk_bits)TK_CONVERT(h, int32_t) << 13 & 0x8fffe000; "
     "const {I} is_finite = (n & 0x0f800000) != 0x0f800000; "
     "return ({F})(({I})(({F})n * 0x1p112f) | (~is_finite & 0x7f800000));",
-    "load_first": "{F} a = {{0}}; for (int i = 0; i < count; i++) a[i] = from[i]; return a;",
-    "store_first": "for (int i = 0; i < count; i++) to[i] = a[i];",
 }
 
 _ON_TRUTH_VALUES = {
@@ -59,13 +76,20 @@ _ON_TRUTH_VALUES = {
 }
 
 _ON_ANY_INTEGERS = {
-    **{name: _PORTABLE[name] for name in ("less", "less_equal", "equal")},
+    **_COMPARISONS,
     "max": "TK_BLEND({I}, a > b, a, b)",
     "min": "TK_BLEND({I}, a < b, a, b)",
     "select": "TK_BLEND({I}, a, b, c)",
     "bit_and": "a & b",
     "bit_or": "a | b",
     "bit_xor": "a ^ b",
+    "from_bits": "({F})a",
+    "shift_within": "a >> b",
+}
+
+_ON_INT64 = {
+    "add": "({I})((tk_wide)a + (tk_wide)b)",
+    "shift_left": "({I})((tk_wide)a << (tk_wide)(b & 63)) & ({I})((tk_wide)b < 64)",
 }
 
 _WIDE_PRODUCT = "TK_CONVERT(a, int64_t) * TK_CONVERT(b, int64_t)"
@@ -83,8 +107,6 @@ _ON_INT32 = {
     "abs": "({I})((tk_bits)(a ^ a >> 31) - (tk_bits)(a >> 31))",
     "sign": "(a < 0) - (a > 0)",
     "shift_left": "({I})((tk_bits)a << (tk_bits)(b & 31)) & ((tk_bits)b < 32)",
-    "from_bits": "({F})a",
-    "shift_within": "a >> b",
     "shift_right": "a >> ((b | ((tk_bits)b > 31)) & 31)",
     "shift_rounding": "const {I} mask = ({I})(((tk_bits)-(b == b) << (tk_bits)b) - 1); "
     "return (a >> b) - ((a & mask) > (mask >> 1) - (a < 0));",
@@ -107,45 +129,75 @@ _ON_INT32 = {
 }
 
 
-def vector_type(dtype: DType, lanes: int) -> str:
-    return f"mask{lanes}" if dtype == BOOL else f"{'f' if dtype == FLOAT32 else 'i'}32x{lanes}"
+_BY_TYPE = {
+    FLOAT32: _ON_FLOATS | _ON_FLOAT32,
+    FLOAT64: _ON_FLOATS,
+    BOOL: _ON_TRUTH_VALUES,
+    INT32: _ON_ANY_INTEGERS | _ON_INT32,
+    INT64: _ON_ANY_INTEGERS | _ON_INT64,
+}
+
+
+def vector_type(dtype: DType, lanes: int, target: Target) -> str:
+    bits = 8 * target.vector_bytes // lanes
+    if dtype == BOOL and bits == 32:
+        return f"mask{lanes}"
+    return f"{'f' if is_float(dtype) else 'i'}{bits}x{lanes}"
 
 
 def vector_prelude(lanes: int) -> str:
-    numbers = ", ".join(map(str, range(lanes)))
-    return template("cpu.emit", "vectors.h.in", lanes=lanes, bytes=4 * lanes, numbers=numbers)
+    sizes = {"lanes": lanes, "half": lanes // 2, "bytes": 4 * lanes}
+    return template("cpu.emit", "vectors.h.in", **sizes, numbers=_listed(range(lanes)))
+
+
+def picking(first: str, second: str, picks: Sequence[int], target: Target) -> str:
+    return f"TK_PICK({vector_type(BOOL, len(picks), target)}, {first}, {second}, {_listed(picks)})"
+
+
+def _listed(parts: Iterable[object]) -> str:
+    return ", ".join(map(str, parts))
 
 
 def spelling_name(function: str, operand: DType) -> str:
     """What a target calls the operation."""
+    if operand.itemsize == 8:
+        return f"{operand}_{function}"
     if not is_integer(operand):
         return function
     return f"{function}_{operand}" if function.endswith("_first") else f"int_{function}"
 
 
 def vector_body(function: str, operand: DType, lanes: int, target: Target) -> str | None:
-    names = {"F": f"f32x{lanes}", "M": f"mask{lanes}", "I": f"i32x{lanes}"}
-    if function == "splat":
-        element = "-(a != 0)" if operand == BOOL else "a"
-        return f"({vector_type(operand, lanes)}){{{', '.join([element] * lanes)}}}"
-    if function in ("zip_low", "zip_high"):
-        first = lanes // 2 if function == "zip_high" else 0
-        picks = (first + lane // 2 + lane % 2 * lanes for lane in range(lanes))
-        return f"TK_PICK(a, b, {', '.join(map(str, picks))})"
-    if function == "narrow":
-        return "a"
-    if function == "first_lanes":
-        return "TK_FIRST(a)"
-    if operand == BOOL:
-        return _ON_TRUTH_VALUES[function].format(**names)
-    if (name := spelling_name(function, operand)) in target.spellings:
+    """`lanes` are the result's."""
+    kinds = {"F": FLOAT32, "M": BOOL, "I": INT32}
+    types = {name: vector_type(dtype, lanes, target) for name, dtype in kinds.items()}
+    if body := _by_position(function, operand, lanes, target):
+        return body
+    if operand != BOOL and (name := spelling_name(function, operand)) in target.spellings:
         return target.spellings[name]
-    if not is_integer(operand):
-        return _PORTABLE[function].format(**names) if function in _PORTABLE else None
-    if function.endswith("_first"):
+    if is_integer(operand) and function.endswith("_first"):
         return _integer_access(function, operand)
-    table = _ON_ANY_INTEGERS | (_ON_INT32 if operand == INT32 else {})
-    return table[function].format(**names) if function in table else None
+    body = _BY_TYPE.get(operand, _ON_ANY_INTEGERS).get(function)
+    return body and body.format(**types, MOST=f"INT{8 * operand.itemsize}_MAX")
+
+
+def _by_position(function: str, operand: DType, lanes: int, target: Target) -> str | None:
+    def vector(dtype: DType, elements: Iterable[object]) -> str:
+        return f"({vector_type(dtype, lanes, target)}){{{_listed(elements)}}}"
+
+    match function:
+        case "splat":
+            return vector(operand, ["-(a != 0)" if operand == BOOL else "a"] * lanes)
+        case "narrow":
+            return "a"
+        case "first_lanes":
+            return f"{vector(BOOL, range(lanes))} < (int32_t)a"
+        case "widen_low" | "widen_high":
+            first = lanes if function == "widen_high" else 0
+            return vector(FLOAT64, (f"a[{first + at}]" for at in range(lanes)))
+        case "join":
+            return vector(FLOAT32, (f"(float){x}[{at}]" for x in "ab" for at in range(lanes // 2)))
+    return None
 
 
 def _integer_access(function: str, dtype: DType) -> str:
@@ -158,11 +210,12 @@ def _integer_access(function: str, dtype: DType) -> str:
     return f"{narrow} a = {{0}}; memcpy(&a, from, {size}); return TK_CONVERT({way}, int32_t);"
 
 
-def vector_cast(source: DType, result: DType, lanes: int) -> str | None:
+def vector_cast(source: DType, result: DType, lanes: int, target: Target) -> str | None:
     if result == BOOL:
         return "a != 0"
     if source == BOOL:
-        return f"(f32x{lanes})(a & 0x3f800000)" if result == FLOAT32 else "a & 1"
+        vector, mask = (vector_type(dtype, lanes, target) for dtype in (result, BOOL))
+        return f"({vector})(a & ({mask})(({vector}){{0}} + 1))"
     if result == FLOAT32:
         return "TK_CONVERT(a, float)"
     if source == FLOAT32:
@@ -177,8 +230,7 @@ def vector_cast(source: DType, result: DType, lanes: int) -> str | None:
     )
 
 
-def shuffles(lanes: int) -> list[str]:
+def shuffles(lanes: int, target: Target) -> list[str]:
     """Swapping halves, then quarters, and so on, brings every lane together with every other."""
     distances = (lanes >> level for level in range(1, lanes.bit_length()))
-    orders = (", ".join(str(lane ^ distance) for lane in range(lanes)) for distance in distances)
-    return [f"TK_SHUFFLE(a, {order})" for order in orders]
+    return [picking("a", "a", [lane ^ each for lane in range(lanes)], target) for each in distances]

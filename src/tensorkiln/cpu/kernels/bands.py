@@ -12,18 +12,19 @@ from tensorkiln.codegen.loop import Expr, Literal
 from tensorkiln.codegen.loop.expressions import cast, splat
 from tensorkiln.codegen.places import keeps_order
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.strided import Strided, source_of
-from tensorkiln.codegen.sweep import Span, VectorStep, sweep, write
+from tensorkiln.codegen.strided import Strided
+from tensorkiln.codegen.sweep import Span, VectorStep, sweep
+from tensorkiln.cpu.kernels.directions import is_by_planes
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.kernels.tile import Rows
-from tensorkiln.graph import Input, TensorType, Value, unvisited
-from tensorkiln.ops import Map, Sliding, Transpose
+from tensorkiln.cpu.kernels.transposing import write_turned
+from tensorkiln.graph import TensorType, Value, unvisited
+from tensorkiln.ops import Sliding
 from tensorkiln.symbolic import (
     Dim,
     Index,
     ceil_div,
     clamp,
-    flatten,
     maximum,
     minimum,
     product,
@@ -74,37 +75,17 @@ def copy_line(
                 into.start + step.first - start,
                 step.span,
             )
-    elif is_narrow and _is_computed_from_planes(x):
-        for channel in range(typical(count)):
-            for step in sweep(k, x.shape[-2], lanes, pixels.start, pixels.height):
-                real = Reader(context).read(x, (*line, step.column, first + channel), step.span)
-                place = into.offset(step.column - pixels.start, channel)
-                write(k, into.pointer, place, stored(real), step.span)
-    elif _is_scattered(x) and not is_narrow:
-        for step in sweep(k, x.shape[-1], 1, first, count):
-            with k.loop(pixels.height, "p") as row:
-                copy_pixel(row, step)
+    elif lanes > 1 and is_by_planes(context, x):
+
+        def read(reader: Reader, channel: Dim, step: VectorStep) -> Expr:
+            return stored(reader.read(x, (*line, step.column, first + channel), step.span))
+
+        write_turned(context, read, into, count, x.shape[-2], pixels.start, pixels.height)
     else:
         width, unroll = (1, typical(count)) if is_narrow else (lanes, 1)
         with k.loop(pixels.height, "p") as row:
             for step in sweep(k, x.shape[-1], width, first, count, unroll):
                 copy_pixel(row, step)
-
-
-def _is_scattered(x: Value) -> bool:
-    """Whether it only moves data, and neighbouring channels lie apart."""
-
-    places = [source_of(x, (*[0] * (x.rank - 1), channel)) for channel in (0, 1)]
-    first, second = (flatten(at, source.shape) for source, at in places)
-    return isinstance(places[0][0].op, Input) and second != first + 1
-
-
-def _is_computed_from_planes(x: Value) -> bool:
-    """As when a photo is quantised. That work is best done on vectors of neighbouring pixels."""
-    kinds = [node.op for node in unvisited([x])]
-    turns = [op.order for op in kinds if isinstance(op, Transpose)]
-    has_planes = len(turns) == 1 and turns[0][-2:-1] == (x.rank - 1,)
-    return has_planes and any(isinstance(op, Map) for op in kinds)
 
 
 class PaddedBand:

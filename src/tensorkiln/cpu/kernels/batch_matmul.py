@@ -24,6 +24,7 @@ from tensorkiln.cpu.kernels.row_program import RowProgram
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, zero
 from tensorkiln.cpu.ops.words import RoundedMatmul
 from tensorkiln.graph import Value, unvisited
+from tensorkiln.ops.ranges import fits
 from tensorkiln.portable.products import depth_of
 from tensorkiln.symbolic import (
     Condition,
@@ -37,7 +38,7 @@ from tensorkiln.symbolic import (
     unflatten,
 )
 from tensorkiln.targets import MatrixUnit
-from tensorkiln.targets.products import BFLOAT16_PAIRS
+from tensorkiln.targets.products import BFLOAT16_PAIRS, PAIRS
 
 _TILES_PER_BLOCK, _TILES_PER_BLOCK_ON_A_UNIT = 24, 8
 _USUAL_LENGTH = 64
@@ -64,9 +65,10 @@ def batch_matmul_kernel(context: KernelContext, result: Value) -> None:
 
     def prepared(value: Value) -> _Product:
         width = unit.panel_width(value.shape[-1]) if unit else _panel_width(context, value)
-        if not isinstance(value.op, RoundedMatmul):
-            return _Plain(context, value, batch, tiles.tallest, width)
-        return _Rounded(context, value, batch, tiles.tallest, width, tile)
+        are_small = value.dtype == INT32 and all(fits(x, INT16) for x in value.operands)
+        if isinstance(value.op, RoundedMatmul) or (are_small and context.lanes(INT32) > 1):
+            return _InPairs(context, value, batch, tiles.tallest, width, tile)
+        return _Plain(context, value, batch, tiles.tallest, width)
 
     *earlier, last = map(prepared, products)
     with k.once_for(task, maximum(blocks, 1)):
@@ -167,8 +169,8 @@ class _Plain(_Product):
         )
 
 
-class _Rounded(_Product):
-    """Its operands are words of two bfloat16, and zeros fill their depth up."""
+class _InPairs(_Product):
+    """Its operands are words of two bfloat16 or int16, and zeros fill their depth up."""
 
     def __init__(
         self,
@@ -210,10 +212,10 @@ class _Rounded(_Product):
         k, right = self.k, self.right
         halves = k.variable(Literal(INT32, self.lanes, 0))
         with k.when(Condition.at_most(row + 1, self.depth)):
-            reals = k.load(
+            whole = k.load(
                 right.pointer, right.offset(panel * self.depth + row, column), self.lanes
             )
-            k.assign(halves, operate("upper_half", reals))
+            k.assign(halves, _as_half(whole))
         return halves
 
     def store_left(self, row: Dim, step: VectorStep, element: Expr) -> None:
@@ -222,7 +224,7 @@ class _Rounded(_Product):
         slab, within = (
             (step.first // left.depth, step.first % left.depth) if self._tile else (0, step.first)
         )
-        halves = cast(operate("upper_half", element), INT16, is_lossless=True)
+        halves = cast(_as_half(element), INT16, is_lossless=True)
         stored = (splat(halves, span.lanes), span.count) if span else (halves,)
         self.k.store(left.pointer, left.offset(row, slab) + within, *stored)
 
@@ -230,10 +232,15 @@ class _Rounded(_Product):
         left, words = self._left, self._words.from_(panel * self._steps, 0)
         if self._tile:
             return self._tile.multiply(left, words, self._slabs, rows.height, sums)
+        pairs = PAIRS if self.value.dtype == INT32 else BFLOAT16_PAIRS
         return multiply_tile(
             self.context,
             lambda row, step: self.k.load_word(left.pointer, left.offset(row, 0) + 2 * step),
-            Panel.stored(self.context, [words], self._steps, instruction=BFLOAT16_PAIRS),
+            Panel.stored(self.context, [words], self._steps, instruction=pairs),
             rows.height,
             sums,
         )
+
+
+def _as_half(x: Expr) -> Expr:
+    return x if x.dtype == INT32 else operate("upper_half", x)

@@ -17,6 +17,7 @@ from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.blocking import Blocked, Task, group_columns
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
 from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.cpu.kernels.planes import planes_kernel, suits_planes
 from tensorkiln.cpu.kernels.tile import (
     UNROLL,
     Panel,
@@ -56,7 +57,9 @@ _MOST_UNFETCHED_WEIGHTS = 8192
 @generates(PackedConv, Role.BY_BAND, Role.STORED)
 @generates(DotConv, Role.BY_BAND, Role.STORED)
 def dense_kernel(context: KernelContext, result: Value) -> None:
-    _Packed(context, result).generate()
+    if type(result.op) is PackedConv and suits_planes(context, result):
+        return planes_kernel(context, result)
+    return _Packed(context, result).generate()
 
 
 def _instruction(product: Value, target: Target) -> MultiplyAdd:

@@ -24,6 +24,7 @@ from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.bands import PaddedBand, copy_line
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile, through_epilogue
 from tensorkiln.cpu.kernels.matrix import Matrix
+from tensorkiln.cpu.kernels.planes import planes_kernel, suits_planes
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile
 from tensorkiln.cpu.ops.packed import DepthwiseConv, PackedConv
 from tensorkiln.graph import Value, unvisited
@@ -66,7 +67,9 @@ def _is_worth_hosting(depthwise: Value, product: Value) -> bool:
 @generates(DepthwiseConv, Role.BY_BAND, Role.STORED, hosts=_is_worth_hosting)
 @generates(ops.Pool, Role.BY_BAND)
 def depthwise_kernel(context: KernelContext, result: Value) -> None:
-    _Depthwise(context, result).generate()
+    if suits_planes(context, result):
+        return planes_kernel(context, result)
+    return _Depthwise(context, result).generate()
 
 
 class _Depthwise:

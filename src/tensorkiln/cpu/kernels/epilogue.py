@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import IN_VECTORS
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Builder, Expr
 from tensorkiln.codegen.reader import Reader
@@ -23,6 +22,7 @@ class Columns:
     start: Dim
     length: Dim
     width: int
+    is_unrolled: bool = True
 
     @staticmethod
     def of_panel(k: Builder, size: Dim, number: Dim, width: int) -> "Columns":
@@ -67,8 +67,10 @@ def _steps(
     context: KernelContext, product: Value, result: Value, columns: Columns
 ) -> Iterator[tuple[VectorStep, Reader]]:
     """Each reader holds the numbers for its columns, such as biases, which serve all rows."""
-    lanes = min(context.lanes(product.dtype), context.lanes(result.dtype))
-    unroll = max(columns.width // lanes, 1) if columns.length == columns.width else 1
+    lanes = context.lanes(result.dtype)
+    lanes = lanes if lanes == context.lanes(product.dtype) else 1
+    is_unrolled = columns.is_unrolled and columns.length == columns.width
+    unroll = max(columns.width // lanes, 1) if is_unrolled else 1
     spread = (
         x.operands[0]
         for x in unvisited([result], {product.node})
@@ -77,7 +79,7 @@ def _steps(
     vectors = [x for x in spread if isinstance(x.op, Input) and x.shape == product.shape[-1:]]
     for step in sweep(context.k, product.shape[-1], lanes, columns.start, columns.length, unroll):
         reader = Reader(context)
-        for vector in (each for each in vectors if each.dtype in IN_VECTORS):
+        for vector in (each for each in vectors if context.lanes(each.dtype) == lanes):
             reader.read(vector, (step.column,), step.span)
         yield step, reader
 

@@ -11,12 +11,13 @@ from typing import TypeAlias
 
 from tensorkiln import ops
 from tensorkiln.base.scalars import identity_of
+from tensorkiln.codegen.combining import LONGEST_SUM
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
-from tensorkiln.codegen.loop.expressions import first_lanes, fold, operate
+from tensorkiln.codegen.loop.expressions import fold, operate
 from tensorkiln.codegen.places import column_in_row, index_in_row, row_width
-from tensorkiln.codegen.reader import LONGEST_SUM, Reader, Source
-from tensorkiln.codegen.sweep import Span, VectorStep, chunks, sweep, write
+from tensorkiln.codegen.reader import Reader, Source
+from tensorkiln.codegen.sweep import Span, VectorStep, chunks, or_else, sweep, write
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.graph import Value, unvisited
 from tensorkiln.symbolic import Dim, Index
@@ -161,9 +162,7 @@ class _Row:
         with chunks(k, size, LONGEST_SUM) as (start, length):
             parts = [k.variable(neutral, "part") for _ in range(_ACCUMULATORS)]
             for step in sweep(k, size, lanes, start, length, _ACCUMULATORS):
-                element, count = self.read(x, step), step.span.count if step.span else 1
-                if count != lanes:
-                    element = operate("select", first_lanes(count, lanes), element, neutral)
+                element = or_else(step, self.read(x, step), neutral)
                 k.assign(parts[step.slot], operate(combine, element, parts[step.slot]))
             halves = [operate(combine, *pair) for pair in (parts[:2], parts[2:])]
             k.assign(total, operate(combine, operate(combine, *halves), total))

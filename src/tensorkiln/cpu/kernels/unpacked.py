@@ -8,9 +8,9 @@ from itertools import product
 from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.codegen.loop import Expr, Literal
-from tensorkiln.codegen.loop.expressions import add_product, first_lanes, fold, operate, splat
+from tensorkiln.codegen.loop.expressions import add_product, fold, splat
 from tensorkiln.codegen.reader import Reader
-from tensorkiln.codegen.sweep import VectorStep, chunks, part_length, sweep
+from tensorkiln.codegen.sweep import VectorStep, chunks, or_else, part_length, sweep
 from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.dense import Product
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
@@ -121,8 +121,5 @@ class _Unpacked(Product):
 
     def _vector(self, value: Value, at: Index, step: VectorStep) -> Expr:
         """Lanes beyond the end are zeros."""
-        elements = splat(Reader(self.context).read(value, at, step.span), self.lanes)
-        count = step.span.count if step.span else 1
-        if count != self.lanes:
-            elements = operate("select", first_lanes(count, self.lanes), elements, 0)
-        return self.k.let(elements)
+        elements = Reader(self.context).read(value, at, step.span)
+        return self.k.let(or_else(step, elements, Literal(value.dtype, self.lanes, 0)))

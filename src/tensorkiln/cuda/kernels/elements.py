@@ -54,3 +54,8 @@ class _MultiplyingReader(Reader):
             a, b = self.read(left, (*batch, row, depth)), self.read(right, (*batch, depth, column))
             k.assign(total, add_product(MultiplyAdd.plain(value.dtype), total, a, b))
         return total
+
+
+@generates(ops.Sample, Role.STORED, Role.STORED_BEHIND_VIEWS)
+def sample_kernel(context: GpuContext, _: Value) -> None:
+    elements_kernel(context)

@@ -1,7 +1,6 @@
 """Boxes: pooling over them, and choosing among them."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
 
 import numpy as np
 
@@ -9,11 +8,11 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL, INT64
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import one_number, with_shape
-from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, total, where
+from tensorkiln.frontends.formula import Term, call, joined, number, positions, taken, where
 from tensorkiln.frontends.scope import Scope
-from tensorkiln.frontends.shared.sampling import taps, weighted
-from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, clamp
+from tensorkiln.frontends.shared.sampling import sampled, taps
+from tensorkiln.graph import Value, apply
+from tensorkiln.symbolic import Condition, Dim, clamp, product
 
 
 def roi_align(
@@ -29,38 +28,30 @@ def roi_align(
     spatial_scale: float = 1.0,
     scope: Scope,
 ) -> Value:
-    """Samples are [boxes, height, width, down, across]. All boxes get the most that one needs."""
+    """All boxes get as many taps as the largest needs, and leave out those that they do not."""
     shift = {"half_pixel": 0.5, "output_half_pixel": 0}.get(coordinate_transformation_mode)
     require(shift is not None and mode in ("avg", "max"), "its mode is unknown")
     require(min(output_height, output_width) > 0, "its output is empty")
     x, boxes = with_shape(x, [None] * 4, "the data"), with_shape(boxes, (None, 4), "the boxes")
-    corners = Term(boxes).reshape(count := boxes.shape[0], 1, 1, 1, 4) * spatial_scale - (
-        shift or 0
-    )
-    by_axis, is_used, samples = [], number(True, BOOL), number(1, x.dtype)
+    corners = Term(boxes).reshape(count := boxes.shape[0], 1, 1, 4) * spatial_scale - (shift or 0)
+    by_axis, samples = [], number(1, x.dtype)
     for axis, (bins, size) in enumerate(zip((output_height, output_width), x.shape[2:])):
-        start = corners.part(-1, 1 - axis)
-        length = corners.part(-1, 3 - axis) - start
-        step = (length if shift else call("max", length, 1)) / bins
+        start, end = (corners.part(-1, at - axis).reshape(count, 1, 1) for at in (1, 3))
+        step = (end - start if shift else call("max", end - start, 1)) / bins
         grid = number(sampling_ratio, x.dtype) if sampling_ratio > 0 else call("ceil", step)
-        within = positions(_largest(grid, scope), 1 - axis, x.dtype)
-        at = start + positions(bins, 3 - axis, x.dtype) * step + (within + 0.5) * step / grid
-        is_inside = (at >= -1) & (at <= size)
-        by_axis.append(
-            [(place, where(is_inside, weight, 0)) for place, weight in taps(at.clamp(0, size - 1))]
-        )
-        is_used, samples = is_used & (within < grid), samples * call("max", grid, 0)
-    image = Term(with_shape(images, [count], "the batch indices")).reshape(count, 1, 1, 1, 1)
-    terms = list(weighted(ops.move_axis(x, 1, -1), [image], by_axis))
-    is_used, samples = (each.reshape(*each.shape, 1) for each in (is_used, samples))
-    if mode == "avg":
-        pooled = where(is_used, total(terms), 0).reduce("add", 3, 4) / call("max", samples, 1)
-    else:
-        peaks = where(is_used, reduce(partial(call, "max"), terms), -np.inf).reduce("max", 3, 4)
-        pooled = where(samples > 0, peaks, 0)
-    return ops.move_axis(
-        pooled.reshape(count, output_height, output_width, x.shape[1]).value, -1, 1
-    )
+        within = positions(_largest(grid, scope), 3, x.dtype)
+        at = start + positions(bins, 1 - axis, x.dtype) * step + (within + 0.5) * step / grid
+        places, weights = taps(at.clamp(0, size - 1))
+        weights = where((at >= -1) & (at <= size), weights, 0)
+        places = where(within < grid, where(weights.equals(0), 0, places), -1)
+        both = (product(places.shape[:2]), *places.shape[2:])
+        by_axis.append((places.reshape(*both), weights.reshape(*both)))
+        samples *= call("max", grid, 0)
+    image = Term(with_shape(images, [count], "the batch indices")).reshape(count, 1, 1)
+    pooled = sampled(ops.move_axis(x, 1, -1), image, by_axis, "add" if mode == "avg" else "max")
+    samples = samples.reshape(*samples.shape, 1)
+    pooled = pooled / call("max", samples, 1) if mode == "avg" else where(samples > 0, pooled, 0)
+    return ops.move_axis(pooled.value, -1, 1)
 
 
 def _largest(counts: Term, scope: Scope) -> Dim:
@@ -101,38 +92,21 @@ def non_max_suppression(
     center_point_box: int = 0,
     scope: Scope,
 ) -> Value:
-    """Each trip takes the best box that is left for every image and class, and drops its rivals."""
     batch, classes, count = with_shape(scores, [None] * 3, "the scores").shape
     limit = 0 if most is None else scope.offsets(one_number(most, "the limit"), "the limit")[0]
-    if (trips := clamp(limit, 0, count)) == 0:
+    if (kept := clamp(limit, 0, count)) == 0:
         return ops.full((0, 3), 0, INT64)
-    edges = scope.settle(
-        *_edges(Term(with_shape(boxes, (batch, count, 4), "the boxes")), center_point_box)
-    )
-    allowed = one_number(overlap, "iou_threshold") if overlap else 0
-
-    def choose(_: Scope, __: Dim, state: Sequence[Value]) -> list[Value]:
-        left = Term(state[1])
-        peak = where(left, scores, -np.inf).reduce("max", 2)
-        best = Term(ops.arg_reduce("max", (left & peak.equals(scores)).to(INT64).value, 2))
-        rest = left & ~positions(count).equals(best) & ~(_overlaps(edges, best) > allowed)
-        return [_any(rest), rest.value, where(left.reduce("max", 2), best, -1).value]
-
-    left = (
-        Term(scores) > one_number(threshold, "score_threshold")
-        if threshold
-        else Term(scores).equals(scores)
-    )
-    chosen = scope.loop(trips, [_any(left), left.value], choose, exits_early=True)[2]
-    ordered = Term(ops.move_axis(chosen, 0, -1)).reshape(batch * classes * chosen.shape[0])
-    at = Term(scope.true_positions((ordered >= 0).value))
-    group = at / call("max", number(chosen.shape[0]), 1)
-    columns = (group / classes, group % classes, taken(ordered.value, [at]))
+    scores = ops.assume(scores, Condition.at_most(count, 2**31 - 1), "there are too many boxes")
+    edges = _edges(Term(with_shape(boxes, (batch, count, 4), "the boxes")), center_point_box)
+    allowed = Term(one_number(overlap, "iou_threshold")) if overlap else number(0)
+    floor = threshold and one_number(threshold, "score_threshold")
+    flags = Term(scores) > floor if floor else Term(scores).equals(scores)
+    given = flags.value, ops.ranks(scores, descending=True), allowed.to(boxes.dtype).value
+    chosen = Term(apply(ops.Suppress(kept), *given, *edges)).reshape(batch * classes * kept)
+    at = Term(scope.true_positions((chosen >= 0).value))
+    group = at / call("max", number(kept), 1)
+    columns = (group / classes, group % classes, taken(chosen.value, [at]).to(INT64))
     return joined([each.reshape(*at.shape, 1) for each in columns], 1).value
-
-
-def _any(flags: Term) -> Value:
-    return flags.reduce("max", 0, 1, 2).reshape().value
 
 
 def _edges(boxes: Term, is_centred: int) -> list[Value]:
@@ -140,15 +114,3 @@ def _edges(boxes: Term, is_centred: int) -> list[Value]:
     a, b = boxes.part(2, 0, 2), boxes.part(2, 2, 2)
     ends = (a - b * 0.5, a + b * 0.5) if is_centred else (call("min", a, b), call("max", a, b))
     return [end.part(2, axis).reshape(*boxes.shape[:2]).value for end in ends for axis in (0, 1)]
-
-
-def _overlaps(edges: Sequence[Value], best: Term) -> Term:
-    """Intersection over union."""
-    batch, count = edges[0].shape
-    all_boxes = [Term(edge).reshape(batch, 1, count) for edge in edges]
-    one = [taken(edge, [positions(batch, 2), best]) for edge in edges]
-    shared = [call(end, a, b) for end, a, b in zip(("max", "max", "min", "min"), all_boxes, one)]
-    first, second, both = (
-        call("max", x[2] - x[0], 0) * call("max", x[3] - x[1], 0) for x in (all_boxes, one, shared)
-    )
-    return where(both > 0, both / (first + second - both), 0)

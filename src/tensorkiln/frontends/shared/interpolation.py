@@ -6,8 +6,9 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT64, INT64
 from tensorkiln.frontends.formula import Term, call, positions, where
 from tensorkiln.frontends.scope import Scope
-from tensorkiln.graph import Value
+from tensorkiln.graph import Value, apply
 from tensorkiln.ops import compute
+from tensorkiln.symbolic import Condition
 
 
 def filtered(
@@ -38,7 +39,9 @@ def filtered(
 
 def take_nearest(x: Value, axis: int, places: Value) -> Value:
     inside = compute("min", compute("max", ops.cast(places, INT64), 0), x.shape[axis] - 1)
-    return ops.gather(x, [inside], axis)
+    has_source = Condition.at_most(1, x.shape[axis]) | Condition.equal(places.type.size, 0)
+    x = ops.assume(x, has_source, "an empty axis cannot grow")
+    return apply(ops.Gather(axis, is_inside=True), x, inside)
 
 
 def interpolate(x: Value, axis: int, at: Value, cubic: float | None, exclude_outside: int) -> Value:

@@ -1,49 +1,42 @@
 """Reading an image between its pixels, at positions that are data."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import mul
+from collections.abc import Sequence
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
+from tensorkiln.base.dtypes import FLOAT32, INT32, INT64, is_float
 from tensorkiln.errors import require
-from tensorkiln.frontends.conventions import with_shape
-from tensorkiln.frontends.formula import Term, call, number, positions, taken, total, where
+from tensorkiln.frontends.conventions import common_shape, with_shape
+from tensorkiln.frontends.formula import Term, call, positions, where
 from tensorkiln.frontends.shared.interpolation import tap_weight
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.frontends.windows import Windows
-from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, maximum, product
+from tensorkiln.graph import Value, apply
+from tensorkiln.symbolic import Condition, Dim, maximum, product
 
-Tap = tuple[Term, Term]
-"""A position along one axis, and its weight."""
-
-_MOST_TAPS = 256
+Taps = tuple[Term, Term]
+"""Positions along one axis and their weights. The first axis of each counts the taps."""
 
 
-def taps(at: Term, mode: str = "linear") -> list[Tap]:
+def taps(at: Term, mode: str = "linear") -> Taps:
+    dtype, at = at.value.dtype, at.reshape(1, *at.shape)
     if mode == "nearest":
-        return [(call("round", at), number(1, at.value.dtype))]
+        return call("round", at), Term(ops.full(at.shape, 1, dtype))
     steps, cubic = (range(-1, 3), -0.75) if mode == "cubic" else (range(2), None)
-    places = [call("floor", at) + step for step in steps]
-    return [(place, Term(tap_weight(call("abs", at - place).value, cubic))) for place in places]
+    offsets = Term(ops.constant(steps, dtype)).reshape(len(steps), *[1] * (len(at.shape) - 1))
+    places = call("floor", at) + offsets
+    return places, Term(tap_weight(call("abs", at - places).value, cubic))
 
 
-def zero_outside(tap: Tap, size: Dim) -> Tap:
-    place, weight = tap
-    return place, where((place >= 0) & (place < size), weight, 0)
-
-
-def weighted(x: Value, leading: Sequence[Term], by_axis: Sequence[Sequence[Tap]]) -> Iterator[Term]:
-    """A term for each combination of taps. `x` has its channels last, and so have they."""
-    require(product(map(len, by_axis)) in range(_MOST_TAPS + 1), "it has too many axes")
-    for chosen in itertools.product(*by_axis):
-        sizes = x.shape[len(leading) :]
-        places = [place.to(INT64).clamp(0, size - 1) for (place, _), size in zip(chosen, sizes)]
-        weight = reduce(mul, (weight for _, weight in chosen)).to(x.dtype)
-        weight = weight.reshape(*weight.shape, 1)
-        yield where(weight.equals(0), 0, taken(x, [*leading, *places]) * weight)
+def sampled(x: Value, images: Term, by_axis: Sequence[Taps], combine: str = "add") -> Term:
+    """`x` has its channels last, and so has the result. A tap without weight adds nothing."""
+    shape = common_shape(images.shape, *(places.shape[1:] for places, _ in by_axis))
+    operands = [images.to(INT64).spread(shape)]
+    for (places, weights), size in zip(by_axis, x.shape[1:]):
+        x = ops.assume(x, Condition.at_most(size, 2**31 - 1), "the image is too large")
+        counts = (places >= 0) & (places < size) & (~weights.equals(0) | (combine == "max"))
+        both = where(counts, places, -1).to(INT32), weights.to(x.dtype)
+        operands += [each.spread((places.shape[0], *shape)) for each in both]
+    return Term(apply(ops.Sample(combine), x, *operands))
 
 
 def grid_sample(
@@ -66,14 +59,11 @@ def grid_sample(
         unit = Term(grid).part(-1, rank - 1 - axis).reshape(*grid.shape[:-1]) + 1
         at = unit * 0.5 * (size - 1) if align_corners else (unit * size - 1) * 0.5
         at = at if mode == "cubic" else _folded(at, size, padding_mode, align_corners)
-        found = [
-            (_folded(place, size, padding_mode, align_corners), weight)
-            for place, weight in taps(at, mode)
-        ]
-        by_axis.append([zero_outside(tap, size) for tap in found])
+        places, weights = taps(at, mode)
+        by_axis.append((_folded(places, size, padding_mode, align_corners), weights))
     data = ops.move_axis(x if is_float(x.dtype) else ops.cast(x, FLOAT32), 1, -1)
     return ops.move_axis(
-        total(weighted(data, [positions(x.shape[0], rank)], by_axis)).to(x.dtype).value, -1, 1
+        sampled(data, positions(x.shape[0], rank), by_axis).to(x.dtype).value, -1, 1
     )
 
 
@@ -126,11 +116,11 @@ def deform_conv(
         start = positions(each.count, 2 * rank - axis) * each.stride - each.before
         at = (start + positions(each.taps, rank - axis) * each.dilation).to(x.dtype)
         at += moves.part(-1, axis).reshape(*moves.shape[:-1])
-        by_axis.append([zero_outside(tap, x.shape[axis + 1]) for tap in taps(at)])
-    data = ops.move_axis(
-        ops.reshape(x, (*x.shape[:-1], offset_group, channels // offset_group)), -2, 1
-    )
-    seen = total(weighted(data, [positions(batch, 2 * rank + 1), positions(offset_group)], by_axis))
+        by_axis.append(taps(at))
+    width = channels // offset_group
+    data = ops.move_axis(ops.reshape(x, (*x.shape[:-1], offset_group, width)), -2, 1)
+    images = positions(batch, 2 * rank + 1) * offset_group + positions(offset_group)
+    seen = sampled(ops.reshape(data, (batch * offset_group, *data.shape[2:])), images, by_axis)
     seen = seen * by_window(mask, 1, "the mask") if mask else seen
     result = _mixed(
         seen.reshape(batch * product(counts), area, group, channels // group).value, weight

@@ -46,12 +46,9 @@ def top(x: Value, k: Dim, axis: int, largest: bool) -> tuple[Value, Value]:
     for condition in (Condition.at_most(0, k), Condition.at_most(k, x.shape[axis])):
         x = ops.assume(x, condition, f"k does not fit an axis of size {x.shape[axis]}")
     lists = ops.move_axis(x, axis, -1)
-    order = apply(
-        ops.Sort(largest), ops.reshape(lists, (product(lists.shape[:-1]), x.shape[axis], 1))
-    )
-    indices = ops.move_axis(
-        ops.reshape(ops.slice_axis(order, 1, 0, k), (*lists.shape[:-1], k)), -1, axis
-    )
+    keys = ops.reshape(ops.ranks(lists, largest), (product(lists.shape[:-1]), x.shape[axis], 1))
+    order = ops.reshape(apply(ops.Sort(k), keys), (*lists.shape[:-1], k))
+    indices = ops.move_axis(order, -1, axis)
     places = [indices if at == axis else ops.iota(indices.shape, at) for at in range(x.rank)]
     return ops.gather(x, places), indices
 
@@ -80,10 +77,8 @@ def unique(
 
 
 def _order(keys: Value) -> Value:
-    numbers = ops.cast(keys, INT64) if keys.dtype == BOOL else keys
-    return ops.reshape(
-        apply(ops.Sort(False), ops.reshape(numbers, (1, *keys.shape))), keys.shape[:1]
-    )
+    order = apply(ops.Sort(keys.shape[0]), ops.reshape(ops.ranks(keys), (1, *keys.shape)))
+    return ops.reshape(order, keys.shape[:1])
 
 
 def differs_from_previous(rows: Value) -> Value:

@@ -109,6 +109,14 @@ def gather_of_one_known_index_is_slice(value: Value) -> Value | None:
     return None
 
 
+@rule(Gather)
+def gather_before_widening(value: Value) -> Value | None:
+    match value:
+        case Value(op, [Value(Cast(to), [x]), *indices]) if x.dtype.itemsize < to.itemsize:
+            return ops.cast(apply(op, x, *indices), to)
+    return None
+
+
 @rule(Slice)
 def merge_slices(value: Value) -> Value | None:
     match value:
@@ -149,4 +157,5 @@ RULES = (
     drop_empty_parts,
     join_adjacent_slices,
     gather_of_one_known_index_is_slice,
+    gather_before_widening,
 )

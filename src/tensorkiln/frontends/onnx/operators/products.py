@@ -1,6 +1,9 @@
 """Matrix products."""
 
+import math
 from collections import Counter
+from functools import partial
+from itertools import combinations
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT64, is_float
@@ -12,7 +15,7 @@ from tensorkiln.frontends.shared.matrices import determinant
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-from tensorkiln.symbolic import Dim, broadcast_size, product
+from tensorkiln.symbolic import Dim, broadcast_size, product, typical
 
 converts("Conv")(conv)
 converts("ConvTranspose")(conv_transpose)
@@ -49,16 +52,30 @@ def _scaled(x: Value, factor: float) -> Value:
 
 @converts("Einsum")
 def einsum(first: Value, *others: Value, equation: str) -> Value:
-    """Operands are multiplied from left to right, each pair as one batched product."""
+    """Each step is one batched product, of the two operands whose product shrinks them most."""
     terms, wanted = _parse_equation(equation, [x.rank for x in (first, *others)])
-    operands, terms = map(list, zip(*map(_diagonals, (first, *others), terms)))
-    x, held = operands[0], terms[0]
-    for at, other in enumerate(operands[1:], 1):
-        needed = wanted + "".join(terms[at + 1 :])
-        x, held = _sum_out(x, held, needed + terms[at])
-        x, held = _contract(x, held, *_sum_out(other, terms[at], needed + held), needed)
-    x, held = _sum_out(x, held, wanted)
+    left = list(map(_diagonals, (first, *others), terms))
+    while len(left) > 1:
+        pair = min(combinations(range(len(left)), 2), key=partial(_cost, left, wanted))
+        (a, in_a), (b, in_b), needed = left[pair[0]], left[pair[1]], _needed(left, wanted, pair)
+        a, in_a = _sum_out(a, in_a, needed + in_b)
+        left[pair[0]] = _contract(a, in_a, *_sum_out(b, in_b, needed + in_a), needed)
+        del left[pair[1]]
+    x, held = _sum_out(*left[0], wanted)
     return ops.transpose(x, map(held.index, wanted))
+
+
+def _needed(left: list[tuple[Value, str]], wanted: str, pair: tuple[int, int]) -> str:
+    return wanted + "".join(held for at, (_, held) in enumerate(left) if at not in pair)
+
+
+def _cost(left: list[tuple[Value, str]], wanted: str, pair: tuple[int, int]) -> tuple[int, int]:
+    """How many more elements there are after this step, and its multiplications."""
+    chosen, needed = [left[at] for at in pair], _needed(left, wanted, pair)
+    axes = (axis for x, held in chosen for axis in zip(map(typical, x.shape), held))
+    sizes = {letter: size for size, letter in sorted(axes)}
+    result = math.prod(size for letter, size in sizes.items() if letter in needed)
+    return result - sum(typical(x.type.size) for x, _ in chosen), math.prod(sizes.values())
 
 
 def _parse_equation(equation: str, ranks: list[int]) -> tuple[list[str], str]:

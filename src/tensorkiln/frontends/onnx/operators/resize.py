@@ -1,6 +1,7 @@
 """Resize, one axis after the other, as gathers at computed positions.
 
-Coordinates are float64 and multiply before they divide, so that exact ties stay ties.
+Coordinates are float64 and multiply before they divide, so that exact ties stay ties. The last axis
+cannot be read in vectors, so it comes when rows are fewest: first, unless a filter shrinks them.
 """
 
 from collections.abc import Sequence
@@ -67,12 +68,13 @@ def resize(
         known and (crops or coordinate_transformation_mode in _COORDINATES), "its mode is unknown"
     )
     dtype, chosen = x.dtype, wrap_axes(axes or range(x.rank), x.rank)
-    x = x if mode == "nearest" or is_float(dtype) else ops.cast(x, FLOAT64)
+    if mode != "nearest" and not is_float(dtype):
+        x = ops.cast(x, FLOAT32 if dtype.itemsize == 1 else FLOAT64)
     repeats = (mode, coordinate_transformation_mode, nearest_mode) in _REPEATING
     outside = number(False, BOOL)
     wanted = targets(x, chosen, scales, sizes, keep_aspect_ratio_policy, scope)
     is_copy = None if mode == "cubic" or antialias else _keeps_its_shape(x, wanted)
-    for target in wanted:
+    for target in sorted(wanted, key=lambda each: each.axis, reverse=not antialias):
         if not crops and target.times == 1:
             continue
         x, length = _with_a_source(x, target), x.shape[target.axis]

@@ -155,6 +155,10 @@ def concat_from_sequence(sequence: Item, *, axis: int, new_axis: int = 0, scope:
         return ops.move_axis(ops.reshape(elements, whole), 0, axis)
     lengths = table.part(1, axis).reshape(_length(items))
     (shape[axis],) = scope.sizes(lengths.reduce("add", 0).value, "the length")
+    if axis == 0:
+        return ops.reshape(
+            conform(items.elements, 0, product(shape), "the sequence is damaged"), shape
+        )
     return taken(items.elements, [_places(shape, axis, lengths)]).reshape(*shape).value
 
 
