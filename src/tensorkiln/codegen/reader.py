@@ -1,7 +1,7 @@
 """The value of a tensor at an index, as code. Pointwise and movement ops fuse by calling this."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -18,12 +18,21 @@ from tensorkiln.errors import UnsupportedError
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.ops.pointwise import BEYOND_FLOAT16
 from tensorkiln.ops.ranges import fits
-from tensorkiln.symbolic import Condition, Dim, Index, ceil_div, flatten, provably_le, typical
+from tensorkiln.symbolic import (
+    Condition,
+    Dim,
+    Index,
+    ceil_div,
+    flatten,
+    provably_le,
+    symbols_in,
+    typical,
+)
 
 Source: TypeAlias = Callable[[Index, Span | None], Expr]
 
 _FLOAT16_OVERFLOW = 65520
-_MOST_SHUFFLED = 4
+_MOST_SHUFFLED = _MOST_TERMS = 4
 
 
 class Reader:
@@ -82,7 +91,7 @@ class Reader:
             case Value(ops.Map(function)):
                 return self._map(value, function, at, span)
             case Value(ops.Concat(axis), parts):
-                starts: Iterable[Dim] = accumulate((part.shape[axis] for part in parts), initial=0)
+                starts = accumulate([0, *(x.shape[axis] for x in parts[:-1])], self._short_sum)
                 return self._choose(value, axis, list(zip(parts, starts)), at, span)
             case Value(ops.Pad(axis, before), [x, fill]):
                 return self._choose(value, axis, [(fill, 0), (x, before)], at, span)
@@ -165,6 +174,9 @@ class Reader:
         functions = elementary if self.context.target.vector_bytes else maths
         computed: Expr = functions.compute(self.k, function, *operands)
         return computed
+
+    def _short_sum(self, a: Dim, b: Dim) -> Dim:
+        return a + b if len(symbols_in(a)) < _MOST_TERMS else self.k.index("start", a + b)
 
     def _choose(
         self, value: Value, axis: int, parts: list[tuple[Value, Dim]], at: Index, span: Span | None

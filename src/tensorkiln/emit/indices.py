@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import reduce
 
 from tensorkiln.emit.text import inline_function
-from tensorkiln.symbolic import Atom, Dim, Symbol, provably_le, render
+from tensorkiln.symbolic import Atom, Dim, Function, Symbol, provably_le, render
 
+_MOST_INLINE = 4
 _ON_INDICES = {
     "div": "b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0))",
     "mod": "b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
@@ -49,3 +50,30 @@ class IndexWriter:
             function = "quotient" if function == "div" else "remainder"
         helper = self._on_indices(function)
         return reduce(lambda a, b: f"{helper}({a}, {b})", parts)
+
+
+class SizeWriter(IndexWriter):
+    """For a program's sizes, which lie in `s`. One that many inputs decide is written out once."""
+
+    def __init__(self, on_indices: IndexFunctions, name: Callable[[Symbol], str]) -> None:
+        super().__init__(on_indices, name)
+        self._definitions = on_indices.definitions
+        self._named: dict[Function, str] = {}
+
+    def atom(self, atom: Atom) -> str:
+        if isinstance(atom, Symbol) or len(atom.arguments) <= _MOST_INLINE:
+            return super().atom(atom)
+        if atom not in self._named:
+            text, name = self._extending(atom), f"tk_size_{len(self._definitions)}"
+            head = f"static TK_APART int64_t {name}(const int64_t *s)"
+            self._definitions[name], self._named[atom] = f"{head} {{ return {text}; }}\n", name
+        return f"{self._named[atom]}(s)"
+
+    def _extending(self, atom: Function) -> str:
+        """From the last that was named, if this only has more arguments."""
+        last = next(reversed(self._named), None)
+        if not (last and last.function == atom.function and {*last.arguments} < {*atom.arguments}):
+            return super().atom(atom)
+        known, helper = {*last.arguments}, self._on_indices(atom.function)
+        more = (self(each) for each in atom.arguments if each not in known)
+        return reduce(lambda a, b: f"{helper}({a}, {b})", more, self.atom(last))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorkiln.emit.indices import IndexFunctions, IndexWriter
+from tensorkiln.emit.indices import IndexFunctions, SizeWriter
 from tensorkiln.emit.interface import Interface
 from tensorkiln.emit.text import indent, string
 from tensorkiln.errors import NO_MEMORY
@@ -31,7 +31,7 @@ class StepWriter:
         self.interface, self.program = interface, interface.program
         self.slots = {size: at for at, size in enumerate(self.program.dims)}
         self.blocks: dict[Buffer, int] = {}
-        self.index = IndexWriter(on_indices, self.size)
+        self.index = SizeWriter(on_indices, self.size)
 
     def slot(self, size: Symbol) -> int:
         return self.slots.setdefault(size, len(self.slots))

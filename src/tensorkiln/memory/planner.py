@@ -29,6 +29,7 @@ from tensorkiln.symbolic import (
 
 WEIGHTS_HEADER_BYTES = 64
 _EXAMPLE_SIZE = 50
+_FEW = 4
 _MOST_RESERVED = 2**30
 """For a tensor whose size depends on data, unless the model needs a larger one anyway."""
 
@@ -191,12 +192,13 @@ class _Entry:
         self._named: dict[frozenset[Dim], Dim] = {}
 
     def highest(self, ends: list[Dim]) -> Dim:
-        """A maximum that stays symbolic gets a name, which keeps later formulas short."""
+        """A long sum, or a maximum that stays symbolic, is named to keep later formulas short."""
         distinct = dict.fromkeys(ends)
-        if len(distinct) < 2 or not symbols_in(*distinct):
+        if not symbols_in(*distinct) or (len(distinct) < 2 and len(symbols_in(*distinct)) <= _FEW):
             return maximum(*distinct) if distinct else 0
         if (key := frozenset(distinct)) not in self._named:
             name = Symbol(f"offset#{len(self._named)}")
-            self.steps.append(Define((name,), (from_atom(Function("max", tuple(distinct))),)))
+            most = from_atom(Function("max", tuple(distinct))) if len(distinct) > 1 else ends[0]
+            self.steps.append(Define((name,), (most,)))
             self._named[key] = from_atom(name)
         return self._named[key]

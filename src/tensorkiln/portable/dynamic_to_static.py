@@ -17,6 +17,9 @@ from tensorkiln.portable.fold_dims import count_repeats, fold_dims, fold_numeric
 from tensorkiln.portable.rules.views import merge_broadcasts
 from tensorkiln.symbolic import Condition, Dim, Symbol, as_symbol, symbol, symbols_in
 
+_MOST_SYMBOLS = 8
+"""A condition on more says little about any one of them."""
+
 
 def dynamic_to_static(graph: Graph) -> Graph:
     """Frontends have done this already; it is for use after `freeze` or `specialize`."""
@@ -25,12 +28,11 @@ def dynamic_to_static(graph: Graph) -> Graph:
 
 def without_impossible_zeros(graph: Graph) -> Graph:
     """Where the conditions rule out an empty axis, say so in its symbol: much simplifies then."""
-    positive: dict[Symbol, Dim] = {
-        each: symbol(each.name, 1, each.high)
-        for each in graph.symbols
-        if each.low == 0
-        and any(x.substitute({each: 0}).decide() is False for x in graph.conditions)
-    }
+    positive: dict[Symbol, Dim] = {}
+    for condition in (x for x in graph.conditions if len(x.symbols) <= _MOST_SYMBOLS):
+        for each in (condition.symbols & graph.symbols) - positive.keys():
+            if each.low == 0 and condition.substitute({each: 0}).decide() is False:
+                positive[each] = symbol(each.name, 1, each.high)
     return dynamic_to_static(graph.substitute(positive)) if positive else graph
 
 

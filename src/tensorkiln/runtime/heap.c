@@ -1,7 +1,7 @@
 /* Memory for sizes that could not be planned. The allocator's own pointer lies just below each block. */
 #include <stdlib.h>
 
-static void tk_free(tk_model *model, tk_block *block) {
+static TK_APART void tk_free(tk_model *model, tk_block *block) {
     if (block->data) {
         void *given = ((void **)block->data)[-1];
         if (model->config.allocate) model->config.deallocate(model->config.user, given);
@@ -11,7 +11,7 @@ static void tk_free(tk_model *model, tk_block *block) {
 }
 
 /* Keeps the contents. A block that has to grow doubles, so that appending to it stays linear. */
-static inline int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) {
+static TK_APART int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) {
     const size_t kept = block->capacity;
     size_t capacity = (size_t)bytes;
     char *given, *data;

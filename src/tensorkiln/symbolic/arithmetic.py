@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import overload
+from typing import cast, overload
 
 from tensorkiln.symbolic.bounds import interval, provably_le
 from tensorkiln.symbolic.polynomial import (
@@ -18,6 +18,7 @@ from tensorkiln.symbolic.polynomial import (
     Polynomial,
     Symbol,
     Term,
+    as_symbol,
     from_atom,
     from_terms,
     split_linear,
@@ -70,16 +71,21 @@ def one_if_equal(a: Dim, b: Dim) -> Dim:
 
 def broadcast_size(*sizes: Dim) -> Dim:
     """The size that is not 1, among sizes that are each either that or 1."""
-    return _extreme("broadcast", sizes, _outlasts_broadcasting)
+    parts = dict.fromkeys(part for size in sizes for part in _arguments("broadcast", size))
+    if len(parts) > 1 and all(map(as_symbol, parts)):
+        return _applied("broadcast", *sorted(parts, key=str))
+    return _extreme("broadcast", tuple(parts), _outlasts_broadcasting)
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
-    if isinstance(dim, int) or dim.symbols.isdisjoint(values):
+    """A function of symbols that have values may be given one of its own."""
+    if isinstance(dim, int) or not any(each in values for each in dim.symbols):
         return dim
 
     def replace(atom: Atom) -> Dim:
-        if isinstance(atom, Symbol):
-            return values.get(atom, from_atom(atom))
+        given = cast("Mapping[Atom, Dim]", values)
+        if isinstance(atom, Symbol) or atom in given:
+            return given.get(atom, from_atom(atom))
         return _FUNCTIONS[atom.function](*(substitute(part, values) for part in atom.arguments))
 
     return sum(math.prod(map(replace, monomial), start=factor) for monomial, factor in dim.terms)
@@ -188,6 +194,7 @@ def _outlasts_broadcasting(size: Dim, other: Dim) -> bool:
     return False
 
 
+@lru_cache(maxsize=16384)
 def _extreme(
     function: FunctionName, dims: tuple[Dim, ...], beats: Callable[[Dim, Dim], bool]
 ) -> Dim:

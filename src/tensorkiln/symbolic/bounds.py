@@ -19,6 +19,7 @@ def provably_equal(a: Dim, b: Dim) -> bool:
     return a == b or (provably_le(a, b) and provably_le(b, a))
 
 
+@lru_cache(maxsize=16384, typed=True)
 def interval(dim: Dim) -> Interval:
     if isinstance(dim, int):
         return dim, dim

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
 from tensorkiln.symbolic.polynomial import Dim, Function, Polynomial, split_linear
@@ -35,6 +36,7 @@ def unflatten(offset: Dim, shape: Shape) -> Index:
     return tuple(index)
 
 
+@lru_cache(maxsize=16384, typed=True)
 def rejoin(dim: Dim) -> Dim:
     """Turn `x // n * n + x % n` back into `x`."""
     for atom in dim.atoms() if isinstance(dim, Polynomial) else ():

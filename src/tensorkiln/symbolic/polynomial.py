@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 FunctionName: TypeAlias = Literal["div", "mod", "min", "max", "broadcast"]
@@ -24,6 +24,13 @@ class Symbol:
     @cached_property
     def depth(self) -> int:
         return 1 + _depth(bound for bound in (self.low, self.high) if bound is not None)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.low, self.high))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def nearest(self, number: int) -> int:
         """The value within its numeric bounds that is closest to `number`."""
@@ -51,6 +58,17 @@ class Function:
             parts = (f"({part})" if " " in str(part) else str(part) for part in self.arguments)
             return f"({operator.join(parts)})"
         return f"{self.function}({', '.join(map(str, self.arguments))})"
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return symbols_in(*self.arguments)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.function, self.arguments))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def __str__(self) -> str:
         return self._text
@@ -83,16 +101,10 @@ class Polynomial:
         return None
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else from_terms((*self.terms, *terms_of(other)))
+        return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        return from_terms(
-            (tuple(sorted(mine + theirs, key=str)), a * b)
-            for mine, a in self.terms
-            for theirs, b in terms_of(other)
-        )
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -119,7 +131,7 @@ class Polynomial:
         return _divide(other, self)[1]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Polynomial) and self.terms == other.terms
+        return self is other or (isinstance(other, Polynomial) and self.terms == other.terms)
 
     def __hash__(self) -> int:
         return self._hash
@@ -143,6 +155,7 @@ def as_symbol(dim: Dim) -> Symbol | None:
     return atom if isinstance(atom, Symbol) else None
 
 
+@lru_cache(maxsize=16384)
 def from_atom(atom: Atom) -> Polynomial:
     return Polynomial((((atom,), 1),))
 
@@ -155,6 +168,22 @@ def from_terms(terms: Iterable[Term]) -> Dim:
     if not any(monomial for monomial, _ in kept):
         return totals.get((), 0)
     return Polynomial(tuple(sorted(kept, key=lambda term: (-len(term[0]), *map(str, term[0])))))
+
+
+@lru_cache(maxsize=16384)
+def _sum(a: Polynomial, b: Dim) -> Dim:
+    return a if b == 0 else from_terms((*a.terms, *terms_of(b)))
+
+
+@lru_cache(maxsize=16384)
+def _product(a: Polynomial, b: Dim) -> Dim:
+    if not isinstance(b, Polynomial):
+        return Polynomial(tuple((atoms, x * int(b)) for atoms, x in a.terms)) if b else 0
+    return from_terms(
+        (tuple(sorted(mine + theirs, key=str)), x * y)
+        for mine, x in a.terms
+        for theirs, y in b.terms
+    )
 
 
 def terms_of(dim: Dim) -> tuple[Term, ...]:
@@ -194,7 +223,7 @@ def render(dim: Dim, spell: Callable[[Atom], str]) -> str:
 
 
 def _symbols_of(atom: Atom) -> frozenset[Symbol]:
-    return frozenset([atom]) if isinstance(atom, Symbol) else symbols_in(*atom.arguments)
+    return frozenset([atom]) if isinstance(atom, Symbol) else atom.symbols
 
 
 def _depth(dims: Iterable[Dim]) -> int:

@@ -116,7 +116,8 @@ class Compiler:
 
         def compile_part(part: int) -> str:
             defines = f"-DTK_PARTS={parts}", f"-DTK_PART={part}"
-            self._make(folder, f"{name}.{part}.o", "-c", *defines, f"{name}.c")
+            effort = ["-O1"] if part == parts else []  # The last part only calls the kernels.
+            self._make(folder, f"{name}.{part}.o", "-c", *effort, *defines, f"{name}.c")
             return f"{name}.{part}.o"
 
         with ThreadPoolExecutor(parts + 1) as pool:

@@ -4,21 +4,20 @@ A C compiler will not move a division by a run-time size out of a loop, in case 
 """
 
 import math
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorkiln.base.dtypes import INT64
 from tensorkiln.codegen.loop.expressions import Var, index_value
-from tensorkiln.codegen.loop.statements import Block, If, Let, Loop, Statement
+from tensorkiln.codegen.loop.statements import PARTS, Block, If, Let, Loop, Statement
 from tensorkiln.symbolic import (
     Atom,
-    Dim,
     Function,
     Polynomial,
     Symbol,
     from_atom,
+    from_terms,
     interval,
-    product,
 )
 
 
@@ -26,7 +25,7 @@ from tensorkiln.symbolic import (
 class _Level:
     defined: set[str]
     statements: list[Statement] = field(default_factory=list)
-    named: dict[Function, Dim] = field(default_factory=dict)
+    named: dict[Function, Symbol] = field(default_factory=dict)
 
 
 def with_hoisted_indices(block: Block) -> Block:
@@ -61,19 +60,20 @@ class _Hoister:
         if isinstance(part, Polynomial):
             if not any(isinstance(atom, Function) for atom in part.atoms()):
                 return part
-            return sum(product(map(self._atom, monomial)) * scale for monomial, scale in part.terms)
+            return from_terms(
+                (tuple(sorted(map(self._atom, atoms), key=str)), scale)
+                for atoms, scale in part.terms
+            )
         if isinstance(part, tuple):
             return tuple(map(self._part, part))
-        if is_dataclass(part) and not isinstance(part, type | Var):
-            return replace(
-                part, **{x.name: self._part(getattr(part, x.name)) for x in fields(part)}
-            )
-        return part
+        if not (names := PARTS.get(type(part))):
+            return part
+        return replace(part, **{name: self._part(getattr(part, name)) for name in names})
 
-    def _atom(self, atom: Atom) -> Dim:
-        whole = from_atom(atom)
+    def _atom(self, atom: Atom) -> Symbol:
         if isinstance(atom, Symbol):
-            return whole
+            return atom
+        whole = from_atom(atom)
         names = {each.name for each in whole.symbols}
         level = next((x for x in reversed(self._levels) if x.defined & names), self._levels[0])
         if atom not in level.named:
@@ -88,5 +88,5 @@ class _Hoister:
             level.statements.append(
                 Let(Var(INT64, 1, name.name, is_index=True), index_value(value))
             )
-            level.named[atom] = from_atom(name)
+            level.named[atom] = name
         return level.named[atom]

@@ -1,9 +1,9 @@
 """Drops variables that nothing reads, so that generators can name values without planning ahead."""
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 
 from tensorkiln.codegen.loop.expressions import Pointer, Var
-from tensorkiln.codegen.loop.statements import Block, If, Let, Loop, Statement
+from tensorkiln.codegen.loop.statements import PARTS, Block, If, Let, Loop, Statement
 from tensorkiln.symbolic import Polynomial
 
 
@@ -33,5 +33,6 @@ def _collect(part: object, read: set[str]) -> None:
     elif isinstance(part, tuple):
         for each in part:
             _collect(each, read)
-    elif is_dataclass(part):
-        _collect(tuple(getattr(part, field.name) for field in fields(part)), read)
+    else:
+        for name in PARTS.get(type(part), ()):
+            _collect(getattr(part, name), read)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, fields
+from typing import TypeAlias, get_args
 
-from tensorkiln.codegen.loop.expressions import Expr, Pointer, Var
+from tensorkiln.codegen.loop.expressions import Expr, Literal, Pointer, Var
 from tensorkiln.symbolic import Dim, round_up
 
 _ALIGNMENT = 64
@@ -86,3 +86,13 @@ class Effect:
 
 Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail | Effect
 Block: TypeAlias = tuple[Statement, ...]
+
+
+PARTS: dict[type, tuple[str, ...]] = {
+    kind: tuple(
+        x.name for x in fields(kind) if x.name not in ("dtype", "lanes", "function", "picks")
+    )
+    for kind in (*get_args(Statement), *Expr.__subclasses__())
+    if kind not in (Var, Literal)
+}
+"""The fields of each statement and expression in which others, or indices, may lie."""

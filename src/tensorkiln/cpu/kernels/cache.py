@@ -183,7 +183,7 @@ class _Attention:
         """It prefetches the next tile's panels, which lie so many elements `ahead`."""
         k, panel = self.k, replace(Panel.stored(self.context, right, depth), width=self.width)
 
-        def element(row: int, depth: Dim) -> Expr:
+        def element(row: Dim, depth: Dim) -> Expr:
             return k.load(left.pointer, left.offset(row, depth))
 
         def prefetch(trip: Dim) -> None:

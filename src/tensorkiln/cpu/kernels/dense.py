@@ -30,6 +30,7 @@ from tensorkiln.cpu.kernels.tile import (
 from tensorkiln.cpu.ops.packed import PackedConv, PackedDense
 from tensorkiln.cpu.ops.words import DotConv
 from tensorkiln.graph import Value
+from tensorkiln.ops import Windowed
 from tensorkiln.ops.movement import concrete
 from tensorkiln.symbolic import (
     Condition,
@@ -131,16 +132,23 @@ class Product(Blocked):
                 )
                 left = task.band.reader(rows, tiles.tallest, first)
                 multiply_tile(
-                    self.context, left, panel, rows.height, sums, resumes=resumes, each_trip=fetch
+                    self.context,
+                    left,
+                    panel,
+                    rows.height,
+                    sums,
+                    resumes=resumes,
+                    each_trip=fetch,
+                    is_rarely_low=isinstance(self.result.op, Windowed),
                 )
                 with k.when(Condition.equal(first + length, self.depth)):
                     finish_tile(self.context, self.result, sums, (), rows, task.columns)
 
     def most_streamed(self, result: Value, tallest: int) -> int:
-        """Each height is more code, which an image of symbolic size would hardly ever use."""
-        is_image = sum(size != 1 for size in result.shape[1:-1]) > 1
+        """Each height is more code, which a convolution of symbolic size would hardly ever use."""
+        has_extent = any(size != 1 for size in result.shape[1:-1])
         is_fixed = isinstance(product(result.shape[:-1]), int)
-        if group_columns(result) != result.shape[-1] or (is_image and not is_fixed):
+        if group_columns(result) != result.shape[-1] or (has_extent and not is_fixed):
             return 0
         return tallest if is_fixed else 2
 

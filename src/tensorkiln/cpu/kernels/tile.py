@@ -19,7 +19,7 @@ UNROLL = 4
 _TALLEST = 8
 _FEWEST_EXPECTED_TURNS = 3
 
-Left: TypeAlias = Callable[[int, Dim], Expr]
+Left: TypeAlias = Callable[[Dim, Dim], Expr]
 """The element of the left operand at a row of the tile and a depth."""
 Right: TypeAlias = Callable[[Dim, int], Expr]
 """The vector of the right operand at a depth and a column of the tile."""
@@ -107,8 +107,12 @@ def multiply_tile(
     *,
     resumes: bool = False,
     each_trip: Callable[[Dim], None] | None = None,
+    is_rarely_low: bool = False,
 ) -> None:
-    """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`."""
+    """Hold a tile in registers over the panel's depth. If it `resumes`, it starts from `sums`.
+
+    If it is rarely much lower than it can be, such tiles repeat their last row, which saves code.
+    """
     k, dtype = context.k, right.instruction.sums
     lanes = context.lanes(dtype)
     columns = range(0, right.width, lanes)
@@ -118,13 +122,17 @@ def multiply_tile(
         return held if resumes else Literal(dtype, lanes, 0)
 
     def spread(row: int, depth: Dim) -> Expr:
-        return splat(left(row, depth), lanes)
+        return splat(
+            left(row if rows == high or not repeats else minimum(row, height - 1), depth), lanes
+        )
 
-    for rows in heights(k, height):
+    low, high = interval(height)
+    repeats = is_rarely_low and high - low > 1
+    for rows in heights(k, maximum(height, int(high) - 1) if repeats else height):
         totals = {at: k.variable(first_value(*at), "sum") for at in product(range(rows), columns)}
         # Going along the shorter side first keeps only that side's operands in registers.
         order = sorted(totals, key=lambda at: at[::-1] if rows < len(columns) else at)
-        is_usual = rows >= interval(height)[1] - 1
+        is_usual = rows >= high - (not repeats)
         for depth in _depths(k, right, each_trip, unrolled=is_usual):
             for row, column in order:
                 a = k.remember((spread, row, depth), partial(spread, row, depth))

@@ -70,7 +70,7 @@ def convolve_patch(
             )
     with k.loop(math.prod(op.patch[:-1]), "line") as line:
 
-        def element(row: int, depth: Dim) -> Expr:
+        def element(row: Dim, depth: Dim) -> Expr:
             pixel, tap = (*unflatten(line, op.patch[:-1]), row), unflatten(depth // inputs, taps)
             place = tuple(at * each.stride + step for at, each, step in zip(pixel, op.axes, tap))
             return k.load(data.pointer, data.offset(flatten(place, span), depth % inputs))

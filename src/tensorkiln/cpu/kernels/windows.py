@@ -131,9 +131,10 @@ class WindowBand:
         windows, origins = self.windows, self._origins(rows, tallest)
         load = windows.k.load if windows.per_step == 1 else windows.k.load_word
 
-        def element(row: int, step: Dim) -> Expr:
+        def element(row: Dim, step: Dim) -> Expr:
             depth = first_depth + step
-            start = origins[row] + self.start_of_run(depth // windows.run)
+            origin = origins[row] if isinstance(row, int) else self.origin(rows.start + row)
+            start = origin + self.start_of_run(depth // windows.run)
             within = depth if product(windows.taps) == 1 else depth % windows.run
             return load(self.image.pointer, start + within * windows.per_step)
 

@@ -88,6 +88,7 @@ class _Winograd:
                 tile.height,
                 self.sums(point).from_(first, 0),
                 each_trip=prefetcher(self.context, part, self.inputs, turn, block.count),
+                is_rarely_low=True,
             )
         with self._each_patch(rows) as (row, corner):
             self._finish(row, corner, number)

@@ -21,11 +21,10 @@ from tensorkiln.symbolic import Dim, provably_le
 from tensorkiln.targets import Target
 
 _SMALL = 4096
+_FEW = 8
 
 
 def concat_in_place(target: Target) -> GraphPass:
-    """It also acts where parts end inside a vector, since one kernel for all would be slow."""
-
     def run(graph: Graph, context: PassContext) -> Graph:
         return with_replacements(graph, partial(_plan, target, context.log))
 
@@ -35,7 +34,7 @@ def concat_in_place(target: Target) -> GraphPass:
 def _plan(target: Target, log: RuleLog, graph: Graph) -> Plan:
     ends = {value for value in epilogues(graph, anchor_of) if len(graph.users[value]) == 1}
     found = (node.results[0] for node in graph.nodes if _has_no_empty_part(node.results[0]))
-    chosen = [x for x in found if not ends.isdisjoint(x.operands) or _cuts_vectors(x, target)]
+    chosen = [x for x in found if not ends.isdisjoint(x.operands) or _is_slow_as_one(x, target)]
     log.fired.update("concat_in_place" for _ in chosen)
     return {value: partial(_inserted, value) for value in chosen}
 
@@ -48,7 +47,10 @@ def _has_no_empty_part(value: Value) -> bool:
     return False
 
 
-def _cuts_vectors(value: Value, target: Target) -> bool:
+def _is_slow_as_one(value: Value, target: Target) -> bool:
+    """Whether its kernel would search many parts for each element, or they end inside vectors."""
+    if len(value.operands) > _FEW and not provably_le(value.type.size, _FEW * len(value.operands)):
+        return True
     lanes, widths = target.lanes(value.dtype), [part.shape[-1] for part in value.operands]
     if value.op != ops.Concat(value.rank - 1) or provably_le(value.type.size, _SMALL):
         return False
