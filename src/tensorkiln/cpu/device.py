@@ -23,6 +23,7 @@ from tensorkiln.portable.combine_parallel import COMBINE_PARALLEL
 from tensorkiln.portable.expand_conv_transpose import expand_conv_transpose
 from tensorkiln.portable.fold_scale_axis import fold_scale_axis
 from tensorkiln.portable.loops import hoist
+from tensorkiln.portable.shuffles import absorb_shuffles
 from tensorkiln.portable.spell_narrow_casts import spell_narrow_casts
 from tensorkiln.program import Generated, Program, Schedule
 from tensorkiln.symbolic import Symbol
@@ -72,6 +73,7 @@ class Fast(_Cpu):
         return (
             attend_in_place,
             _FOLD_SCALES,
+            absorb_shuffles,
             *COMBINE_PARALLEL,
             expand_conv_transpose,
             winograd(self.target, rounder.gain),

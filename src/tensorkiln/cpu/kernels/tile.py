@@ -16,6 +16,7 @@ from tensorkiln.symbolic import Condition, Dim, ceil_div, interval, maximum, min
 from tensorkiln.targets import MultiplyAdd
 
 UNROLL = 4
+_LONGEST_UNROLLED = 9
 _TALLEST = 8
 _FEWEST_EXPECTED_TURNS = 3
 
@@ -194,6 +195,13 @@ def _depths(
 ) -> Iterator[Dim]:
     run, trips = panel.run, panel.run // UNROLL
     with k.loop(1 if run == panel.depth else panel.depth // run, "run") as number:
+        if unrolled and run in range(UNROLL, _LONGEST_UNROLLED + 1) and run % UNROLL:
+            if each_trip:
+                with k.loop(trips, "k", unrolled) as trip:
+                    each_trip(number * trips + trip)
+            with k.loop(run, "k", unrolled) as step:
+                yield number * run + step
+            return
         with k.loop(trips, "k") as trip:
             if each_trip:
                 each_trip(number * trips + trip)

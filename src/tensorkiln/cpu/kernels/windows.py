@@ -5,7 +5,7 @@ block's band is made readable, and each tile reads from the band.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Protocol
@@ -44,9 +44,9 @@ class Blocking:
     """Takes the rows, their group of channels, the task, and how many tasks share the band."""
 
     @staticmethod
-    def in_place(band: Band, tiles: RowTiles, rows_per_block: int) -> "Blocking":
+    def in_place(band: Callable[[Dim], Band], tiles: RowTiles, rows_per_block: int) -> "Blocking":
         count = ceil_div(tiles.count, ceil_div(rows_per_block, tiles.tallest))
-        return Blocking(count, lambda *_: band)
+        return Blocking(count, lambda _, group, *__: band(group))
 
 
 class StoredRows:
@@ -55,7 +55,7 @@ class StoredRows:
         self.run = self.row_size = matrix.shape[1]
 
     def in_blocks(self, tiles: RowTiles, rows_per_block: int) -> Blocking:
-        return Blocking.in_place(self, tiles, rows_per_block)
+        return Blocking.in_place(lambda _: self, tiles, rows_per_block)
 
     def reader(self, rows: Rows, tallest: int, first_depth: Dim) -> Left:
         reader = Reader(self.context)
@@ -72,7 +72,7 @@ class Windows:
         self._dot = conv.op if isinstance(conv.op, DotConv) else None
         self.per_step = self._dot.instruction.depth if self._dot else 1
         """How many elements one step in depth takes."""
-        self._stored = self._in_place() if conv.op.groups == 1 else None
+        self._stored = self._in_place() if conv.op.groups == 1 or not self._dot else None
         pitch, last = self._stored.strides[-2] if self._stored else self.inputs, self.axes[-1]
         joins_taps = pitch == self.inputs and last.dilation == 1
         self.run = ceil_div(self.inputs * (last.taps if joins_taps else 1), self.per_step)
@@ -82,8 +82,13 @@ class Windows:
         """Along the axes whose taps each start a run."""
 
     def in_blocks(self, tiles: RowTiles, rows_per_block: int) -> Blocking:
-        if self._stored:
-            return Blocking.in_place(WindowBand(self, self._stored), tiles, rows_per_block)
+        if stored := self._stored:
+
+            def band(group: Dim) -> Band:
+                start = stored.start + group * self.inputs * stored.strides[-1]
+                return WindowBand(self, replace(stored, start=start))
+
+            return Blocking.in_place(band, tiles, rows_per_block)
         (images, height), length, top = self.grid[:2], product(self.grid[2:]), self.axes[0]
         lines = max(rows_per_block // typical(length), 2 * typical(top.reach - 1) // top.stride, 1)
         count = minimum(ceil_div(images * height, lines), tiles.count)
