@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import reduce
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -20,6 +21,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bench import models
+from bench.sweep.networks import recommender
+from bench.sweep.sketch import Data, Sketch, indices, weights
 from tensorkiln.base import host
 
 SHAPES = {"input_ids": (1, 128)}
@@ -104,13 +107,13 @@ def shape_heavy_model(node_count: int) -> onnx.ModelProto:
 
 def stack_of_layers(count: int) -> onnx.ModelProto:
     """Each has weights of its own and a residual, and the first layers' results live to the end."""
-    random, nodes, weights = np.random.default_rng(0), [], []
+    random, nodes, matrices = np.random.default_rng(0), [], []
     for at in range(count):
-        weights.append(numpy_helper.from_array(random.standard_normal((128, 128), "f"), f"w{at}"))
+        matrices.append(numpy_helper.from_array(random.standard_normal((128, 128), "f"), f"w{at}"))
         nodes.append(helper.make_node("MatMul", [f"x{at}", f"w{at}"], [f"y{at}"]))
         nodes.append(helper.make_node("Add", [f"y{at}", f"x{min(at, count - at)}"], [f"x{at + 1}"]))
     x, y = (helper.make_tensor_value_info(f"x{at}", 1, [16, 128]) for at in (0, count))
-    graph = helper.make_graph(nodes, "stack", [x], [y], weights)
+    graph = helper.make_graph(nodes, "stack", [x], [y], matrices)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
 
 
@@ -125,6 +128,61 @@ def scaling_rows() -> list[tuple[str, float, float]]:
     return [
         (f"cold compile of 2,000 layers, {long:.1f} s, over 200, {short:.1f} s", long / short, 12),
         ("its peak memory over theirs", large / small, 12),
+    ]
+
+
+def unrolled_steps(net: Sketch, count: int):
+    x, state, states = net.tensor(Data(f"{count} 4 32")), Data("4 64"), []
+    inward, onward = net.tensor(weights("32 64")), net.tensor(weights("64 64"))
+    for step in range(count):
+        state = net.Tanh(
+            net.Add(net.MatMul(net.Gather(x, step), inward), net.MatMul(state, onward))
+        )
+        states.append(state)
+    return net.Concat(*states, axis=0)
+
+
+def open_inputs(net: Sketch, count: int):
+    """Each has a batch size of its own, which may be 1 and so be broadcast."""
+    return reduce(net.Add, (net.Relu(Data(f"b{number}=8 16")) for number in range(count)))
+
+
+def nested_loops(net: Sketch, count: int):
+    text = f"y{count} = Tanh(h{count})"
+    for at in range(count, 0, -1):
+        signature = (
+            f"trip (int64 i{at}, bool go{at}, float[4] h{at}) => (bool on{at}, float[4] y{at})"
+        )
+        body = f"{signature} {{ on{at} = Identity(go{at}) {text} }}"
+        text = f"y{at - 1} = Loop(x0, , h{at - 1}) <body = {body}>"
+    return net.Loop(indices(3, ""), None, Data("4"), body=onnx.parser.parse_graph(body))
+
+
+def repeating_rows() -> list[tuple[str, float, float]]:
+    kinds = {
+        "unrolled steps": (unrolled_steps, 40),
+        "tables": (recommender, 40),
+        "inputs with open sizes": (open_inputs, 20),
+        "nested loops": (nested_loops, 2),
+    }
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for label, (write, few) in kinds.items():
+            times = []
+            for count in (few, 10 * few):
+                net, path = Sketch(leaves_open=True), Path(folder, "model.onnx")
+                onnx.save(net.model(write(net, count)), path)
+                times.append(in_fresh_process(compile_cold, path, {})[0])
+            short, long = times
+            text = f"cold compile of {10 * few} {label}, {long:.1f} s, over {few}, {short:.1f} s"
+            rows.append((text, long / short, 12))
+    return rows
+
+
+def piper_rows() -> list[tuple[str, float, float]]:
+    seconds = in_fresh_process(compile_cold, models.path_of("piper"), {})[0]
+    return [
+        (f"Piper for any size: cold compile and save, {seconds:.1f} s, over 10 s", seconds / 10, 1)
     ]
 
 
@@ -193,7 +251,14 @@ def bert_rows() -> list[tuple[str, float, float]]:
     ]
 
 
-GROUPS = {"bert": bert_rows, "resnet": resnet_rows, "scaling": scaling_rows, "gpu": gpu_rows}
+GROUPS = {
+    "bert": bert_rows,
+    "resnet": resnet_rows,
+    "scaling": scaling_rows,
+    "repeating": repeating_rows,
+    "piper": piper_rows,
+    "gpu": gpu_rows,
+}
 
 
 def main() -> int:

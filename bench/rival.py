@@ -9,7 +9,7 @@ import onnxruntime
 TOLERANCE = 1e-4
 
 
-def session(path: Path, threads: int, exact: bool = False) -> onnxruntime.InferenceSession:
+def session(path: Path | bytes, threads: int, exact: bool = False) -> onnxruntime.InferenceSession:
     """By default its 8-bit products saturate on a CPU without VNNI. The `exact` ones do not."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", str(int(exact)))

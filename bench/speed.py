@@ -22,7 +22,7 @@ from tensorkiln.measuring.turns import compare_all
 from tensorkiln.targets import find_target
 from tensorkiln.targets.products import BYTES
 
-_SMALL_OR_IRREGULAR = [
+_FLOATS = [
     "minilm:1x128",
     "minilm:1x16",
     "bert-base:1x128",
@@ -32,8 +32,6 @@ _SMALL_OR_IRREGULAR = [
     "squeezenet:1x3x224x224",
     "shufflenet:1x3x224x224",
     "inception-v1:1x3x224x224",
-]
-_OTHER_FLOATS = [
     "minilm:2x77",
     "minilm:1x200",
     "bert-base:4x128",
@@ -72,14 +70,14 @@ _INT8_FILES = [
 ]
 TARGETS = {
     "resnet-50:1x3x224x224": 1.35,
-    "mobilenet-v2:1x3x224x224": 1.3,
-    **dict.fromkeys(_SMALL_OR_IRREGULAR, 1.15),
-    **dict.fromkeys(_OTHER_FLOATS, 1.1),
+    "mobilenet-v2:1x3x224x224": 1.35,
+    **dict.fromkeys(_FLOATS, 1.15),
     "minilm-4bit:1x128": 1.0,
     **dict.fromkeys(_INT8_FILES, 1.15 if BYTES in find_target("native").products else 1.0),
     "mobilenet-v2-qlinear:1x3x224x224": 1.0,
 }
 """Against the faster rival."""
+MEAN = 1.45
 HEADLINES = {
     "minilm:1x128": "MiniLM",
     "bert-base:1x128": "BERT-base",
@@ -171,11 +169,13 @@ def main() -> int:
     rows = {}
     for text in options.cases:
         rows[text] = row = measure(Case(text), options.turns, options.threads)
-        print(f"| {text} | {row.cells(TARGETS.get(text, 1.1))} |", flush=True)
+        print(f"| {text} | {row.cells(TARGETS.get(text, 1.15))} |", flush=True)
+    mean = statistics.geometric_mean(row.least for row in rows.values())
+    print(f"\nThe geometric mean of each case's least ratio is {mean:.2f}. The target is {MEAN}.")
     if options.chart:
         shown = {name: rows[text].ratios for text, name in HEADLINES.items() if text in rows}
         options.chart.write_text(chart.bars(shown, options.threads, machine.description()))
-    return int(any(row.least < TARGETS.get(text, 1.1) for text, row in rows.items()))
+    return int(any(row.least < TARGETS.get(text, 1.15) for text, row in rows.items()))
 
 
 if __name__ == "__main__":

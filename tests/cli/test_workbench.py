@@ -122,6 +122,17 @@ def test_profile_counts_the_work_of_each_call(cli):
     assert "attention" in cli("profile net.onnx inputs.npz --seconds 0")
 
 
+@pytest.mark.thorough
+def test_profile_names_copies_and_warns_of_made_up_inputs(cli):
+    net = Net()
+    x = net.input(normal(99))
+    onnx.save(net.model(net.NonZero(x), net.Identity(x)), "picks.onnx")
+    np.savez("picks.npz", **net.feeds)
+    assert "values decide the work of NonZero node" in cli("profile picks.onnx --seconds 0")
+    said = cli("profile picks.onnx picks.npz --seconds 0")
+    assert "caution" not in said and "f32[99]: output" in said
+
+
 def test_bench_can_time_the_rival_too(cli):
     result = json.loads(cli("bench net.onnx inputs.npz --against onnxruntime --seconds 0 --json"))
     assert result["difference"] < 1e-4 and result["seconds"]["theirs"] > 0

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pytest
 
 from tests.support import Net, assert_close, normal, on_every_target
 
@@ -42,6 +43,76 @@ def test_extremes_are_right_in_every_lane_and_in_the_tail(target):
     results = compare(x, target)
     for name in ("Tanh", "Erf"):
         assert np.array_equal(results[name][np.abs(x) >= 20], np.sign(x[np.abs(x) >= 20]))
+
+
+ELEMENTARY = {
+    "Log": np.log,
+    "Exp": np.exp,
+    "Tanh": np.tanh,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Sign": lambda x: np.copysign(np.sign(x), x),
+    **{name.title(): getattr(np, name) for name in ("tan", "sinh", "cosh")},
+    **{
+        f"A{name}": getattr(np, f"arc{name}")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+}
+
+
+def elementary_sweep(dtype="f"):
+    info, net = np.finfo(dtype), Net(22)
+    sizes = [*np.geomspace(info.smallest_subnormal, info.max / 2, 999), *np.linspace(0, 4, 9999)]
+    sizes += [*(1 + np.geomspace(info.eps, 0.1, 99)), *(1 - np.geomspace(info.eps, 0.1, 99))]
+    x = np.array([*sizes, *np.linspace(80, 750, 999), *EXTREMES], dtype)
+    net.input(x := np.concatenate([x, -x, x[:1]]))
+    with np.errstate(all="ignore"):
+        expected = [
+            function(x.astype(np.longdouble)).astype(dtype) for function in ELEMENTARY.values()
+        ]
+    return net, [net.node(name, "x0") for name in ELEMENTARY], expected
+
+
+def assert_elementary(results, expected):
+    for name, ours, exact in zip(ELEMENTARY, results, expected, strict=True):
+        info = np.finfo(exact.dtype)
+        units = 1 if name == "Log" else 5
+        np.testing.assert_allclose(
+            ours, exact, units * info.eps, 2 * info.smallest_subnormal, err_msg=name
+        )
+        assert np.array_equal(np.signbit(ours[exact == 0]), np.signbit(exact[exact == 0])), name
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["f", "d"])
+@on_every_target
+def test_elementary_functions_over_the_whole_range(target, dtype):
+    net, outputs, expected = elementary_sweep(dtype)
+    assert_elementary(net.run(*outputs, target=target), expected)
+
+
+@pytest.mark.thorough
+@on_every_target
+def test_powers_are_exact_where_they_can_be(target):
+    numbers = np.float32([*EXTREMES, *range(-3, 28), 0.5, 1 / 3, 2.2, 1e-40, 1.0001])
+    bases, exponents = np.meshgrid(numbers, numbers)
+    net = Net()
+    (ours,) = net.run(net.Pow(net.input(bases), net.input(exponents)), target=target)
+    with np.errstate(all="ignore"):
+        exact = np.power(bases, exponents, dtype="d")
+        np.testing.assert_allclose(ours, exact.astype("f"), 1.2e-7, 2e-45)
+        np.testing.assert_array_equal(ours[fits := exact.astype("f") == exact], exact[fits])
+
+
+@pytest.mark.thorough
+@on_every_target
+def test_a_cast_beyond_int32_wraps_in_every_lane(target):
+    numbers = np.float32([1.9, -1.9, 300, 2**31, 2**32 + 512, -(2**31), np.nan])
+    net, x = Net(), np.where(np.eye(17)[..., None], numbers, np.float32(7))
+    net.input(x)
+    whole = np.nan_to_num(x).astype(np.int64)
+    results = net.run(net.Cast("x0", to=6), net.Cast("x0", to=2), target=target)
+    assert_close(results, [whole.astype(np.int32), whole.astype(np.uint8)])
 
 
 @on_every_target

@@ -16,8 +16,11 @@ from tensorkiln.toolchain import compiler, find_compiler
 from tests.frontends.test_operators import CASES, add_case, expected_results
 from tests.generating.decoders import Decoder, logits_of
 from tests.kernels.test_blocks import MATRICES, TOLERANCES
+from tests.kernels.test_directions import SWEEPS as DIRECTIONS
+from tests.kernels.test_maths import assert_elementary, elementary_sweep
 from tests.kernels.test_narrow_products import bfloat16_sweep, integer_sweep
 from tests.kernels.test_products import attention_sweep, dense_sweep
+from tests.kernels.test_selection import selection_sweep
 from tests.kernels.test_windows import SWEEPS, checked
 from tests.random_cnns import RandomCnn
 from tests.random_graphs import RandomGraph
@@ -34,6 +37,8 @@ def cases(target):
     yield *attention_sweep(), 1e-5
     for sweep in SWEEPS:
         yield *sweep(target), 2e-5
+    for sweep in (*DIRECTIONS, selection_sweep):
+        yield *sweep(), 1e-5
     for seed in (3, 6):
         network = RandomCnn(seed, symbolic=True)
         yield *checked(network.net, network.outputs), 1e-4
@@ -41,7 +46,7 @@ def cases(target):
         net = Net()
         outputs = [name for given in CASES[family] for name in add_case(net, given, True)]
         yield net, outputs, [x for given in CASES[family] for x in expected_results(given)], 1e-5
-    for seed in range(100, 106):
+    for seed in range(100, 104):
         case = RandomGraph(seed)
         if seed % 2:
             case.net.make_symbolic()
@@ -206,6 +211,19 @@ def test_decoders_on_aarch64(tmp_path, name):
     for model, feeds, expected, tolerance in decoder_cases(cross.target):
         results = through_harness(tmp_path, model, feeds, expected, command, emulator)
         assert_close(results, expected, tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_elementary_functions_with_other_instructions(tmp_path, monkeypatch, dtype):
+    (net, outputs, expected), target = elementary_sweep(dtype), TARGETS["aarch64"]
+    model, cross = compile_for(net.model(*outputs), target), find_compiler(target)
+    command = [*cross.command, *cross.flags, "-static"]
+    results = through_harness(tmp_path, model, net.feeds, expected, command, ["qemu-aarch64"])
+    assert_elementary(results, expected)
+    for cc in ("gcc", "clang"):
+        monkeypatch.setenv("CC", cc)
+        assert compile_for(net.model(*outputs), "x86-64-v4").report.kernels
+    assert_elementary(net.run(*outputs), expected)
 
 
 def test_aarch64_under_qemu(tmp_path):

@@ -99,6 +99,12 @@ def profile(
     say("machine", f"{result.machine}{part}: {limits} from memory")
     _say_kernels(result, top)
     say("total", f"{result.seconds * 1e3:.4g} ms in {len(result.calls)} calls")
+    if not inputs and (nodes := result.data_dependent):
+        named = nodes[0] + f" and {len(nodes) - 1} more" * (len(nodes) > 1)
+        say(
+            "caution",
+            f"made-up inputs may mislead, since values decide the work of {named}. Give real ones.",
+        )
     return suggest_lower_precision(options, options.devices()[-1].precision)
 
 

@@ -44,6 +44,8 @@ class Anchor(Generic[Context]):
     generate: Generator[Context]
     takes_epilogue: bool = True
     """Whether pointwise work on its result can run in the same kernel."""
+    scatters: Callable[[Value], bool] | None = None
+    """Whether a transpose that moves its last axis is better done by a kernel of its own."""
     hosts: Callable[[Value, Value], bool] | None = None
     """From its own value and an earlier anchor's, whether that one should run inside its bands."""
 
@@ -66,13 +68,18 @@ class Anchors(Generic[Context]):
         *operands: Role,
         when: Callable[[Value], bool] = lambda _: True,
         takes_epilogue: bool = True,
+        scatters: Callable[[Value], bool] | None = None,
         hosts: Callable[[Value, Value], bool] | None = None,
     ) -> Callable[[Generator[Context]], Generator[Context]]:
         """Makes a function the kernel for the ops of exactly this kind that `when` accepts."""
 
         def register(generate: Generator[Context]) -> Generator[Context]:
             anchor = Anchor(
-                operands=operands, generate=generate, takes_epilogue=takes_epilogue, hosts=hosts
+                operands=operands,
+                generate=generate,
+                takes_epilogue=takes_epilogue,
+                scatters=scatters,
+                hosts=hosts,
             )
             self._by_kind.setdefault(kind, []).append((anchor, when))
             return generate

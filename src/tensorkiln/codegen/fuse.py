@@ -11,6 +11,7 @@ from tensorkiln.graph import (
     Graph,
     GraphPass,
     Input,
+    Node,
     Parameter,
     Pass,
     Value,
@@ -28,25 +29,29 @@ def fuse(anchor_of: AnchorOf) -> GraphPass:
     )
 
 
-def _in_groups(anchor_of: AnchorOf, graph: Graph) -> Graph:
-    graph = _with_computed_outputs(graph)
+def _in_groups(anchor_of: AnchorOf, graph: Graph, owner: str | None = None) -> Graph:
+    graph = _with_computed_outputs(graph, owner)
     plan = FusionPlan(graph, anchor_of)
     new: dict[Value, Value] = {}
     for node in (node for node in graph.nodes if node in plan.stored or not node.operands):
-        op, operands = node.op.with_regions(partial(_in_groups, anchor_of)), list(node.operands)
+        op, operands = (
+            node.op.with_regions(partial(_in_groups, anchor_of, owner=node.origin)),
+            list(node.operands),
+        )
         if node in plan.stored and is_computed(op):
             op, operands = _fused(node.results[0], plan)
         new.update(zip(node.results, node.rebuilt(op, [new[x] for x in operands]).results))
     return graph.with_values(new)
 
 
-def _with_computed_outputs(graph: Graph) -> Graph:
+def _with_computed_outputs(graph: Graph, owner: str | None) -> Graph:
     """Each output is a buffer of the caller's, so some kernel has to write it."""
     outputs: dict[Value, None] = {}
-    for value in graph.outputs:
-        is_given = isinstance(value.op, Input | Constant | Parameter | ops.Recall)
-        needs_copy = is_given or value in outputs
-        outputs[apply(ops.Reshape(value.shape), value) if needs_copy else value] = None
+    for at, value in enumerate(graph.outputs):
+        if value in outputs or isinstance(value.op, Input | Constant | Parameter | ops.Recall):
+            origin = f"output {graph.output_names[at]!r}" if graph.output_names else owner
+            (value,) = Node(ops.Reshape(value.shape), [value], origin).results
+        outputs[value] = None
     return replace(graph, outputs=tuple(outputs))
 
 

@@ -125,11 +125,20 @@ class FusionPlan:
         if anchor and Role.BY_ROW in anchor.operands:
             return _takes_epilogue(routes) or _takes_scores(value, routes)
         if value in self._epilogues:
+            if self._would_scatter(self._epilogues[value], routes[0]):
+                return False
             return _takes_epilogue(routes) or self._fills_band(self._epilogues[value], routes)
         is_costly = value in self._row_work or isinstance(op, ops.Reduce | ops.ArgReduce)
         if is_costly and routes[0].nest.role is Role.BY_BAND:
             return False
         return _takes_elements(value, routes)
+
+    def _would_scatter(self, product: Value, route: Route) -> bool:
+        anchor, turns = self._anchor_of(product), (node.op for node, _ in route.turns)
+        moves_last = any(
+            isinstance(x, ops.Transpose) and x.order[-1] != len(x.order) - 1 for x in turns
+        )
+        return bool(moves_last and anchor and anchor.scatters and anchor.scatters(product))
 
     def _fills_band(self, product: Value, routes: list[Route]) -> bool:
         """Whether the product should run inside the kernel that reads it."""

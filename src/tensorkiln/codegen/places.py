@@ -50,6 +50,8 @@ def column_in_row(value: Value, rows: Dim, at: Index) -> Dim:
 def keeps_order(value: Value) -> bool:
     if isinstance(value.op, ops.Broadcast):
         return value.operands[0].type.size == 1
+    if isinstance(value.op, ops.Iota):
+        return value.type.size == value.shape[value.op.axis]
     return not value.operands or isinstance(
         value.op, ops.Map | ops.Cast | ops.Reshape | ops.Reinterpret
     )

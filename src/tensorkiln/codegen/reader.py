@@ -84,6 +84,9 @@ class Reader:
                 return cast(_element_of(elements, flatten(at, value.shape)), value.dtype)
             case Value(ops.Extend(axis, before), [x]) if span and span.uniform(at[axis]) is None:
                 return self._mostly_within(value, axis, [(x, before)], at, span)
+            case Value(ops.Broadcast() as view, [x]) if span and _may_repeat(value, at, span):
+                inner = (*view.source_index(at, x.shape)[:-1], at[-1])
+                return self._mostly_within(value, -1, [(x, 0)], at, span, inner)
             case Value(ops.View() as view, [x]):
                 return self.read(x, view.source_index(at, x.shape), span)
             case Value(ops.Cast(to), [x]):
@@ -151,7 +154,7 @@ class Reader:
         k, is_wide = self.k, span.lanes == self.context.lanes(FLOAT64)
         held = dtype if is_float(dtype) else INT64 if is_wide else INT32
         lanes = k.local("lanes", held, span.lanes)
-        self.strain += span.lanes
+        self.strain += 2 * span.lanes
         if span.count != span.lanes:
             with k.loop(span.lanes, "lane", unrolled=True) as lane:
                 k.store(lanes, lane, Literal(held, 1, 0))
@@ -197,7 +200,13 @@ class Reader:
         return chosen
 
     def _mostly_within(
-        self, value: Value, axis: int, parts: list[tuple[Value, Dim]], at: Index, span: Span
+        self,
+        value: Value,
+        axis: int,
+        parts: list[tuple[Value, Dim]],
+        at: Index,
+        span: Span,
+        inner: Index | None = None,
     ) -> Expr:
         """Only a vector that reaches over the end of a part is read lane by lane."""
         k, first = self.k, span.run_start(at[axis])
@@ -209,7 +218,7 @@ class Reader:
         for part, start in parts:
             fits = Condition.at_most(first + span.count, start + part.shape[axis])
             with k.when(Condition.at_most(start, first)), k.when(fits):
-                element = self.read(part, moved(at, axis, at[axis] - start), span)
+                element = self.read(part, inner or moved(at, axis, at[axis] - start), span)
                 k.assign(chosen, splat(element, span.lanes))
                 k.assign(is_missing, Literal(BOOL, 1, 0))
         strain = self.strain
@@ -271,6 +280,12 @@ def _all_agreed(at: Index, span: Span | None) -> Index | None:
     """The index, if it is the same in all lanes."""
     agreed = tuple(each for position in at if (each := _agreed(position, span)) is not None)
     return agreed if len(agreed) == len(at) else None
+
+
+def _may_repeat(broadcast: Value, at: Index, span: Span) -> bool:
+    """Whether only the run will tell if the lanes all read one element."""
+    sizes = broadcast.operands[0].shape[-1:]
+    return sizes not in ((), (1,), broadcast.shape[-1:]) and span.uniform(at[-1]) is None
 
 
 def _may_divide_by_zero(value: Value) -> bool:

@@ -1,7 +1,8 @@
 """The discrete Fourier transform of each row, in O(n log n) for every n.
 
-A known length is cut into factors that are small enough for a matrix product. A large prime, or a
-length that is not known, becomes a convolution whose length is a power of two (Bluestein).
+A known length is cut into factors that are small enough for a matrix product. A large prime
+becomes a convolution whose length is a power of two (Bluestein), and so does a length that is not
+known, unless it turns out to be one itself.
 """
 
 from __future__ import annotations
@@ -65,10 +66,7 @@ def transform(x: Complex, scope: Scope) -> Complex:
     """Of [rows, length]."""
     length = x.real.shape[1]
     if not isinstance(length, int):
-        doubling = Term(ops.constant(2 ** np.arange(48))) < 2 * length - 1
-        (stages,) = scope.sizes(doubling.to(INT64).reduce("add", 0).value, "the stages")
-        (size,) = scope.sizes(call("shift_left", number(1), stages).value, "the length", low=1)
-        return _by_convolution(x, size, partial(_by_halving, stages=stages, scope=scope))
+        return _of_any_length(x, scope)
     if length <= _LARGEST_FACTOR:
         return _by_matrix(x)
     factors = [each for each in range(2, _LARGEST_FACTOR + 1) if length % each == 0]
@@ -77,6 +75,27 @@ def transform(x: Complex, scope: Scope) -> Complex:
             x, 1 << (2 * length - 2).bit_length(), partial(transform, scope=scope)
         )
     return _by_factors(x, min(factors, key=lambda each: abs(each * each - length)), scope)
+
+
+def _of_any_length(x: Complex, scope: Scope) -> Complex:
+    length, parts = x.real.shape[1], scope.settle(x.real.value, x.imag.value)
+
+    def at_least(least: Dim, inner: Scope) -> tuple[Dim, Callable[[Complex], Complex]]:
+        doubling = Term(ops.constant(2 ** np.arange(48))) < least
+        (stages,) = inner.sizes(doubling.to(INT64).reduce("add", 0).value, "the stages")
+        (size,) = inner.sizes(call("shift_left", number(1), stages).value, "the length", low=1)
+        return size, partial(_by_halving, stages=stages, scope=inner)
+
+    def directly(inner: Scope) -> list[Value]:
+        done = at_least(length, inner)[1](Complex(*map(Term, parts)))
+        return [done.real.value, done.imag.value]
+
+    def by_convolution(inner: Scope) -> list[Value]:
+        done = _by_convolution(Complex(*map(Term, parts)), *at_least(2 * length - 1, inner))
+        return [done.real.value, done.imag.value]
+
+    is_power = call("bit_and", number(length), length - 1).equals(0) & (number(length) > 1)
+    return Complex(*map(Term, scope.branch(is_power.value, directly, by_convolution)))
 
 
 def _by_matrix(x: Complex) -> Complex:
@@ -127,22 +146,22 @@ def _by_convolution(x: Complex, size: Dim, of_size: Callable[[Complex], Complex]
 
 
 def _by_halving(x: Complex, stages: Dim, scope: Scope) -> Complex:
-    """Stockham's passes for a power of two, with the rows along the vectors."""
-    size, dtype = x.real.shape[1], x.real.value.dtype
-    roots = Complex.turn(positions(size, 1), size, dtype).each(
-        lambda part: Term(*scope.settle(part.value))
-    )
+    """Stockham's passes for a power of two. Each joins the spectra of twice as many samples."""
+    (rows, size), dtype = x.real.shape, x.real.value.dtype
+    angles = (positions(size // 2).to(FLOAT64) / size * (-2 * math.pi)).to(dtype)
+    roots = scope.settle(call("cos", angles).value, call("sin", angles).value)
 
-    def one_pass(_: Scope, stage: Dim, state: Sequence[Value]) -> list[Value]:
-        at, half = positions(size), call("shift_left", number(1), stage)
-        within = at % (half * 2)
-        source = (at - within) / 2 + where(within < half, within, within - half)
-        root = roots.each(lambda part: taken(part.value, [within * (number(size // 2) / half)]))
+    def one_pass(inner: Scope, stage: Dim, state: Sequence[Value]) -> list[Value]:
+        powers = call("shift_left", number(1), Term(ops.dims([stage, stages - 1 - stage])))
+        done, left = inner.sizes(powers.value, "the stage", low=1)
         even, odd = (
-            Complex(*(taken(part, [source + shift]) for part in state)) for shift in (0, size // 2)
+            Complex(*(Term(part).reshape(done, 2, left * rows).part(1, at) for part in state))
+            for at in (0, 1)
         )
-        turned = odd * root
-        return [(even.real + turned.real).value, (even.imag + turned.imag).value]
+        turned = odd * Complex(*(Term(x).reshape(done, 1, left).part(2, 0) for x in roots))
+        signs = Term(ops.constant([1, -1], dtype)).reshape(2, 1, 1, 1)
+        pairs = (even.real, turned.real), (even.imag, turned.imag)
+        return [(a + signs * b).reshape(size, rows).value for a, b in pairs]
 
     start = [ops.move_axis(part.value, 0, 1) for part in (x.real, x.imag)]
     return Complex(

@@ -55,7 +55,7 @@ class WatchedBuild:
 
     def __init__(self, source: Any, options: Options, stages: Stages) -> None:
         build = build_here(source, options, stages)
-        self.device, self.program = build.device, build.program
+        self.device, self.graph, self.program = build.device, build.portable, build.program
         executor = "vm" if options.executor == "vm" else "graph"
         stepped = replace(options, executor=executor, library="shared", embed_weights=False)
         self.model = Model(build.packaged(stepped), options.threads)

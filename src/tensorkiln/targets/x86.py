@@ -129,6 +129,9 @@ _V3_INTEGERS = {
     **_for_bytes("store_first", _LOW_BYTES),
     "load_first_int16": "TK_LANES_OF(int16_t) n = {0}; memcpy(&n, from, 2 * (size_t)count); "
     "return __builtin_ia32_pmovsxwd256(n);",
+    "store_first_int16": "const __auto_type n = __builtin_ia32_packusdw128("
+    "__builtin_ia32_si_si256(a & 0xffff), __builtin_ia32_vextractf128_si256(a & 0xffff, 1)); "
+    "memcpy(to, &n, 2 * (size_t)count);",
     "load_first_int32": "__builtin_ia32_maskloadd256((const void *)from, TK_FIRST(count))",
 }
 

@@ -7,13 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tensorkiln import ops
 from tensorkiln.base.dtypes import Array
+from tensorkiln.graph import Graph
 from tensorkiln.measuring import machine
 from tensorkiln.measuring.watching import Pending, WatchedBuild
 from tensorkiln.runtime.model import clock_of
 from tensorkiln.workbench import costs
 
 _FEWEST_RUNS = 3
+_NOTABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Profile:
     """Of reading memory. What stays in a cache can be faster."""
     seconds: float
     calls: list[CallProfile]
+    data_dependent: list[str]
+    """The nodes whose time, or that of what follows them, depends on the values of the inputs."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ def profile(build: WatchedBuild, feeds: Mapping[str, Array], runs: list[list[Eve
         peak_gigabytes_per_second=limits.gigabytes_per_second,
         seconds=sum(call.seconds for call in calls),
         calls=calls,
+        data_dependent=_data_dependent(build.graph, calls),
     )
 
 
@@ -106,6 +112,22 @@ def chrome_trace(events: list[Event]) -> dict[str, Any]:
         )
         now += event.seconds * 1e6
     return {"traceEvents": entries, "displayTimeUnit": "ms"}
+
+
+def _data_dependent(graph: Graph, calls: list[CallProfile]) -> list[str]:
+    """Indices decide what is in the cache, which matters only where looking up takes long."""
+    total = sum(call.seconds for call in calls)
+    deciding, looking_up = [], []
+    for node in graph.all_nodes():
+        match node.op:
+            case ops.Bind() | ops.Cond() | ops.Loop(exits_early=True) | ops.Sort() | ops.Suppress():
+                deciding.append(node.origin)
+            case ops.Gather(is_inside=False) | ops.Scatter() | ops.Sample():
+                if not all(map(ops.is_known, node.operands[1:])):
+                    looking_up.append(node.origin)
+    spent = sum(call.seconds for call in calls if not set(call.nodes).isdisjoint(looking_up))
+    found = deciding + looking_up * (spent > _NOTABLE_SHARE * total)
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _summary(occasions: list[Pending], seconds: float) -> CallProfile:

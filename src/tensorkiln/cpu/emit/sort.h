@@ -1,6 +1,16 @@
 /* Sorts pairs of a key and a position by the key. Equal keys keep their order. */
 static inline void tk_sort(int64_t *items, int64_t *spare, int64_t count) {
     int64_t *from = items, *to = spare, least = INT64_MAX, most = INT64_MIN;
+    if (count <= 16) { /* Counting what goes before each leaves the CPU no branch to guess. */
+        for (int64_t i = 0; i < count; i++) {
+            int64_t place = 0;
+            for (int64_t j = 0; j < i; j++) place += items[2 * j] <= items[2 * i];
+            for (int64_t j = i + 1; j < count; j++) place += items[2 * j] < items[2 * i];
+            memcpy(spare + 2 * place, items + 2 * i, 16);
+        }
+        memcpy(items, spare, 16 * (size_t)count);
+        return;
+    }
     if (count <= 64) {
         for (int64_t i = 1; i < count; i++) {
             const int64_t key = items[2 * i], position = items[2 * i + 1];

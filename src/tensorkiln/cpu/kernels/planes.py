@@ -27,6 +27,7 @@ from tensorkiln.graph import Value, unvisited
 from tensorkiln.symbolic import (
     Dim,
     Index,
+    as_symbol,
     ceil_div,
     clamp,
     even_part,
@@ -34,6 +35,7 @@ from tensorkiln.symbolic import (
     one_if_above,
     product,
     round_up,
+    split_linear,
     symbol,
     typical,
     unflatten,
@@ -42,6 +44,7 @@ from tensorkiln.targets import MultiplyAdd
 
 _WIDEST = 1024
 _FARTHEST_STORE = 4
+_FEW_PLANES, _LARGE_PLANE = 8, 512
 _MOST_UNROLLED = 16
 _LARGEST_BAND = 1 << 20
 
@@ -64,6 +67,12 @@ def suits_planes(context: KernelContext, result: Value) -> bool:
     return _is_stored_by_planes(context, result) and is_by_planes(context, x)
 
 
+def has_large_planes(conv: Value) -> bool:
+    """Whether a tile would write to so many distant lines that they drive each other out."""
+    outputs = conv.op.outputs if isinstance(conv.op, PackedConv) else conv.shape[-1]
+    return typical(outputs) > _FEW_PLANES and typical(product(conv.shape[1:-1])) >= _LARGE_PLANE
+
+
 def _group(result: Value) -> tuple[Dim, Dim]:
     """Its inputs and its outputs."""
     if isinstance(op := result.op, PackedConv):
@@ -72,10 +81,12 @@ def _group(result: Value) -> tuple[Dim, Dim]:
 
 
 def _is_stored_by_planes(context: KernelContext, result: Value) -> bool:
-    starts = ((*[0] * (result.rank - 2), pixel, 0) for pixel in (0, 1))
-    ends = (places_after(result, context.result, start)[context.result] for start in starts)
-    first, second = (flatten(at, context.result.shape) for at in ends)
-    return second - first in range(_FARTHEST_STORE + 1)
+    at = tuple(
+        symbol(f"axis{axis}", 0, n - 1) if n != 1 else 0 for axis, n in enumerate(result.shape)
+    )
+    offset = flatten(places_after(result, context.result, at)[context.result], context.result.shape)
+    pixel = as_symbol(at[-2])
+    return bool(pixel and split_linear(offset, pixel)[0] in range(1, _FARTHEST_STORE + 1))
 
 
 def planes_kernel(context: KernelContext, result: Value) -> None:

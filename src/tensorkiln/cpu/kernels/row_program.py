@@ -5,7 +5,7 @@ the long chain at the end of one (fold the lanes, divide, take a root) with the 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -20,9 +20,10 @@ from tensorkiln.codegen.reader import Reader, Source
 from tensorkiln.codegen.sweep import Span, VectorStep, chunks, or_else, sweep, write
 from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.graph import Value, unvisited
-from tensorkiln.symbolic import Dim, Index
+from tensorkiln.symbolic import Dim, Index, typical
 
 _ACCUMULATORS = 4
+_MOST_UNROLLED = 12
 
 Store: TypeAlias = Callable[[Dim, VectorStep, Expr], None]
 """Takes a row's place among those that are run together, and a piece of that row."""
@@ -158,18 +159,32 @@ class _Row:
         k, combine, (x,) = self.k, value.op.combine, value.operands
         size, lanes = x.shape[value.op.axis], self.context.lanes(x.dtype)
         neutral = Literal(x.dtype, lanes, identity_of(combine, x.dtype))
-        total = k.variable(neutral, "total")
-        with chunks(k, size, LONGEST_SUM) as (start, length):
-            parts = [k.variable(neutral, "part") for _ in range(_ACCUMULATORS)]
-            for step in sweep(k, size, lanes, start, length, _ACCUMULATORS):
-                element = or_else(step, self.read(x, step), neutral)
-                k.assign(parts[step.slot], operate(combine, element, parts[step.slot]))
-            halves = [operate(combine, *pair) for pair in (parts[:2], parts[2:])]
-            k.assign(total, operate(combine, operate(combine, *halves), total))
+        if lanes > 1 and combine in ("max", "min") and size in range(1, _MOST_UNROLLED * lanes + 1):
+            steps = sweep(k, size, lanes, unroll=max(typical(size) // lanes, 1))
+            total = _tree(
+                combine, [k.let(or_else(each, self.read(x, each), neutral)) for each in steps]
+            )
+        else:
+            total = running = k.variable(neutral, "total")
+            with chunks(k, size, LONGEST_SUM) as (start, length):
+                parts = [k.variable(neutral, "part") for _ in range(_ACCUMULATORS)]
+                for step in sweep(k, size, lanes, start, length, _ACCUMULATORS):
+                    element = or_else(step, self.read(x, step), neutral)
+                    k.assign(parts[step.slot], operate(combine, element, parts[step.slot]))
+                k.assign(running, operate(combine, _tree(combine, parts), running))
         self.reader.sources[value] = _always(k.let(fold(combine, total)))
 
     def _place(self, value: Value, kept: Matrix, at: Index) -> Dim:
         return kept.offset(self.offset, column_in_row(value, self.rows, at))
+
+
+def _tree(combine: str, parts: Sequence[Expr]) -> Expr:
+    half = len(parts) // 2
+    return (
+        operate(combine, _tree(combine, parts[:half]), _tree(combine, parts[half:]))
+        if half
+        else parts[0]
+    )
 
 
 def _always(value: Expr) -> Source:

@@ -22,6 +22,7 @@ from tensorkiln.symbolic import (
     maximum,
     minimum,
     product,
+    provably_le,
     round_up,
     typical,
     unflatten,
@@ -37,9 +38,13 @@ def sample_kernel(context: KernelContext, _: Value) -> None:
 
 
 def rows_kernel(context: KernelContext) -> None:
+    if not context.is_partial:
+        context.result = ops.unreshaped(context.result)
     result, values = context.result, [node.results[0] for node in context.body.nodes]
     reductions = list(filter(ops.reduces_rows, values))
-    may_turn = context.lanes(result.dtype) > 1 and typical(result.type.size) >= _FEWEST_TO_TURN
+    may_turn = context.lanes(result.dtype) > 1 and not provably_le(
+        result.type.size, _FEWEST_TO_TURN
+    )
     if reductions:
         rows = reductions[0].type.size
         are_short = all(is_short(row_width(x.operands[0], rows)) for x in reductions)

@@ -13,7 +13,9 @@ from tensorkiln.codegen.reader import Reader
 from tensorkiln.codegen.sweep import VectorStep, or_else, sweep, write
 from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import Dim, minimum, round_up, unflatten
+from tensorkiln.symbolic import Dim, minimum, provably_le, round_up, unflatten
+
+_FEW = 16
 
 
 @generates(ops.Compact, Role.BY_ELEMENT, takes_epilogue=False)
@@ -32,7 +34,8 @@ def compact_kernel(context: KernelContext, compact: Value) -> None:
 def sort_kernel(context: KernelContext, sort: Value) -> None:
     k, ((lists, size, keys), count) = context.k, (sort.operands[0].shape, sort.shape[1])
     number = k.task(lists, lists * (size * keys + 64 * count))
-    items = (_least if keys == 1 and count != size else _sorted)(context, sort, number)
+    is_choice = keys == 1 and count != size and not provably_le(size, _FEW)
+    items = (_least if is_choice else _sorted)(context, sort, number)
     with k.loop(count) as at:
         k.store(context.output, number * count + at, items.position(at))
 

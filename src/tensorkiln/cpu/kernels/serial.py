@@ -14,7 +14,7 @@ from tensorkiln.cpu.kernels.epilogue import Columns
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import Condition, Dim, ceil_div, flatten, product, provably_le, unflatten
 
-_WIDEST = 512
+_WIDEST = 2048
 
 
 @generates(ops.Cumulate, Role.BY_ELEMENT, takes_epilogue=False)

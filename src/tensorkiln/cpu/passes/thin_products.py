@@ -30,7 +30,7 @@ def _spelt(target: Target, value: Value) -> Value | None:
     if lanes == 1 or value.dtype.kind != "f" or type(value.op) not in (ops.Dense, ops.BatchMatmul):
         return None
     is_narrow = columns in range(1, min(_FEW, lanes // 2) + 1)
-    is_large = max(typical(x.type.size) for x in value.operands) >= _FEWEST_ELEMENTS
+    is_large = not all(provably_le(x.type.size, _FEWEST_ELEMENTS) for x in value.operands)
     is_batched, is_deep = isinstance(value.op, ops.BatchMatmul), typical(depth) >= _LEAST_DEPTH
     if is_large and is_narrow and depth in range(1, _FEW + 1):
         return _by_adding_columns(left, right)
