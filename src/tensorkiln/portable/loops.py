@@ -119,14 +119,14 @@ def _may_fail(node: Node) -> bool:
 
 
 def _worth_storing(body: Graph, outside: dict[Value, Value]) -> list[Value]:
-    """What the rest of the body reads of them. Views stay inside, but for transposes."""
+    """What the rest of the body reads of them. Views that move nothing stay inside."""
     read = (x for node in body.nodes if node.results[0] not in outside for x in node.operands)
     found = (_stored_form(x) for x in (*read, *body.outputs) if x in outside)
     return [x for x in dict.fromkeys(found) if x.operands]
 
 
 def _stored_form(value: Value) -> Value:
-    while isinstance(value.op, ops.View) and not isinstance(value.op, ops.Transpose):
+    while isinstance(value.op, ops.Reshape | ops.Broadcast | ops.Slice | ops.Reinterpret):
         (value,) = value.operands
     return value
 

@@ -105,7 +105,7 @@ def _wave(function: str, k: Builder, x: Expr) -> Expr:
     for part in _PI:
         r = k.let(fma(n, -part, r))
     square = k.let(r * r)
-    near = fma(r * square, polynomial(k, square, _SINE), r)
+    near = r * fma(square, polynomial(k, square, _SINE), 1)
     sign = operate("shift_left", operate("to_bits", rounded), 31)
     result = operate("from_bits", operate("bit_xor", operate("to_bits", near), sign))
     return or_by_libm(k, result, operate("less", operate("abs", x), _FARTHEST_ANGLE), function, x)
