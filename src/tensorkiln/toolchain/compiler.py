@@ -30,8 +30,9 @@ _FLAGS = (
     "-fno-trapping-math",
     "-DTK_HAS_FLAGS",
 )
-_GCC_FLAGS = ("-fno-tree-loop-vectorize",)
-"""GCC 12 vectorises several sums of truth values in one loop wrongly. Our vectors are our own."""
+_GCC_FLAGS = ("-fno-tree-loop-vectorize", "-fno-tree-loop-distribute-patterns")
+"""GCC 12 vectorises several sums of truth values in one loop wrongly, and our vectors are our own.
+It would also make a short copy of vectors a string instruction, which is slow to start."""
 _SHOWN_LINES = 12
 _SHORTEST_PART = 60_000
 _PRODUCT = "tk-product.bin"
