@@ -82,7 +82,7 @@ def test_a_dump_has_a_folder_for_each_further_level(cli):
     cli("compile net.onnx --target aarch64,aarch64-dotprod --library source --dump ir -o out")
     for level in (".", "aarch64-dotprod"):
         assert Path("ir", level, "net.c").read_text() == Path("out", level, "net.c").read_text()
-    assert Path("ir/aarch64-dotprod/03-integer_products.txt").exists()
+    assert Path("ir/aarch64-dotprod/04-integer_products.txt").exists()
 
 
 def test_flags_for_running_are_saved_with_the_model(cli):

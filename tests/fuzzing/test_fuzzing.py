@@ -2,12 +2,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tensorkiln import memory, ops, passes
 from tensorkiln.codegen import scalars
 from tensorkiln.cpu.emit import vectors
 from tensorkiln.memory import liveness
+from tensorkiln.targets import TARGETS
 from tests.fuzzing.trial import Trial
 from tests.support import add_rule, sparingly
 
@@ -30,7 +32,10 @@ def wrong_rewrite(monkeypatch):
 
 def wrong_kernel(monkeypatch):
     monkeypatch.setitem(scalars._FLOAT, "max", "a < b ? a : b")
-    monkeypatch.setitem(vectors._PORTABLE, "max", vectors._PORTABLE["min"])
+    spellings = vectors._BY_TYPE[np.dtype("f")]
+    monkeypatch.setitem(spellings, "max", spellings["min"])
+    for target in TARGETS.values():
+        monkeypatch.delitem(target.gcc_spellings, "max", raising=False)
     return "compiled code", 2
 
 

@@ -11,11 +11,10 @@ static TK_APART void tk_free(tk_model *model, tk_block *block) {
 }
 
 /* Keeps the contents. A block that has to grow doubles, so that appending to it stays linear. */
-static TK_APART int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) {
+static TK_APART int tk_grow(tk_model *model, tk_block *block, int64_t bytes) {
     const size_t kept = block->capacity;
     size_t capacity = (size_t)bytes;
     char *given, *data;
-    if (bytes <= 0 || (uint64_t)bytes <= kept) return 1;
     if ((uint64_t)bytes > SIZE_MAX / 4) return 0;
     if (capacity < 2 * kept) capacity = 2 * kept;
     given = model->config.allocate ? model->config.allocate(model->config.user, capacity + 72)
@@ -27,4 +26,8 @@ static TK_APART int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) 
     tk_free(model, block);
     block->data = data, block->capacity = capacity;
     return 1;
+}
+
+static inline int tk_reserve(tk_model *model, tk_block *block, int64_t bytes) {
+    return bytes <= 0 || (uint64_t)bytes <= block->capacity || tk_grow(model, block, bytes);
 }

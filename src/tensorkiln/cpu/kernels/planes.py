@@ -43,7 +43,7 @@ from tensorkiln.symbolic import (
 from tensorkiln.targets import MultiplyAdd
 
 _WIDEST = 1024
-_FARTHEST_STORE = 4
+_FARTHEST_STORE, _LONGEST_STRIDE = 4, 8
 _FEW_PLANES, _LARGE_PLANE = 8, 512
 _MOST_UNROLLED = 16
 _LARGEST_BAND = 1 << 20
@@ -58,7 +58,8 @@ def suits_planes(context: KernelContext, result: Value) -> bool:
     sizes = (inputs, outputs, *(each.taps for each in axes))
     if is_hosting or not (is_plain and lanes > 1 and all(isinstance(n, int) and n for n in sizes)):
         return False
-    is_roomy = typical(inputs * product(each.reach for each in axes) * lanes) < _LARGEST_BAND
+    band = typical(inputs * product(each.reach for each in axes) * lanes)
+    is_roomy = band < _LARGEST_BAND and axes[-1].stride <= _LONGEST_STRIDE
     if typical(outputs) > lanes // 2 or typical(axes[-1].count) < lanes or not is_roomy:
         return False
     if typical(result.shape[-1]) <= lanes // 2:
