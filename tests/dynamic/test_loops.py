@@ -74,3 +74,17 @@ def test_a_carried_value_is_not_replaced_while_it_is_still_needed():
     for _ in range(5):
         a, b, stacked = a + b, b.T, [*stacked, -a]
     checked_trip(net, net.Loop(*start, body=net.subgraph(4, step), results=3), [a, b, stacked])
+
+
+def test_nested_loops_are_not_built_again_for_each_level_around_them():
+    """Building each twice, to learn what grows, would take a million turns."""
+    net = Net()
+    trips = net.input(np.int64(1))
+
+    def level(depth, x):
+        if not depth:
+            return net.Concat(x, net.Neg(x), axis=0)
+        body = net.subgraph(3, lambda _, going, held: [going, level(depth - 1, held)])
+        return net.Loop(trips, None, x, body=body)
+
+    assert_close(net.run(level(20, net.input(normal(3)))), [np.r_[normal(3), -normal(3)]])

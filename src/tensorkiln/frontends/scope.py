@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from operator import add, ne
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import INT64, is_integer
@@ -43,6 +44,8 @@ class Scope:
         self.numbers: Iterator[int] = outer.numbers if outer else count(1)
         self.lineage: Lineage = outer.lineage if outer else Lineage()
         self.precisions: Precisions = outer.precisions if outer else Precisions()
+        self._grown: dict[Hashable, list[list[bool]]] | None = outer._grown if outer else None
+        """Inside a loop, which carried axes changed when each inner loop was last built."""
         self._bound: ChainMap[tuple[Value, int], list[Dim]] = ChainMap(
             {}, *(outer._bound.maps if outer else ())
         )
@@ -181,8 +184,17 @@ class Scope:
         self, types: list[TensorType], body: Body, counter: Symbol, sizes: list[Symbol]
     ) -> Graph:
         """A size that a trip changes becomes a symbol, and the body is built again."""
+        grown = {} if self._grown is None else self._grown
+        key, given = (self.origin, *(x.rank for x in types)), types
+        if key in grown:
+            later = (x.with_shape(map(add, x.shape, axes)) for x, axes in zip(types, grown[key]))
+            types = [
+                self._covering(*pair, sizes, set(), from_atom(counter))
+                for pair in zip(types, later)
+            ]
         while True:
             inner, carried = Scope(self), [self._input(type_) for type_ in types]
+            inner._grown = grown
             self.lineage.note_varying(*(x.node for x in inner.settle(*carried)))
             region = inner._region(carried, body(inner, from_atom(counter), carried))
             require(len(region.outputs) >= len(types), "the body has too few outputs")
@@ -191,6 +203,7 @@ class Scope:
                 for old, new in zip(types, region.outputs)
             ]
             if wider == types:
+                grown[key] = [list(map(ne, a.shape, b.shape)) for a, b in zip(given, types)]
                 return region
             types = wider
 

@@ -54,17 +54,18 @@ class _Replay:
         for step in program.steps:
             self._read(tuple(program.caches), intact := self.run((step,), intact))
 
-    def run(self, steps: Steps, intact: Intact) -> Intact:
+    def run(self, steps: Steps, intact: Intact, is_again: bool = False) -> Intact:
+        """A loop that has been seen to survive its own trips need not show that again."""
         for step in steps:
             self._read(step.reads, intact)
             if isinstance(step, Branch):
-                then, otherwise = (self.run(block, intact) for block in step.blocks)
+                then, otherwise = (self.run(block, intact, is_again) for block in step.blocks)
                 intact = {buffer: then[buffer] for buffer in then.keys() & otherwise}
             elif isinstance(step, Repeat):
-                intact = self.run(step.body, intact)
+                intact = self.run(step.body, intact, is_again)
                 collected = tuple(x.destination for x in step.body if isinstance(x, Copy))
-                for inner in step.body:
-                    self._read(collected, intact := self.run((inner,), intact))
+                for inner in () if is_again else step.body:
+                    self._read(collected, intact := self.run((inner,), intact, True))
             elif step.writes:
                 intact = self._write(step, intact)
         return intact
