@@ -6,7 +6,7 @@ from typing import Self
 
 from tensorkiln import memory
 from tensorkiln.base.dtypes import FLOAT32, DType
-from tensorkiln.base.narrow import HALVES
+from tensorkiln.base.narrow import FLOAT16, HALVES
 from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cpu.emit.source import CpuSources
 from tensorkiln.cpu.kernels import anchor_of, generate
@@ -48,6 +48,10 @@ class _Cpu:
     def precision(self) -> str:
         return self.allowed if self.half else "float32"
 
+    @property
+    def _narrow_casts(self) -> GraphPass:
+        return spell_narrow_casts([FLOAT16] if "to_float16" in self.target.spellings else [])
+
     def with_precision(self, precision: str) -> Self:
         return replace(self, allowed=precision)
 
@@ -80,7 +84,7 @@ class Fast(_Cpu):
             thin_products(self.target),
             rounder.as_pass,
             pack_weights(self.target, self.half),
-            spell_narrow_casts(self.target),
+            self._narrow_casts,
             hoist,
             concat_in_place(self.target),
             fuse(anchor_of),
@@ -102,7 +106,7 @@ class Small(_Cpu):
             _FOLD_SCALES,
             expand_conv_transpose,
             pack_weights(self.target, self.half, first=[convolve_directly, pool_directly]),
-            spell_narrow_casts(self.target),
+            self._narrow_casts,
             concat_in_place(self.target),
             fuse(anchor_of),
         )

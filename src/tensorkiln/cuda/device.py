@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tensorkiln.base.narrow import HALVES
 from tensorkiln.codegen.fuse import fuse
 from tensorkiln.cuda.emit.source import CudaSources
 from tensorkiln.cuda.kernels import ANCHORS, generate
@@ -37,7 +38,7 @@ class Cuda:
             keys_by_position,
             find_attention,
             pack_weights(self.precision),
-            spell_narrow_casts(self.target),
+            spell_narrow_casts(HALVES.values()),
             hoist,
             fuse(ANCHORS.of),
         )

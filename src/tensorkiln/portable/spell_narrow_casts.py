@@ -1,5 +1,6 @@
 """Casts from and to the narrow types, as arithmetic on their bits that any target can vectorise."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,20 +12,19 @@ from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import FLOAT32, INT32, DType
 from tensorkiln.graph import GraphPass, Pass, Rule, Value, apply, rewrite, rule
 from tensorkiln.ops import compute
-from tensorkiln.targets import Target
 
 _FRACTION, _BIAS, _INFINITY, _NAN = 23, 127, 0x7F800000, 0x7FC00000
 
 
-def spell_narrow_casts(target: Target) -> GraphPass:
-    halves: list[DType] = [narrow.FLOAT16] if "to_float16" in target.spellings else []
-    by_instruction = partial(_by_instruction, [*narrow.HALVES.values()] if target.gpu else halves)
+def spell_narrow_casts(halves: Collection[DType]) -> GraphPass:
+    """The device has instructions for casts of the `halves`."""
+    by_instruction = partial(_by_instruction, halves)
     rules = [Rule("convert_half_floats", (ops.Cast,), by_instruction), spell_narrow_cast]
     summary = "write casts of narrow types as arithmetic on bits"
     return Pass("spell_narrow_casts", lambda graph, _: rewrite(graph, rules), summary, False)
 
 
-def _by_instruction(halves: list[DType], value: Value) -> Value | None:
+def _by_instruction(halves: Collection[DType], value: Value) -> Value | None:
     (x,), to = value.operands, value.dtype
     if x.dtype == narrow.FLOAT16 and x.dtype in halves:
         return ops.cast(compute("from_float16", _as_code(x)), to)

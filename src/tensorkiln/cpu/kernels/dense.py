@@ -17,7 +17,7 @@ from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.blocking import Blocked, Task, group_columns
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_tile
 from tensorkiln.cpu.kernels.matrix import Matrix
-from tensorkiln.cpu.kernels.planes import has_large_planes, planes_kernel, suits_planes
+from tensorkiln.cpu.kernels.planes import is_slow_to_scatter, planes_kernel, suits_planes
 from tensorkiln.cpu.kernels.tile import (
     UNROLL,
     Panel,
@@ -55,7 +55,7 @@ _MOST_UNFETCHED_WEIGHTS = 8192
 
 
 @generates(PackedDense, Role.STORED_ROWS, Role.STORED)
-@generates(PackedConv, Role.BY_BAND, Role.STORED, scatters=has_large_planes)
+@generates(PackedConv, Role.BY_BAND, Role.STORED, scatters=is_slow_to_scatter)
 @generates(DotConv, Role.BY_BAND, Role.STORED)
 def dense_kernel(context: KernelContext, result: Value) -> None:
     if type(result.op) is PackedConv and suits_planes(context, result):

@@ -44,7 +44,7 @@ from tensorkiln.targets import MultiplyAdd
 
 _WIDEST = 1024
 _FARTHEST_STORE, _LONGEST_STRIDE = 4, 8
-_FEW_PLANES, _LARGE_PLANE = 8, 512
+_FEW_PLANES, _LARGE_PLANE, _SHALLOW = 8, 512, 256
 _MOST_UNROLLED = 16
 _LARGEST_BAND = 1 << 20
 
@@ -68,10 +68,11 @@ def suits_planes(context: KernelContext, result: Value) -> bool:
     return _is_stored_by_planes(context, result) and is_by_planes(context, x)
 
 
-def has_large_planes(conv: Value) -> bool:
-    """Whether a tile would write to so many distant lines that they drive each other out."""
-    outputs = conv.op.outputs if isinstance(conv.op, PackedConv) else conv.shape[-1]
-    return typical(outputs) > _FEW_PLANES and typical(product(conv.shape[1:-1])) >= _LARGE_PLANE
+def is_slow_to_scatter(conv: Value) -> bool:
+    """Whether a tile would write to many distant lines, with little arithmetic between them."""
+    is_shallow = typical(conv.operands[1].shape[1]) <= _SHALLOW
+    has_large_planes = typical(product(conv.shape[1:-1])) >= _LARGE_PLANE
+    return is_shallow and has_large_planes and typical(_group(conv)[1]) > _FEW_PLANES
 
 
 def _group(result: Value) -> tuple[Dim, Dim]:

@@ -20,7 +20,6 @@ from tensorkiln.codegen.sweep import VectorStep, part_length, sweep
 from tensorkiln.cpu.kernels.anchors import generates
 from tensorkiln.cpu.kernels.epilogue import Columns, finish_row
 from tensorkiln.cpu.kernels.matrix import Matrix
-from tensorkiln.cpu.kernels.planes import has_large_planes
 from tensorkiln.cpu.kernels.tile import Panel, Rows, RowTiles, TileRange, multiply_tile, prefetcher
 from tensorkiln.cpu.kernels.transform import transform
 from tensorkiln.cpu.kernels.uneven_patches import convolve_patch, is_uneven
@@ -42,7 +41,7 @@ from tensorkiln.symbolic import (
 _FEWEST_ROWS_PER_BLOCK = 24
 
 
-@generates(WinogradConv, Role.BY_BAND, Role.STORED, scatters=has_large_planes)
+@generates(WinogradConv, Role.BY_BAND, Role.STORED)
 def winograd_kernel(context: KernelContext, result: Value) -> None:
     _Winograd(context, result).generate()
 
