@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import BOOL, FLOAT64, INT32, INT64, DType, is_float, is_integer
+from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, is_float, is_integer
 from tensorkiln.base.scalars import SCALARS
 from tensorkiln.codegen import combining
 from tensorkiln.codegen.context import KernelContext
@@ -18,6 +18,7 @@ from tensorkiln.errors import UnsupportedError
 from tensorkiln.graph import Constant, Input, Value
 from tensorkiln.ops.pointwise import BEYOND_FLOAT16
 from tensorkiln.ops.ranges import fits
+from tensorkiln.portable.layers import is_below_peak
 from tensorkiln.symbolic import (
     Condition,
     Dim,
@@ -174,6 +175,8 @@ class Reader:
                 operate("less", size, math.inf),
             )
             self.k.note_fault(overflows, self.context.fault(value, 0, BEYOND_FLOAT16))
+        if function == "exp" and value.dtype == FLOAT32 and is_below_peak(value.operands[0]):
+            return maths.decay(self.k, *operands)
         functions = elementary if self.context.target.vector_bytes else maths
         computed: Expr = functions.compute(self.k, function, *operands)
         return computed

@@ -48,6 +48,12 @@ def softmax_in(value: Value) -> Value | None:
     return None
 
 
+def is_below_peak(value: Value) -> bool:
+    """Whether it is a tensor less its greatest elements along some axis, and so never positive."""
+    finders = (partial(f, axis=x) for f in (_peak_of, _finite_peak_of) for x in range(value.rank))
+    return any(_less(value, each) for each in finders)
+
+
 def _norm(value: Value) -> Value | None:
     match _divided(value):
         case x, Value(ops.Map("sqrt"), [padded]):

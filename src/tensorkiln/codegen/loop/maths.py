@@ -69,7 +69,12 @@ def exp(k: Builder, x: Expr) -> Expr:
     return _raised(k, clamp(k, x, -104.7, 88.9), bias) * scale
 
 
-def _raised(k: Builder, x: Expr, rounder: Expr | float) -> Expr:
+def decay(k: Builder, x: Expr) -> Expr:
+    """`exp` of what is not positive. Nothing overflows, so every power can be made too large."""
+    return _raised(k, k.let(operate("greater_of", -104.7, x)), _ROUNDER + 25, 2.0**-25)
+
+
+def _raised(k: Builder, x: Expr, rounder: Expr | float, scale: float = 1) -> Expr:
     """With x = n ln 2 + r, e^x is 2^(n-1) * 2 e^r.
 
     Halving the power keeps its exponent finite for n = 128, so that overflow comes from the
@@ -78,7 +83,7 @@ def _raised(k: Builder, x: Expr, rounder: Expr | float) -> Expr:
     rounded = k.let(fma(x, 1 / math.log(2), rounder))
     n = k.let(rounded - rounder)
     r = k.let(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)))
-    return polynomial(k, r, [2 * each for each in _EXP]) * power_of_two(rounded)
+    return polynomial(k, r, [2 * scale * each for each in _EXP]) * power_of_two(rounded)
 
 
 def tanh(k: Builder, x: Expr) -> Expr:

@@ -144,7 +144,7 @@ class _Attention:
         peak = k.let(fold("greater_of", peaks))
         for step in sweep(k, self.longest, lanes, 0, count):
             score = reader.load(scores.pointer, scores.start + step.column, step.span)
-            weight = k.let(_only(step, maths.compute(k, "exp", k.let(score - peak)), 0))
+            weight = k.let(_only(step, maths.decay(k, k.let(score - peak)), 0))
             write(k, scores.pointer, scores.start + step.column, weight, step.span)
             k.assign(totals, totals + weight)
         end = flatten((*row, piece, self.op.features), self.result.shape)
@@ -220,7 +220,7 @@ def join_pieces_kernel(context: KernelContext, result: Value) -> None:
             )
         with k.loop(count) as at:
             own, weight = (k.load(parts.pointer, parts.offset(at, features + x)) for x in (0, 1))
-            k.store(factors, at, factor := k.let(maths.compute(k, "exp", k.let(own - peak))))
+            k.store(factors, at, factor := k.let(maths.decay(k, k.let(own - peak))))
             k.assign(total, fma(factor, weight, total))
         if result.op.is_guarded:
             k.assign(total, operate("select", operate("equal", total, 0), 1, total))
