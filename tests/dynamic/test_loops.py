@@ -88,3 +88,17 @@ def test_nested_loops_are_not_built_again_for_each_level_around_them():
         return net.Loop(trips, None, x, body=body)
 
     assert_close(net.run(level(20, net.input(normal(3)))), [np.r_[normal(3), -normal(3)]])
+
+
+def test_nor_are_nested_loops_that_carry_a_sequence():
+    net = Net()
+    trips, x = net.input(np.int64(1)), net.input(normal(3))
+
+    def level(depth, items):
+        if not depth:
+            return net.SequenceInsert(items, net.Neg(x))
+        body = net.subgraph(3, lambda _, going, held: [going, level(depth - 1, held)])
+        return net.Loop(trips, None, items, body=body)
+
+    joined = net.ConcatFromSequence(level(20, net.SequenceConstruct(x)), axis=0)
+    assert_close(net.run(joined), [np.r_[normal(3), -normal(3)]])

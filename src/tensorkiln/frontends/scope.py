@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from operator import add, ne
+from typing import Any
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import INT64, is_integer
@@ -46,6 +47,8 @@ class Scope:
         self.precisions: Precisions = outer.precisions if outer else Precisions()
         self._grown: dict[Hashable, list[list[bool]]] | None = outer._grown if outer else None
         """Inside a loop, which carried axes changed when each inner loop was last built."""
+        self.lessons: dict[Hashable, Any] = outer.lessons if outer else {}
+        """What converters learnt from building a region, for when one around it is built again."""
         self._bound: ChainMap[tuple[Value, int], list[Dim]] = ChainMap(
             {}, *(outer._bound.maps if outer else ())
         )

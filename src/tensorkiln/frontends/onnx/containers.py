@@ -166,8 +166,8 @@ class Paths:
     class _Widened(Exception):
         pass
 
-    def __init__(self) -> None:
-        self._forms: list[Form] | None = None
+    def __init__(self, forms: list[Form] | None = None) -> None:
+        self.forms = forms
 
     def until_stable(self, build: Callable[[], Result]) -> Result:
         while True:
@@ -178,17 +178,17 @@ class Paths:
 
     def parts(self, items: Sequence[Item]) -> list[Value]:
         forms = list(map(Form.of, items))
-        before = self._forms = forms if self._forms is None else self._forms
+        before = self.forms = forms if self.forms is None else self.forms
         require(len(before) == len(items), "its paths give different numbers of outputs")
-        self._forms = [a.joined(b) for a, b in zip(before, forms)]
-        if self._forms != before:
+        self.forms = [a.joined(b) for a, b in zip(before, forms)]
+        if self.forms != before:
             raise Paths._Widened
         return [part for form, item in zip(before, items) for part in form.parts(item)]
 
     def items(self, parts: Sequence[Value]) -> list[Item]:
         """Parts that are left over come back as they are."""
         rest = iter(parts)
-        return [*(form.assemble(rest) for form in self._forms or ()), *rest]
+        return [*(form.assemble(rest) for form in self.forms or ()), *rest]
 
 
 def tensor(item: Item, role: str = "an input") -> Value:

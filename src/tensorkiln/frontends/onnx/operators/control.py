@@ -10,7 +10,7 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, one_number, reversed_along, wrap_axis
-from tensorkiln.frontends.onnx.containers import Item, Paths, tensor
+from tensorkiln.frontends.onnx.containers import Form, Item, Paths, tensor
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
@@ -110,16 +110,17 @@ def repeat(
     scope: Scope, trips: Dim | None, state: Sequence[Item], trip: Trip, exits_early: bool = False
 ) -> list[Item]:
     """`Scope.loop` for a state with sequences and optionals in it."""
-    paths = Paths()
+    key = scope.origin, *map(Form.of, state)
+    paths = Paths(scope.lessons.get(key))
 
     def on_parts(inner: Scope, number: Dim, carried: Sequence[Value]) -> list[Value]:
         results = trip(inner, number, paths.items(carried))
         stacked = (tensor(x, "a stacked output") for x in results[len(state) :])
         return [*paths.parts(results[: len(state)]), *stacked]
 
-    return paths.items(
-        paths.until_stable(lambda: scope.loop(trips, paths.parts(state), on_parts, exits_early))
-    )
+    parts = paths.until_stable(lambda: scope.loop(trips, paths.parts(state), on_parts, exits_early))
+    scope.lessons[key] = paths.forms
+    return paths.items(parts)
 
 
 @converts("Scan", since=8, sees="narrow")
