@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tensorkiln.caching import builds
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
@@ -18,3 +20,10 @@ if sys.platform == "linux":
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TENSORKILN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def every_build_is_made(request, monkeypatch):
+    """Tests change the compiler and look at its stages, so most need every build made."""
+    if not request.node.get_closest_marker("recalls"):
+        monkeypatch.setattr(builds, "build_key", lambda *_: None)

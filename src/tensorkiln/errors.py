@@ -18,6 +18,10 @@ class ModelError(Error):
     """The model is unreadable, or contradicts itself or the sizes given for it."""
 
 
+class UnreadableError(ModelError):
+    """The file is no model, or it is cut off."""
+
+
 class UnsupportedError(Error):
     """The model is valid, but asks for something that tensorkiln cannot compile."""
 
@@ -28,6 +32,10 @@ class OptionError(Error):
 
 class InputError(Error):
     """The data given to a compiled model does not fit it."""
+
+
+class RunError(InputError):
+    """The data has the right types and fixed sizes, but the compiled code refuses it."""
 
 
 class Stopped(Error):

@@ -7,10 +7,10 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from tensorkiln.api import compile
 from tensorkiln.errors import InputError, OptionError
 from tensorkiln.frontends.causes import Undecided
 from tensorkiln.frontends.onnx.interface import NeedsRank
-from tensorkiln.pipeline import compile
 from tensorkiln.runtime import Model
 
 

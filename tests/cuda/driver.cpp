@@ -138,6 +138,11 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
     return emulated_enqueue(stream, [=] { return memmove((void *)to, (void *)from, bytes), nullptr; });
 }
 
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+    const CUresult result = bytes ? cuMemcpyAsync(to, (CUdeviceptr)from, bytes, nullptr) : CUDA_SUCCESS;
+    return result ? result : cuCtxSynchronize();
+}
+
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
     const CUresult result = bytes ? cuMemcpyAsync((CUdeviceptr)to, from, bytes, nullptr) : CUDA_SUCCESS;
     return result ? result : do_waiting();

@@ -16,7 +16,6 @@ import pytest
 import tensorkiln
 from tensorkiln.base import gpu
 from tensorkiln.errors import GpuError, InputError
-from tensorkiln.runtime.dlpack import GpuTensor
 from tests.cuda.emulation import has_card, nvidia_headers
 from tests.runtime.test_c_interface import STRICT, build
 from tests.support import Net, assert_close, compile_for, normal
@@ -47,7 +46,7 @@ def doubling(dtype=np.float32):
 
 def on_the_gpu(model, array):
     """A tensor with these values, which has come out of a model."""
-    empty = GpuTensor(model._instance.idle[0]._memory, array.dtype, array.shape)
+    empty = model._instance.idle[0]._memory.tensor(array.dtype, array.shape)
     return model.run({"x": array / 2}, {"y": empty})["y"]
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from tensorkiln.graph import interpret, verify
-from tensorkiln.pipeline.api import compile_with
+from tensorkiln.pipeline import compile_with
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.targets import TARGETS, runs_here

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import tensorkiln
-from tensorkiln.toolchain import cache
+from tensorkiln.caching import store
 from tests.support import Net, assert_close, normal
 
 KILLED_AT_A_STEP = """
@@ -135,22 +135,22 @@ def test_a_mounted_volume_takes_a_model_and_a_full_cache_costs_only_time(folder)
 def test_processes_that_compile_the_same_model_to_one_place_all_succeed(folder):
     processes = [compiling("2.onnx") for _ in range(3)]
     assert [each.communicate()[1] for each in processes] == [""] * 3
-    assert version_in("saved é") == 2 and len(list(folder.glob("*CACHE*/libraries/*"))) == 1
+    assert version_in("saved é") == 2 and len(list(folder.glob("*CACHE*/libraries/*"))) == 2
 
 
 @pytest.mark.thorough
 def test_the_cache_drops_what_was_used_longest_ago_and_can_be_cleared(folder, monkeypatch):
     monkeypatch.setenv("TENSORKILN_CACHE_MB", "1")
-    keys, libraries = [cache.key_of(at, {}) for at in range(4)], cache.cache_folder() / "libraries"
+    keys, libraries = [store.key_of(at, {}) for at in range(4)], store.cache_folder() / "libraries"
     for age, key in enumerate(keys[:3]):
-        cache.keep(key, bytes(300_000))
+        store.keep(key, [bytes(300_000)])
         os.utime(libraries / key, (age, age))
     (libraries / "notes").touch()
-    assert cache.fetch(keys[0])
-    cache.keep(keys[3], bytes(300_000))
-    assert [bool(cache.fetch(key)) for key in keys] == [True, False, True, True]
+    assert store.fetch(keys[0])
+    store.keep(keys[3], [bytes(300_000)])
+    assert [bool(store.fetch(key)) for key in keys] == [True, False, True, True]
     (libraries / keys[0]).replace(libraries / keys[1])
-    assert cache.fetch(keys[1]) is None
+    assert store.fetch(keys[1]) is None
     subprocess.run([sys.executable, "-m", "tensorkiln", "cache", "--clear"], check=True)
     assert [path.name for path in libraries.iterdir()] == ["notes"]
 

@@ -14,6 +14,7 @@ from torch import fx
 
 from tensorkiln import ops
 from tensorkiln.adapters.torch_calling import Layout, call
+from tensorkiln.api import compile
 from tensorkiln.base import host
 from tensorkiln.base.dtypes import INT64
 from tensorkiln.errors import UnsupportedError
@@ -23,7 +24,6 @@ from tensorkiln.frontends.pytorch.sizes import Sizes
 from tensorkiln.frontends.pytorch.tensors import dtype_of
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Graph, Input, TensorType, Value, apply
-from tensorkiln.pipeline import compile
 from tensorkiln.runtime import Model
 from tensorkiln.symbolic import LARGEST_SIZE, Dim, symbol
 

@@ -22,6 +22,14 @@ def _driver() -> ctypes.CDLL:
         ) from None
 
 
+def has_driver() -> bool:
+    """It does not start CUDA, after which a process could no longer fork."""
+    try:
+        return bool(_driver())
+    except GpuError:
+        return False
+
+
 def call(function: str, *arguments: object) -> None:
     if result := getattr(_driver(), function)(*arguments):
         reason = ctypes.c_char_p()

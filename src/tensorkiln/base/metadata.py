@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tensorkiln.base.ports import Ports
+
 
 @dataclass(frozen=True)
 class Metadata:
-    """The fields have the names that ONNX Runtime gives them."""
+    """The fields but the last have the names that ONNX Runtime gives them."""
 
     producer_name: str = ""
     graph_name: str = ""
@@ -15,3 +17,4 @@ class Metadata:
     graph_description: str = ""
     version: int = 0
     custom_metadata_map: Mapping[str, str] = field(default_factory=dict)
+    ports: Ports = field(default_factory=Ports, repr=False, compare=False)

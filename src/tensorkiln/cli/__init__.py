@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
+from tensorkiln import __version__
 from tensorkiln.cli import building, generating, running, tuning, workbench
 from tensorkiln.cli.display import printable
 from tensorkiln.errors import Error
@@ -31,6 +33,21 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+
+
+def _say_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tensorkiln {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_say_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

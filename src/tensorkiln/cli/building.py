@@ -9,6 +9,7 @@ import typer
 from rich.filesize import decimal
 
 from tensorkiln import passes
+from tensorkiln.caching import store
 from tensorkiln.cli import flags
 from tensorkiln.cli.display import describe, print_json, say, stage_progress
 from tensorkiln.cli.opening import compiled
@@ -20,7 +21,6 @@ from tensorkiln.measuring.timing import time_model
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime.files import replacing_file
 from tensorkiln.runtime.saving import check_destination
-from tensorkiln.toolchain import cache
 from tensorkiln.workbench import demo_model
 
 _DEMO_TOLERANCE = 1e-4
@@ -136,10 +136,10 @@ def cache_command(
     clear: Annotated[bool, typer.Option("--clear", help="Remove all that it holds.")] = False,
     json: flags.Json = False,
 ) -> None:
-    """Show or clear the cache of built libraries."""
+    """Show or clear the cache of builds."""
     if clear:
-        cache.clear()
-    folder, used, limit = cache.cache_folder(), cache.used_bytes(), cache.size_limit()
+        store.clear()
+    folder, used, limit = store.cache_folder(), store.used_bytes(), store.size_limit()
     if json:
         return print_json({"folder": str(folder), "bytes": used, "limit_bytes": limit})
     return say("cache", f"{folder}: {decimal(used)} of {decimal(limit)}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from tensorkiln.base.dtypes import Array
+from tensorkiln.cli.inputs import samples_of
 from tensorkiln.measuring.array_files import read_array, read_calibration
 from tensorkiln.pipeline.options import Options
 from tensorkiln.targets import TARGETS
@@ -61,7 +62,10 @@ Pools = Annotated[
 ]
 SourceModel = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="ONNX, TFLite, .pt2, TensorFlow, Keras, or hf://..."),
+    typer.Argument(
+        metavar="MODEL",
+        help="ONNX, TFLite, .pt2, TensorFlow, Keras, a downloaded folder, or hf://...",
+    ),
 ]
 AnyModel = Annotated[
     str,
@@ -69,10 +73,6 @@ AnyModel = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seconds = Annotated[float, typer.Option(min=0, max=1e6, help="For how long to measure.")]
-Inputs = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[INPUTS]...", help="FILE.npz, or NAME=FILE.npy for each."),
-]
 
 
 def _repeatable(flag: str, metavar: str, meaning: str) -> Any:
@@ -168,21 +168,27 @@ def _options(
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the flags that shape a build in place of the command's first parameter."""
-    shared = signature(_options).parameters
-    own = list(signature(command).parameters.values())[1:]
+    """Puts the flags that make a command's `options`, and any `samples`, in their place."""
+    own = signature(command).parameters
+    known: dict[str, Callable[..., Any]] = {"samples": samples_of, "options": _options}
+    makers = {name: make for name, make in known.items() if name in own}
+    shared = {name: signature(make).parameters for name, make in makers.items()}
 
     @wraps(command)
     def wrapper(**given: Any) -> None:
-        command(_options(**{name: given.pop(name) for name in shared}), **given)
+        made = {x: makers[x](**{flag: given.pop(flag) for flag in shared[x]}) for x in makers}
+        if "samples" in made:
+            made["samples"] = replace(made["samples"], dims=made["options"].dims or {})
+        command(**made, **given)
 
-    parameters = [*own, *shared.values()]
+    parameters = [each for each in own.values() if each.name not in makers]
+    parameters += [flag for group in shared.values() for flag in group.values()]
     wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapper
 
 
-def _array(file: str) -> Array:
+def _array(file: str) -> Any:
     return read_array(Path(file))
 
 

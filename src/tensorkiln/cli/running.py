@@ -15,17 +15,18 @@ from tensorkiln.cli.display import (
     suggest_lower_precision,
     timing_progress,
 )
-from tensorkiln.cli.opening import compiled, model_file, opened
+from tensorkiln.cli.opening import compiled, model_file, opened, original
 from tensorkiln.errors import OptionError
 from tensorkiln.graph.signature import Dims, require_known
 from tensorkiln.measuring import array_files
 from tensorkiln.measuring.contest import Contest, contest
+from tensorkiln.measuring.rivals import RIVALS, usual_rival
 from tensorkiln.measuring.samples import Samples
 from tensorkiln.measuring.timing import Timing, time_model
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime import Model
 from tensorkiln.runtime.loading import is_saved_model
-from tensorkiln.runtime.model import flat_inputs, run_flat
+from tensorkiln.runtime.model import flat_inputs, run_flat, unflattened
 
 _SUSPICIOUS = 1e-3
 
@@ -34,7 +35,7 @@ _SUSPICIOUS = 1e-3
 def run(
     options: Options,
     source: flags.AnyModel,
-    inputs: flags.Inputs = None,
+    samples: Samples,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write a .npz or .npy file."),
@@ -47,9 +48,11 @@ def run(
     if output:
         count = sum(1 + x.is_sequence + x.is_optional for x in model.outputs)
         array_files.check_destination(output, count)
-    results = run_flat(model, Samples(inputs or (), {}).for_model(model))
+    results = run_flat(model, replace(samples, arrays={}).for_model(model))
+    results |= unflattened(model, results, [x for x in model.outputs if x.dtype == object])
     if output:
         array_files.write_outputs(output, results)
+    keys = model.metadata.ports.keys
     if json:
         print_json(
             {
@@ -57,15 +60,20 @@ def run(
                     "dtype": str(x.dtype),
                     "shape": x.shape,
                     "values": None if output else x.tolist(),
+                    **({"keys": keys[name]} if name in keys else {}),
                 }
                 for name, x in results.items()
             }
         )
         return
     for name, array in results.items():
-        first = " ".join(f"{x:.5g}" for x in array.flat[:4].tolist())
+        first = " ".join(
+            repr(x) if isinstance(x, str) else f"{x:.5g}" for x in array.flat[:4].tolist()
+        )
         first += " ..." if array.size > 4 else ""
         say("output", f"{name}: {array.dtype}{list(array.shape)} = {first}")
+        if name in keys:
+            say("columns", ", ".join(map(repr, keys[name])))
     if output:
         say("saved", output)
 
@@ -74,35 +82,42 @@ def run(
 def bench(
     options: Options,
     source: flags.AnyModel,
-    inputs: flags.Inputs = None,
+    samples: Samples,
     seconds: flags.Seconds = 3.0,
     against: Annotated[
         str | None,
-        typer.Option(help="onnxruntime, litert or torch, to time it in turns with ours."),
+        typer.Option(
+            help="onnxruntime, litert or torch, to time it in turns with ours. "
+            "For a saved model, the file that it was made from will do too."
+        ),
     ] = None,
     dump: flags.Dump = None,
     json: flags.Json = False,
 ) -> None:
     """Time a model, on the given inputs or on made-up ones, whose sizes --dim can give."""
-    file = model_file(source) if against else None
-    dims = (options.dims or {}) if is_saved_model(source) and not inputs else {}
+    is_saved, is_made_up = is_saved_model(source), not samples.files
+    dims = samples.dims if is_saved and is_made_up else {}
     options = replace(options, dims=None) if dims else options
-    model = compiled(file, options, dump) if file else opened(source, options, dump)
-    if not inputs:
+    file = (original(source, against) if is_saved else model_file(source)) if against else None
+    model = (
+        compiled(file, options, dump) if file and not is_saved else opened(source, options, dump)
+    )
+    if is_made_up:
         _require_sizes(model, dims)
-    feeds = Samples(inputs or (), dims=dims).for_model(model)
+    feeds = samples.for_model(model)
     result: Contest | Timing
     if file and against:
         with stage_progress() as show:
             show("timing")
-            result = contest(model, file.source, options, feeds, against, seconds)
+            rival = usual_rival(file.source) if is_saved and against not in RIVALS else against
+            result = contest(model, file.source, options, feeds, rival, seconds)
     else:
         with timing_progress(seconds) as progress:
             result = time_model(model, feeds, seconds, progress)
     shapes = {name: list(array.shape) for name, array in feeds.items()}
     if json:
         return print_json({"inputs": shapes, "threads": model.threads, **asdict(result)})
-    say_inputs(shapes, not inputs)
+    say_inputs(shapes, is_made_up)
     say("threads", model.threads)
     if isinstance(result, Contest):
         _say_contest(result)

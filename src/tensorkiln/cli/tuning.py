@@ -22,7 +22,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 def tune(
     options: Options,
     source: flags.SourceModel,
-    inputs: flags.Inputs = None,
+    samples: Samples,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -39,7 +39,6 @@ def tune(
     if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smh]?)", budget)):
         raise typer.BadParameter("it should look like 60s.", param_hint="--budget")
     seconds = float(match[1]) * _UNITS[match[2]]
-    samples = Samples(inputs or (), dims=options.dims or {})
     file, path = model_file(source), output or options.tuning or f"{Path(source).stem}.tuning"
     with tuning_progress(seconds) as (show_stage, show_time):
         found = tune_with(

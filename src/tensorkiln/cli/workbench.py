@@ -2,7 +2,7 @@
 
 import json as json_module
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,17 +17,20 @@ from tensorkiln.cli.display import (
     stage_progress,
     suggest_lower_precision,
 )
-from tensorkiln.cli.opening import model_file, require_no_flags
+from tensorkiln.cli.opening import model_file, opened, original, require_no_flags
 from tensorkiln.errors import InputError
 from tensorkiln.frontends.exported import Exported
+from tensorkiln.measuring.arguments import are_outputs, read_outputs
+from tensorkiln.measuring.rivals import usual_rival
 from tensorkiln.measuring.samples import Samples
 from tensorkiln.measuring.watching import WatchedBuild
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
+from tensorkiln.runtime import Model
 from tensorkiln.runtime.files import replacing_file
 from tensorkiln.runtime.loading import is_saved_model, read_bundle
 from tensorkiln.targets import runs_here
-from tensorkiln.workbench import inspection, profiling, verification
+from tensorkiln.workbench import inspection, profiling, shipped, verification
 from tensorkiln.workbench.page import page
 
 _CAUSES = {
@@ -43,12 +46,14 @@ _CAUSES = {
 @flags.with_options
 def verify(
     options: Options,
-    source: flags.SourceModel,
-    inputs: flags.Inputs = None,
+    source: flags.AnyModel,
+    samples: Samples,
     against: Annotated[
         str | None,
         typer.Option(
-            help="onnxruntime, litert, torch or interpreter.", show_default="the format's own"
+            help="onnxruntime, litert, torch or interpreter. For a saved model, the file that it "
+            "was made from, or one with the right outputs.",
+            show_default="the format's own",
         ),
     ] = None,
     tolerance: Annotated[
@@ -62,24 +67,28 @@ def verify(
     json: flags.Json = False,
 ) -> None:
     """Compare a build with an oracle. If they differ, find the first wrong tensor and the cause."""
-    file, samples = model_file(source), _samples(inputs, options)
-    with stage_progress() as show:
-        verdict = verification.verify(
-            file, options, samples, against, tolerance, Stages(None, show)
-        )
+    if is_saved_model(source):
+        verdict = _verified_as_saved(source, options, samples, against, tolerance)
+    else:
+        file = model_file(source)
+        with stage_progress() as show:
+            stages = Stages(None, show)
+            verdict = verification.verify(file, options, samples, against, tolerance, stages)
     if json:
         print_json(asdict(verdict))
     else:
-        say_inputs(verdict.inputs, not inputs)
+        say_inputs(verdict.inputs, not samples.files)
         _say_verdict(verdict)
+        if is_saved_model(source) and not verdict.matches:
+            say("hint", "verify the model's own file, with the same flags, to find the cause")
     raise typer.Exit(0 if verdict.matches else 1)
 
 
 @flags.with_options
 def profile(
     options: Options,
-    source: flags.SourceModel,
-    inputs: flags.Inputs = None,
+    source: flags.AnyModel,
+    samples: Samples,
     seconds: flags.Seconds = 2.0,
     top: Annotated[int, typer.Option(min=1, help="How many kernels to list.")] = 20,
     trace: Annotated[
@@ -88,18 +97,22 @@ def profile(
     json: flags.Json = False,
 ) -> None:
     """Time each kernel, and set it against this machine's limits."""
-    result, events = _profiled(model_file(source), options, _samples(inputs, options), seconds)
+    if is_saved_model(source):
+        model = opened(source, replace(options, dims=None), None)
+        return _profile_as_saved(model, samples, seconds, top, trace, json)
+    result, events = _profiled(model_file(source), options, samples, seconds)
     if trace:
-        _write(trace, json_module.dumps(profiling.chrome_trace(events)))
+        calls = ((x.call.call.name, x.seconds, x.call.call.source.origins) for x in events)
+        _write(trace, json_module.dumps(profiling.chrome_trace(calls)))
     if json:
         return print_json(asdict(result))
-    say_inputs(result.inputs, not inputs)
+    say_inputs(result.inputs, not samples.files)
     limits = f"{result.peak_gflops:.0f} GFLOP/s, {result.peak_gigabytes_per_second:.0f} GB/s"
     part = "" if options.devices()[0].target.gpu else f", {result.threads} of its threads"
     say("machine", f"{result.machine}{part}: {limits} from memory")
     _say_kernels(result, top)
     say("total", f"{result.seconds * 1e3:.4g} ms in {len(result.calls)} calls")
-    if not inputs and (nodes := result.data_dependent):
+    if not samples.files and (nodes := result.data_dependent):
         named = nodes[0] + f" and {len(nodes) - 1} more" * (len(nodes) > 1)
         say(
             "caution",
@@ -112,7 +125,7 @@ def profile(
 def inspect(
     options: Options,
     source: flags.AnyModel,
-    inputs: flags.Inputs = None,
+    samples: Samples,
     html: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with graph, memory plan and profile."),
@@ -130,7 +143,7 @@ def inspect(
                 file, Path(source).name, options, Stages(None, show)
             )
         if html:
-            times = _profile_for_page(file, options, inputs) if program else ""
+            times = _profile_for_page(file, options, samples) if program else ""
             _write(html, page(found, program, times))
     if json:
         return print_json(asdict(found))
@@ -138,8 +151,42 @@ def inspect(
     return say("saved", html) if html else None
 
 
-def _samples(inputs: list[str] | None, options: Options) -> Samples:
-    return Samples(inputs or (), dims=options.dims or {})
+def _verified_as_saved(
+    source: str, options: Options, samples: Samples, against: str | None, tolerance: float | None
+) -> verification.Verdict:
+    """`--dim` sizes the inputs that are made up, and `--constant` is for the oracle."""
+    model = opened(source, replace(options, dims=None, constants=None), None)
+    feeds = samples.for_model(model)
+    if against and are_outputs(Path(against)):
+        return shipped.verdict(model, feeds, read_outputs(against, model), against, tolerance)
+    file = original(source, against)
+    expected = shipped.oracle_results(model, file, feeds, options)
+    return shipped.verdict(model, feeds, expected, usual_rival(file.source), tolerance)
+
+
+def _profile_as_saved(
+    model: Model, samples: Samples, seconds: float, top: int, trace: Path | None, json: bool
+) -> None:
+    feeds = samples.for_model(model)
+    with stage_progress() as show:
+        show("timing")
+        runs = shipped.timed_runs(model, feeds, seconds)
+    kernels, shapes = (
+        shipped.kernel_times(model, runs),
+        {x: list(y.shape) for x, y in feeds.items()},
+    )
+    total = sum(each.seconds for each in kernels)
+    if trace:
+        _write(trace, json_module.dumps(profiling.chrome_trace((*x, ()) for x in runs[-1])))
+    if json:
+        described = {"threads": model.threads, "inputs": shapes, "seconds": total}
+        return print_json(described | {"calls": list(map(asdict, kernels))})
+    say_inputs(shapes, not samples.files)
+    print(f"{'ms':>9} share calls  kernel and its operations")
+    for each in kernels[:top]:
+        named = f"{each.kernel}: {', '.join(dict.fromkeys(each.ops))}"
+        say(f"{each.seconds * 1e3:9.3f}", f"{each.seconds / total:5.0%} {each.runs:5}  {named}")
+    return say("total", f"{total * 1e3:.4g} ms in {len(runs[-1])} calls")
 
 
 def _profiled(
@@ -154,14 +201,14 @@ def _profiled(
 
 
 def _profile_for_page(
-    file: Exported, options: Options, inputs: list[str] | None
+    file: Exported, options: Options, samples: Samples
 ) -> profiling.Profile | str:
     if not runs_here(options.devices()[0].target):
         return "This machine cannot run the target."
     try:
-        return _profiled(file, options, _samples(inputs, options), 1.0)[0]
+        return _profiled(file, options, samples, 1.0)[0]
     except InputError as error:
-        if inputs:
+        if samples.files:
             raise
         return f"Made-up inputs do not fit ({error}). Give input files, or sizes with --dim."
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln.errors import OptionError, located
-from tensorkiln.frontends import hub, pytorch, tensorflow
+from tensorkiln.frontends import pytorch, tensorflow
 from tensorkiln.frontends.exported import Exported
+from tensorkiln.locating import found
+from tensorkiln.locating.folders import CONFIG, SAVED_MODEL
 
 _HDF5 = b"\x89HDF"
 _FIRST_FIELD = 0x0A
@@ -18,10 +20,10 @@ _FIRST_FIELD = 0x0A
 def exported(source: Any) -> Exported:
     if isinstance(source, Exported):
         return source
-    if isinstance(source, str) and source.startswith(hub.SCHEME):
-        source = hub.download(source)
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source := found(source), str | os.PathLike):
         path = Path(source)
+        if os.path.isfile(path / CONFIG) and not os.path.isfile(path / SAVED_MODEL):  # noqa: PTH113 (this never raises)
+            return pytorch.checkpoint(path)
         with located(str(path)):
             converted = _converted_file(path)
         return replace(converted, name=path.stem or "model") if converted else Exported(source)
@@ -36,7 +38,7 @@ def exported(source: Any) -> Exported:
 
 def _converted_file(path: Path) -> Exported | None:
     try:
-        is_saved_model = (path / "saved_model.pb").is_file()
+        is_saved_model = (path / SAVED_MODEL).is_file()
         head, members = _peek(path) if path.is_file() else (b"", [])
     except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError):
         return None

@@ -47,6 +47,8 @@ class Scope:
         self.precisions: Precisions = outer.precisions if outer else Precisions()
         self._grown: dict[Hashable, list[list[bool]]] | None = outer._grown if outer else None
         """Inside a loop, which carried axes changed when each inner loop was last built."""
+        self.vocabulary: dict[str, int] = outer.vocabulary if outer else {}
+        """The number of each string in the model."""
         self.lessons: dict[Hashable, Any] = outer.lessons if outer else {}
         """What converters learnt from building a region, for when one around it is built again."""
         self._bound: ChainMap[tuple[Value, int], list[Dim]] = ChainMap(

@@ -9,12 +9,12 @@ import torch
 import transformers
 
 from tensorkiln.errors import ModelError, UnsupportedError, summary
-from tensorkiln.frontends import hub
 from tensorkiln.frontends.exported import Exported
 from tensorkiln.frontends.pytorch import program_of
 from tensorkiln.frontends.pytorch.exporting import explained
 from tensorkiln.generating.steps import SOURCE
 from tensorkiln.generating.surroundings import Finder, Surroundings, finder_in
+from tensorkiln.locating import hub
 
 
 def exported(source: Any) -> tuple[Exported, Surroundings, str]:

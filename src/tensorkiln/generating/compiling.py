@@ -10,7 +10,7 @@ from tensorkiln.generating.description import DESCRIPTION, TOKENIZER, Descriptio
 from tensorkiln.generating.sources import find_decoder
 from tensorkiln.generating.steps import SOURCE, step_of
 from tensorkiln.generating.surroundings import Surroundings
-from tensorkiln.pipeline.api import compile_with
+from tensorkiln.pipeline import compile_with
 from tensorkiln.pipeline.options import ImportOptions, Options
 from tensorkiln.pipeline.stages import Stages
 from tensorkiln.runtime.model import Model, with_files

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln.errors import ModelError, located, optional_module
-from tensorkiln.frontends import hub
 from tensorkiln.frontends.onnx.importer import import_onnx
 from tensorkiln.frontends.onnx.reader import ModelFile
 from tensorkiln.generating.joining import with_encoder
 from tensorkiln.generating.surroundings import Finder, Surroundings, finder_in
 from tensorkiln.graph import Graph
+from tensorkiln.locating import hub
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.reading import read
 

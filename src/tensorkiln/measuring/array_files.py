@@ -1,12 +1,16 @@
-"""A model's inputs and outputs as .npy and .npz files."""
+"""A model's inputs and outputs as files: NumPy's, ONNX's tensors and JSON."""
 
+import json
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
 
 from tensorkiln.base.dtypes import Array
 from tensorkiln.errors import InputError, OptionError, storage
@@ -24,24 +28,21 @@ _DAMAGE = (
 )
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
-    """Each argument is FILE.npz, NAME=FILE.npy, or FILE.npy.
-
-    A bare .npy feeds the input that has the file's name, or else the model's only input.
-    """
-    inputs: dict[str, Array] = {}
-    for argument in arguments:
-        for name, array in _read_argument(argument, names).items():
-            if inputs.setdefault(name, array) is not array:
-                raise InputError(f"input {name!r} is given twice. Leave one out.")
-    return inputs
+class Named(dict[str, Any]):
+    """The arrays of a file that gives them names."""
 
 
-def read_array(path: Path) -> Array:
-    contents = _read(path)
-    if isinstance(contents, dict):
-        raise InputError(f"{path} holds several arrays. Give a .npy file here.")
-    return contents
+def read(path: Path) -> Any:
+    """An array, several that are `Named`, or what JSON holds."""
+    with storage(f"read {path}", "Check the path."):
+        reader = {".json": _json, ".pb": _tensor}.get(path.suffix.lower(), _numpy)
+        return reader(path)
+
+
+def read_array(path: Path) -> Any:
+    if isinstance(contents := read(path), Named) and len(contents) != 1:
+        raise InputError(f"{path} holds {len(contents)} arrays. Give a file with one here.")
+    return next(iter(contents.values())) if isinstance(contents, Named) else contents
 
 
 def read_calibration(folder: Path) -> Calibration:
@@ -56,38 +57,46 @@ def read_calibration(folder: Path) -> Calibration:
             f"calibration folder {folder} has {len(paths)} .npz or .npy files. "
             f"Give from 1 to {MOST_SAMPLES:,}, each with the inputs of one run."
         )
-    return Calibration({str(path): _read(path) for path in paths})
+    return Calibration({str(path): read(path) for path in paths})
 
 
-def _read_argument(argument: str, names: Sequence[str]) -> dict[str, Array]:
-    if "=" in argument and not Path(argument).exists():
-        known = [name for name in names if argument.startswith(f"{name}=")]
-        name = max(known, key=len, default=argument.partition("=")[0])
-        return {name: read_array(Path(argument[len(name) + 1 :]))}
-    path = Path(argument)
-    if isinstance(contents := _read(path), dict):
-        return contents
-    if path.stem in names or len(names) == 1:
-        return {path.stem if path.stem in names else names[0]: contents}
-    raise InputError(f"say which input {path} is, as NAME={path}. The names: {', '.join(names)}.")
-
-
-def _read(path: Path) -> Array | dict[str, Array]:
-    with storage(f"read {path}", "Check the path."), path.open("rb") as file:
+def _numpy(path: Path) -> Array | Named:
+    with path.open("rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return _native(loaded)
-            return {name: _native(np.asarray(array)) for name, array in loaded.items()}
+            return Named({name: _native(np.asarray(array)) for name, array in loaded.items()})
         except _DAMAGE as error:
             raise InputError(
-                f"{path} is not a complete .npy or .npz file of numbers. "
-                "Write it with numpy.save or numpy.savez."
+                f"{path} is not a complete .npy or .npz file of numbers or strings. Write it with "
+                "numpy.save or numpy.savez, or give a .json, a .pb or an image file."
             ) from error
 
 
 def _native(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _json(path: Path) -> Any:
+    try:
+        contents = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}. Correct it there.") from error
+    return Named(contents) if isinstance(contents, dict) else contents
+
+
+def _tensor(path: Path) -> Array | Named:
+    try:
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        if tensor.external_data:
+            raise ValueError("its data is elsewhere")
+        array = onnx.numpy_helper.to_array(tensor)
+    except (DecodeError, ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"{path} is not a complete tensor of ONNX's. Write it with onnx.save_tensor."
+        ) from error
+    return Named({tensor.name: array}) if tensor.name else array
 
 
 def check_destination(path: Path, output_count: int) -> None:
@@ -98,11 +107,13 @@ def check_destination(path: Path, output_count: int) -> None:
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+    """Strings are stored in a type of NumPy's own, which needs no pickle."""
+    arrays = {name: x.astype(str) if x.dtype == object else x for name, x in outputs.items()}
     with replacing_file(path) as staged:
         if path.suffix == ".npy":
-            np.save(staged, next(iter(outputs.values())))
+            np.save(staged, next(iter(arrays.values())))
         else:
-            _write_archive(staged, outputs)
+            _write_archive(staged, arrays)
 
 
 def _write_archive(path: Path, arrays: Mapping[str, Array]) -> None:

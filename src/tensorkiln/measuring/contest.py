@@ -12,7 +12,8 @@ from tensorkiln.frontends.onnx import Source
 from tensorkiln.measuring.rivals import difference, open_rival, rival_inputs
 from tensorkiln.measuring.turns import Comparison, compare
 from tensorkiln.pipeline.options import Options
-from tensorkiln.runtime import Model, containers
+from tensorkiln.runtime import Model
+from tensorkiln.runtime.model import flattened, unflattened
 from tensorkiln.targets import find_target
 
 _SECONDS_PER_TURN = 0.4
@@ -35,9 +36,9 @@ def contest(
     rival: str,
     seconds: float,
 ) -> Contest:
-    given, own = rival_inputs(model, feeds, options), containers.unpacked(model.inputs, feeds)
+    given, own = rival_inputs(model, feeds, options), unflattened(model, feeds, model.inputs)
     oracle = open_rival(rival, source, 1, True, options.outputs)
-    ours, theirs = (containers.packed(model.outputs, x) for x in (model.run(own), oracle(given)))
+    ours, theirs = (flattened(model, x, model.outputs) for x in (model.run(own), oracle(given)))
     error = max(difference(np.asarray(ours[name]), np.asarray(theirs[name])) for name in ours)
     run = open_rival(rival, source, model.threads, False, options.outputs)
     turns = max(round(seconds / _SECONDS_PER_TURN), _FEWEST_TURNS)

@@ -10,6 +10,7 @@ import onnx
 from onnx import ModelProto
 
 from tensorkiln.base.dtypes import Array
+from tensorkiln.base.rival import onnx_runtime
 from tensorkiln.errors import Error, ModelError, OptionError, optional_module, summary
 from tensorkiln.frontends.exported import Program
 from tensorkiln.frontends.onnx import Source
@@ -17,9 +18,11 @@ from tensorkiln.frontends.onnx.interface import with_outputs
 from tensorkiln.frontends.onnx.reader import path_of
 from tensorkiln.frontends.tflite import is_tflite
 from tensorkiln.pipeline.options import Options
-from tensorkiln.runtime import Model, containers
+from tensorkiln.runtime import Model
+from tensorkiln.runtime.model import unflattened
 
 Runner: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
+RIVALS = "onnxruntime", "litert", "torch"
 
 
 def usual_rival(source: Source | Program) -> str:
@@ -50,8 +53,9 @@ def open_rival(
 
 def rival_inputs(model: Model, feeds: Mapping[str, Array], options: Options) -> dict[str, Any]:
     """It takes sequences as lists, and has to be told what we were given as constants."""
+    own = unflattened(model, feeds, model.inputs)
     constants = {name: np.asarray(data) for name, data in (options.constants or {}).items()}
-    return containers.unpacked(model.inputs, feeds) | constants
+    return {x: y[0] if x in model.metadata.ports.keys else y for x, y in own.items()} | constants
 
 
 def difference(ours: Array, theirs: Array) -> float:
@@ -72,7 +76,7 @@ def difference(ours: Array, theirs: Array) -> float:
 def _onnx_runtime(
     source: Source, threads: int, is_oracle: bool, outputs: Sequence[str] | None
 ) -> Runner:
-    runtime, path = optional_module("onnxruntime", "onnxruntime"), path_of(source)
+    runtime, path = onnx_runtime(), path_of(source)
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.x64quantprecision", str(int(is_oracle)))

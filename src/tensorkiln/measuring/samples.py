@@ -10,10 +10,11 @@ from tensorkiln.base.dtypes import Array
 from tensorkiln.base.narrow import wide
 from tensorkiln.errors import NO_MEMORY, InputError
 from tensorkiln.graph.signature import Dims, checked_size
-from tensorkiln.measuring.array_files import read_inputs
-from tensorkiln.runtime import Model, containers, feeds
+from tensorkiln.measuring.arguments import read_inputs
+from tensorkiln.measuring.pictures import Picturing
+from tensorkiln.runtime import Model, feeds
 from tensorkiln.runtime.manifest import TensorInfo
-from tensorkiln.runtime.model import flat_inputs
+from tensorkiln.runtime.model import flat_inputs, flattened
 
 _USUAL_SIZE = 64
 
@@ -26,24 +27,18 @@ class Samples:
     arrays: Mapping[str, ArrayLike] | None = None
     dims: Dims = field(default_factory=dict)
     """For made-up inputs. Other open sizes are 1 on a first axis, and else 64."""
+    picturing: Picturing = field(default_factory=Picturing)
 
     def for_model(self, model: Model) -> dict[str, Array]:
         """The library's own tensors, in its order."""
         infos, given = flat_inputs(model), self.arrays
         if self.files:
-            read = read_inputs(self.files, [info.name for info in infos])
-            given = read | {x.name: _retyped(read[x.name], x) for x in infos if x.name in read}
+            given = read_inputs(self.files, model, self.picturing)
         elif given is None:
-            given = _made_up(infos, self.dims)
+            given = _with_words(model, _made_up(infos, self.dims))
         else:
-            given = containers.packed(model.inputs, given)
+            given = flattened(model, given, model.inputs)
         return {x.name: array for x, array in zip(infos, feeds.as_arrays(infos, given))}
-
-
-def _retyped(array: Array, info: TensorInfo) -> Array:
-    """A .npy file keeps only the width of a type that NumPy lacks."""
-    is_raw = array.dtype.kind == "V" and array.itemsize == info.dtype.itemsize
-    return array.view(info.dtype) if is_raw and wide(info.dtype) != info.dtype else array
 
 
 def _made_up(infos: Sequence[TensorInfo], dims: Dims) -> dict[str, Array]:
@@ -63,6 +58,14 @@ def _made_up(infos: Sequence[TensorInfo], dims: Dims) -> dict[str, Array]:
         }
     except (MemoryError, ValueError) as error:
         raise InputError(NO_MEMORY) from error
+
+
+def _with_words(model: Model, numbers: dict[str, Array]) -> Mapping[str, Array]:
+    """Every string is the first that the model knows."""
+    texts = [x for x in model.inputs if x.dtype == object]
+    word = [*model.metadata.ports.vocabulary, ""][0]
+    words = {x.name: np.full(numbers[x.name].shape, word, object) for x in texts}
+    return flattened(model, numbers | words, texts)
 
 
 def _numbers(random: np.random.Generator, shape: list[int], info: TensorInfo) -> Array:

@@ -9,7 +9,8 @@ from onnx import ModelProto, helper
 from tensorkiln import ops
 from tensorkiln.base import dtypes, narrow
 from tensorkiln.base.dtypes import Array
-from tensorkiln.errors import Error, InputError, UnsupportedError, optional_module, summary
+from tensorkiln.base.rival import onnx_runtime
+from tensorkiln.errors import Error, InputError, UnsupportedError, summary
 from tensorkiln.graph import Graph, Node, TensorType, interpret
 from tensorkiln.offload.backend import Backend
 
@@ -19,7 +20,7 @@ class OnnxRuntime(Backend):
 
     def adopt(self, model: ModelProto) -> ops.Foreign:
         """The results' types are those of a trial on ones."""
-        runtime, (node,) = optional_module("onnxruntime", "onnxruntime"), model.graph.node
+        runtime, (node,) = onnx_runtime(), model.graph.node
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         tensors = {info.name: info.type.tensor_type for info in model.graph.input}

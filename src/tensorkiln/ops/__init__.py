@@ -59,6 +59,7 @@ from tensorkiln.ops.selection import Compact, Sort, Suppress, ranks
 from tensorkiln.ops.sizes import Assume, Bind, Dims, Draw, Iota, assume, dims, iota, size
 from tensorkiln.ops.sliding import Pool, Sliding, Windowed, pool
 from tensorkiln.ops.state import Recall, Remember
+from tensorkiln.ops.trees import Forest
 from tensorkiln.ops.values import constant, contents, is_known, literal
 
 __all__ = [
@@ -91,6 +92,7 @@ __all__ = [
     "Extend",
     "Extern",
     "Foreign",
+    "Forest",
     "Fused",
     "Gather",
     "Handle",

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tensorkiln import emit
 from tensorkiln.base.dtypes import Array
+from tensorkiln.caching.store import Files
 from tensorkiln.cpu.emit.levels import LevelSources
 from tensorkiln.device import Device
 from tensorkiln.ops.movement import concrete
@@ -16,7 +17,6 @@ from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.manifest import KernelInfo, Manifest, Platform, Report, TensorInfo
 from tensorkiln.runtime.raw import allocate
 from tensorkiln.toolchain import find_compiler, firmware
-from tensorkiln.toolchain.cache import Files
 
 
 class Packager:

@@ -13,8 +13,8 @@ from tensorkiln.errors import InputError, OptionError
 from tensorkiln.graph import Graph, Value
 from tensorkiln.quantising.probing import Compile
 from tensorkiln.quantising.ranges import Seen
-from tensorkiln.runtime import Model, containers, feeds
-from tensorkiln.runtime.model import flat_inputs, run_flat
+from tensorkiln.runtime import Model, feeds
+from tensorkiln.runtime.model import flat_inputs, flattened, run_flat
 
 MOST_SAMPLES = 4096
 
@@ -67,9 +67,7 @@ def _checked(model: Model, sample: Any) -> dict[str, Array]:
         sample = {model.inputs[0].name: sample}
     infos = flat_inputs(model)
     arrays = dict(
-        zip(
-            (x.name for x in infos), feeds.as_arrays(infos, containers.packed(model.inputs, sample))
-        )
+        zip((x.name for x in infos), feeds.as_arrays(infos, flattened(model, sample, model.inputs)))
     )
     for name, array in arrays.items():
         if wide(array.dtype).kind == "f" and not np.isfinite(array).all():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tensorkiln.base.dtypes import Array
-from tensorkiln.errors import NO_MEMORY, InputError
+from tensorkiln.errors import NO_MEMORY, InputError, RunError
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.destinations import Destinations
 from tensorkiln.runtime.feeds import check_shapes
@@ -98,7 +98,7 @@ class Caller:
             given = ", ".join(
                 f"{info.name} {list(x)}" for info, x in zip(self._manifest.inputs, shapes)
             )
-            raise InputError(f"{self.context.error()}. The inputs are: {given}.")
+            raise RunError(f"{self.context.error()}. The inputs are: {given}.")
         found = zip(self._manifest.outputs, self._starts, self._reported_shapes())
         plan = [(info, start, None if -1 in shape else shape) for info, start, shape in found]
         self._allocates = any(shape is None for _, _, shape in plan)

@@ -19,7 +19,7 @@ class Destinations:
     ) -> None:
         """`tensors` names the library's outputs, of which a sequence or an optional has several."""
         self._tensors = tensors
-        infos = {x.name: x for x in outputs if not (x.is_sequence or x.is_optional)}
+        infos = {x.name: x for x in outputs if x.is_numbers}
         if not (isinstance(given, Mapping) and given.keys() <= infos.keys()):
             raise InputError(f"`out` must be a dict whose keys are among {list(infos)}.")
         self._arrays = {name: _writable(infos[name], data) for name, data in given.items()}

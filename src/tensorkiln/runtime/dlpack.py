@@ -135,7 +135,7 @@ class GpuMemory:
         self.device, self._spares = device, list[tuple[int, int]]()
         weakref.finalize(self, _free, device, self._spares).atexit = False
 
-    def take(self, nbytes: int) -> int:
+    def _take(self, nbytes: int) -> int:
         """The last user of a spare may still be reading it, on a stream that we do not know."""
         with gpu.using(self.device):
             for at, (size, address) in enumerate(self._spares):
@@ -152,8 +152,11 @@ class GpuMemory:
             )
         return new.value
 
-    def give_back(self, nbytes: int, address: int) -> None:
-        self._spares.append((nbytes, address))
+    def tensor(self, dtype: DType, shape: tuple[int, ...]) -> "GpuTensor":
+        nbytes = math.prod(shape) * dtype.itemsize
+        tensor = GpuTensor(self.device, address := self._take(nbytes), dtype, shape)
+        weakref.finalize(tensor, self._spares.append, (nbytes, address)).atexit = False
+        return tensor
 
 
 def _free(device: int, spares: list[tuple[int, int]]) -> None:
@@ -165,11 +168,19 @@ def _free(device: int, spares: list[tuple[int, int]]) -> None:
 class GpuTensor:
     """An output on the GPU. `torch.from_dlpack` and its like take it without a copy."""
 
-    def __init__(self, memory: GpuMemory, dtype: DType, shape: tuple[int, ...]) -> None:
-        self.dtype, self.shape, self._device = dtype, shape, memory.device
+    def __init__(self, device: int, address: int, dtype: DType, shape: tuple[int, ...]) -> None:
+        self._device, self.address, self.dtype, self.shape = device, address, dtype, shape
         self.nbytes = math.prod(shape) * dtype.itemsize
-        self.address = memory.take(self.nbytes)
-        weakref.finalize(self, memory.give_back, self.nbytes, self.address).atexit = False
+
+    def fill(self, array: Array) -> None:
+        """From a dense array of the same type and shape."""
+        with gpu.using(self._device):
+            gpu.call(
+                "cuMemcpyHtoD_v2",
+                ctypes.c_uint64(self.address),
+                ctypes.c_void_p(array.ctypes.data),
+                ctypes.c_size_t(self.nbytes),
+            )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return CUDA, self._device

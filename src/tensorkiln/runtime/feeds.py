@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkiln.base.dtypes import Array
+from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.errors import InputError
 from tensorkiln.runtime.dlpack import is_on_a_gpu, on_the_host
 from tensorkiln.runtime.manifest import TensorInfo
@@ -51,7 +51,7 @@ def as_array(info: TensorInfo, data: ArrayLike, any_rank: bool = False) -> Array
     if array.dtype is not info.dtype and array.dtype != info.dtype:
         raise InputError(
             f"input {info.name!r} must be {info.dtype}, not {array.dtype}. "
-            f"Convert it with .astype('{info.dtype}')."
+            f"{_way_to_type(info, array.dtype)}"
         )
     if array.ndim != len(info.shape) and not any_rank:
         check_shapes([info], [array.shape])
@@ -62,12 +62,43 @@ def as_array(info: TensorInfo, data: ArrayLike, any_rank: bool = False) -> Array
 def check_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[tuple[int, ...]]) -> None:
     """The library checks the symbolic sizes."""
     for info, shape in zip(inputs, shapes):
-        differs = (a != b for a, b in zip(info.shape, shape) if isinstance(a, int))
-        if len(shape) != len(info.shape) or any(differs):
+        if not _fits(shape, info):
             raise InputError(
                 f"input {info.name!r} must have shape {info.shape_text}, not {list(shape)}. "
-                "Reshape or pad it, or compile the model for this shape."
+                f"{_way_to_shape(info, shape)}"
             )
+
+
+def _fits(shape: Sequence[int], info: TensorInfo) -> bool:
+    agreeing = (a == b for a, b in zip(info.shape, shape) if isinstance(a, int))
+    return len(shape) == len(info.shape) and all(agreeing)
+
+
+def _way_to_shape(info: TensorInfo, shape: tuple[int, ...]) -> str:
+    """A reshape would fit more often, and scramble the data."""
+    batched, batch = ((1, *shape), "[None]") if len(shape) < len(info.shape) else (shape, "")
+    if _fits(batched, info):
+        return "It lacks the batch axis. Add that with x[None]."
+    kept, rank = int(len(batched) > 3), len(batched)
+    first, (second, *middle, last) = range(kept), range(kept, max(rank, 2))
+    for order in ([*first, last, second, *middle], [*first, *middle, last, second]):
+        if rank > 1 and _fits([batched[axis] for axis in order], info):
+            return f"If its axes are in another order, use x{batch}.transpose({order})."
+    return "Give data of that shape, or compile the model for this one."
+
+
+def _way_to_type(info: TensorInfo, given: DType) -> str:
+    """A plain cast is right only between types of one kind."""
+    cast = f".astype('{info.dtype}')"
+    if info.quantisation and given.kind == "f":
+        scale, zero = info.quantisation
+        low, high = np.iinfo(info.dtype).min, np.iinfo(info.dtype).max
+        return f"Quantise it with (x / {scale:.9g} + {zero}).round().clip({low}, {high}){cast}."
+    if given == np.uint8:
+        return "If it is an image, scale it as the model was trained, and then convert it."
+    if given.kind == "f" and info.dtype.kind in "iub":
+        return f"If it holds whole numbers, convert it with {cast}."
+    return f"Convert it with {cast}."
 
 
 def viewed(data: Any, role: str) -> Array:

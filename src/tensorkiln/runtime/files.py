@@ -1,4 +1,4 @@
-"""Replacing a file all at once, or not at all."""
+"""Replacing a file all at once or not at all, and taking turns at one."""
 
 import os
 import shutil
@@ -33,3 +33,30 @@ def copy_access(source: Path, destination: Path) -> None:
     with suppress(OSError):
         shutil.copystat(source, destination)
         os.utime(destination)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits for its turn at a file or a folder, where the system can lock one."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    with descriptor_of(path) as descriptor:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Closing would not unlock it while a forked child lives.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+@contextmanager
+def descriptor_of(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

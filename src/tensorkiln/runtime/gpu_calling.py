@@ -9,7 +9,7 @@ from tensorkiln.errors import InputError
 from tensorkiln.runtime import feeds
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.calling import Caller, Shape
-from tensorkiln.runtime.dlpack import Borrowed, GpuMemory, GpuTensor, is_on_a_gpu
+from tensorkiln.runtime.dlpack import Borrowed, GpuMemory, is_on_a_gpu
 from tensorkiln.runtime.library import Context
 from tensorkiln.runtime.manifest import TensorInfo
 
@@ -47,7 +47,7 @@ class GpuCaller(Caller):
             elif shape is None:
                 results[info.name], self._outputs[start] = None, 0
             else:
-                results[info.name] = tensor = GpuTensor(self._memory, info.dtype, shape)
+                results[info.name] = tensor = self._memory.tensor(info.dtype, shape)
                 self._outputs[start] = tensor.address
         self._run_natively(described)
         return (

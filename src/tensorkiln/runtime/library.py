@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tensorkiln.base.dtypes import Array
-from tensorkiln.errors import GpuError, InputError, StorageError, storage
+from tensorkiln.errors import GpuError, RunError, StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.raw import allocate, reserve
 from tensorkiln.runtime.stopping import ShouldStop, Watch
@@ -50,7 +50,7 @@ class Library:
         ):
             file.write(bundle.library)
             file.flush()
-            library = ctypes.CDLL(file.name)
+            self.loaded = library = ctypes.CDLL(file.name)
         self.weights, self.manifest = bundle.weights, bundle.manifest
 
         def function(
@@ -131,7 +131,7 @@ class Context:
             raise self.watch.reason()
         if status:
             self._check_gpu(status)
-            raise InputError(self.error())
+            raise RunError(self.error())
 
     def _check_gpu(self, status: int) -> None:
         if self._is_gpu and status in (STATUS_NO_MEMORY, STATUS_BAD_GPU):

@@ -21,7 +21,7 @@ from tensorkiln.runtime.index import (
     weights_name,
 )
 from tensorkiln.runtime.manifest import Manifest
-from tensorkiln.runtime.raw import allocate
+from tensorkiln.runtime.raw import read_aligned
 from tensorkiln.runtime.saving import current_path
 
 _MOST_ATTEMPTS = 200
@@ -99,7 +99,7 @@ class _Level:
         file = self._needed(name)
         if (found := os.fstat(file.fileno()).st_size) < size:
             raise StorageError(f"{self.folder / name} is incomplete. {REPAIR}")
-        weights = _mapped(file) if is_mapped else _copied(file, size)
+        weights = _mapped(file) if is_mapped else read_aligned(file, size)
         if found > size or not self.index.holds(name, weights.data):
             raise self._mismatch(name)
         return weights
@@ -131,11 +131,3 @@ class _Level:
 
 def _mapped(file: FileIO) -> Array:
     return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-
-
-def _copied(file: FileIO, size: int) -> Array:
-    """One read gives 2 GB at most."""
-    weights, done = allocate(size), 0
-    while done < size and (count := file.readinto(weights[done:].data)):
-        done += count
-    return weights

@@ -12,6 +12,7 @@ import numpy as np
 from tensorkiln.base import host
 from tensorkiln.base.dtypes import DType
 from tensorkiln.base.metadata import Metadata
+from tensorkiln.base.ports import Ports
 from tensorkiln.errors import StorageError
 
 INTERFACE = 2
@@ -29,6 +30,13 @@ class TensorInfo:
     """If so, it is a list of such arrays."""
     is_optional: bool = False
     """If so, it may be `None`."""
+    keys: tuple[int | str, ...] | None = None
+    """If there are any, an input is a dict with these, and an output a list of such dicts."""
+
+    @property
+    def is_numbers(self) -> bool:
+        """Whether it is one array of numbers."""
+        return not (self.is_sequence or self.is_optional or self.keys or self.dtype == object)
 
     @property
     def shape_text(self) -> str:
@@ -37,7 +45,9 @@ class TensorInfo:
     def __str__(self) -> str:
         kind = "optional " if self.is_optional else ""
         kind += "sequence of " if self.is_sequence else ""
-        return f"{self.name}: {kind}{self.dtype}{self.shape_text}"
+        kind += "" if self.keys is None else "dicts for "
+        element = "str" if self.dtype == object else self.dtype
+        return f"{self.name}: {kind}{element}{self.shape_text}"
 
 
 @dataclass(frozen=True)
@@ -137,7 +147,7 @@ class Manifest:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Manifest:
-        report, platform = data["report"], data["platform"]
+        report, platform, metadata = data["report"], data["platform"], data.get("metadata", {})
         kernels = (
             KernelInfo(x["name"], x["key"], tuple(x["ops"]), x["backend"])
             for x in report["kernels"]
@@ -156,7 +166,7 @@ class Manifest:
             has_built_in_weights=data["has_built_in_weights"],
             executor=data["executor"],
             table=data["table"],
-            metadata=Metadata(**data.get("metadata", {})),
+            metadata=Metadata(**metadata | {"ports": Ports(**metadata.get("ports", {}))}),
             flushes_denormals=data.get("flushes_denormals", False),
             state_bytes=data.get("state_bytes", 0),
             has_cache=data.get("has_cache", False),

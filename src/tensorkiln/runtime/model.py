@@ -1,8 +1,9 @@
 """A compiled model, as Python programs use it."""
 
+import ctypes
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -71,9 +72,14 @@ class Model:
         self.name, self.executor = manifest.name, manifest.executor
         self.flushes_denormals = manifest.flushes_denormals
         self.threads = thread_count(bundle.manifest.threads if threads is None else threads)
-        self.inputs, self.outputs = map(containers.gathered, (manifest.inputs, manifest.outputs))
+        ports, sides = manifest.metadata.ports, (manifest.inputs, manifest.outputs)
+        self.inputs, self.outputs = (containers.gathered(side, ports) for side in sides)
+        self._words = containers.Words(ports.vocabulary)
         self.report, self._tensors = manifest.report, manifest.inputs
-        self._is_plain = (self.inputs, self.outputs) == (manifest.inputs, manifest.outputs)
+        self._takes_plain, self._is_plain = (
+            self.inputs == sides[0],
+            (self.inputs, self.outputs) == sides,
+        )
         self.parameters = tuple(info for info, _ in manifest.parameters)
         self._instance, self._is_gpu = (
             _Instance(bundle, self.threads, seed),
@@ -97,16 +103,22 @@ class Model:
         If a model for a GPU is given any tensor that is on the GPU, the outputs stay there too.
         `should_stop` is asked at the start and then now and then. A true answer raises an error.
         """
-        if self._is_plain and not self._takes_turns and out is None and should_stop is None:
-            return self._run(feeds.as_arrays(self._tensors, inputs))
+        if self._takes_plain and not self._takes_turns and out is None and should_stop is None:
+            results = self._run(feeds.as_arrays(self._tensors, inputs))
+            return (
+                results
+                if self._is_plain
+                else containers.unpacked(self.outputs, results, self._words)
+            )
         if self._is_gpu and has_gpu_tensors(inputs, out):
             return self._run_on_gpu(inputs, out or {}, should_stop)
-        arrays = feeds.as_arrays(self._tensors, containers.packed(self.inputs, inputs))
+        words = self._words.afresh()
+        arrays = feeds.as_arrays(self._tensors, containers.packed(self.inputs, inputs, words))
         destinations = None if out is None else Destinations(self.outputs, self._output_names, out)
         with self._lock if self._takes_turns else nullcontext():
             stopping.check(should_stop)
             results = self._run(arrays, destinations, should_stop=should_stop)
-        return containers.unpacked(self.outputs, results)
+        return containers.unpacked(self.outputs, results, words)
 
     def _run(
         self,
@@ -127,7 +139,7 @@ class Model:
         self, inputs: Mapping[str, Any], out: Mapping[str, Any], should_stop: ShouldStop | None
     ) -> dict[str, Any]:
         if not self._is_plain:
-            raise InputError("a model with sequences or optionals takes arrays on the host only.")
+            raise InputError("a model with sequences, optionals or strings takes host arrays only.")
         with self._lock:
             stopping.check(should_stop)
             caller = self._instance.take()
@@ -208,6 +220,25 @@ def run_flat(
     return model._run(feeds.as_arrays(model._tensors, tensors), None, observer)
 
 
+def flattened(
+    model: Model, values: Mapping[str, Any], infos: Sequence[TensorInfo]
+) -> Mapping[str, Any]:
+    """Some inputs or outputs as the library has them. The model keeps any new string's number."""
+    return containers.packed(infos, values, model._words)
+
+
+def unflattened(
+    model: Model, tensors: Mapping[str, Array], infos: Sequence[TensorInfo]
+) -> dict[str, Any]:
+    return containers.unpacked(infos, tensors, model._words)
+
+
+def made_ready(model: Model) -> Model:
+    """Loads its library, and makes its first context."""
+    model._instance.idle.append(model._instance.take())
+    return model
+
+
 def run_into(model: Model, arrays: list[Array], out: Destinations) -> dict[str, Array]:
     """For a caller that vouches for the arrays' types, and that they are dense."""
     with model._lock if model._takes_turns else nullcontext():
@@ -241,6 +272,20 @@ def flat_inputs(model: Model) -> tuple[TensorInfo, ...]:
     return model._tensors
 
 
+def flat_outputs(model: Model) -> list[str]:
+    return model._output_names
+
+
+def bundle_in(model: Model) -> Bundle:
+    """That of the level which runs here."""
+    return model._instance.chosen
+
+
+def watcher_of(model: Model) -> ctypes.c_void_p:
+    """The function that a library built with `TK_WATCHED` tells of each call."""
+    return ctypes.c_void_p.in_dll(model._instance.library.loaded, "tk_watch")
+
+
 def load(
     path: str | os.PathLike[str],
     *,
@@ -259,8 +304,7 @@ def load(
     """
     model = Model(read_bundle(Path(path), map_weights), threads, seed)
     with located(str(path)):
-        model._instance.idle.append(model._instance.take())
-    return model
+        return made_ready(model)
 
 
 def thread_count(threads: int | None) -> int:

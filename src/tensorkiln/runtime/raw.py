@@ -6,6 +6,7 @@ import mmap
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from io import FileIO
 
 import numpy as np
 
@@ -40,6 +41,14 @@ def aligned_copy(data: Array) -> Array:
     copy = allocate(data.nbytes)
     copy[:] = data
     return copy
+
+
+def read_aligned(file: FileIO, size: int) -> Array:
+    """One read gives 2 GB at most."""
+    data, done = allocate(size), 0
+    while done < size and (count := file.readinto(data[done:].data)):
+        done += count
+    return data
 
 
 def array_at(address: int, dtype: DType, shape: Sequence[int]) -> Array:

@@ -8,7 +8,6 @@ next one if it is killed.
 
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ from pathlib import Path
 from tensorkiln.errors import StorageError, storage
 from tensorkiln.runtime.bundle import Bundle
 from tensorkiln.runtime.digests import Contents, digest, is_text
-from tensorkiln.runtime.files import copy_access
+from tensorkiln.runtime.files import copy_access, descriptor_of, locked
 from tensorkiln.runtime.index import MANIFEST, Index, library_name, weights_name
 
 _WORK = ".tensorkiln-saving"
@@ -25,7 +24,7 @@ _WORK = ".tensorkiln-saving"
 def save(bundle: Bundle, folder: Path) -> None:
     bundle.require_native("saved")
     index, files = _as_files(bundle)
-    with storage(f"save to {folder}"), _made(folder), _locked(folder):
+    with storage(f"save to {folder}"), _made(folder), locked(folder):
         _undo(folder)
         _outdated(folder, files)
         try:
@@ -184,35 +183,8 @@ def _made(folder: Path) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Saves take turns, where the system can lock a folder. Loads need no lock."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    with _descriptor(folder) as descriptor:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # Closing would not unlock it while a forked child lives.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-
 def _sync(folders: Iterable[Path]) -> None:
     """Renames reach the disk in order, where the system can promise that."""
     for each in folders:
-        with suppress(OSError), _descriptor(each) as descriptor:
+        with suppress(OSError), descriptor_of(each) as descriptor:
             os.fsync(descriptor)
-
-
-@contextmanager
-def _descriptor(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorkiln.base import host
+from tensorkiln.caching import store
+from tensorkiln.caching.store import Files
+from tensorkiln.caching.surroundings import search_paths
 from tensorkiln.errors import ToolchainError, storage
 from tensorkiln.targets import Target
-from tensorkiln.toolchain import cache
-from tensorkiln.toolchain.cache import Files
 
 _FLAGS = (
     "-O2",
@@ -36,15 +37,6 @@ It would also make a short copy of vectors a string instruction, which is slow t
 _SHOWN_LINES = 12
 _SHORTEST_PART = 60_000
 _PRODUCT = "tk-product.bin"
-_SEARCH_PATHS = (
-    "CPATH",
-    "C_INCLUDE_PATH",
-    "CPLUS_INCLUDE_PATH",
-    "LIBRARY_PATH",
-    "COMPILER_PATH",
-    "GCC_EXEC_PREFIX",
-    "SDKROOT",
-)
 _ZIG_SYSTEMS = {"linux": "linux-gnu", "windows": "windows-gnu"}
 _EXPORTED = (
     "init run release output_shapes free_outputs reset prepare workspace_bytes context_bytes "
@@ -90,16 +82,15 @@ class Compiler:
         return self._cached(["static"], files, archive)
 
     def _cached(self, kind: list[str], files: Files, make: Callable[[str], None]) -> bytes:
-        environment = [os.environ.get(name) for name in _SEARCH_PATHS]
-        key = cache.key_of((self.command, self.flags, self.version, environment, kind), files)
-        if (product := cache.fetch(key)) is None:
+        def product() -> bytes:
             with _scratch_folder() as folder:
                 for file, contents in files.items():
                     Path(folder, file).write_bytes(contents)
                 make(folder)
-                product = Path(folder, _PRODUCT).read_bytes()
-            cache.keep(key, product)
-        return product
+                return Path(folder, _PRODUCT).read_bytes()
+
+        settings = self.command, self.flags, self.version, search_paths(), kind
+        return store.made_once(store.key_of(settings, files), product)
 
     def _archiver(self) -> list[str]:
         if "ziglang" in self.command:

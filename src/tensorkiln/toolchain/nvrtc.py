@@ -1,10 +1,10 @@
 """CUDA C++ to machine code, through NVIDIA's compiler library. It needs no toolkit and no GPU."""
 
 import ctypes
-from functools import cache as once
+from functools import cache
 
+from tensorkiln.caching import store
 from tensorkiln.errors import MissingPackage, ToolchainError, optional_module
-from tensorkiln.toolchain import cache
 
 _OPTIONS = (
     "--std=c++17",
@@ -19,13 +19,9 @@ _SHOWN_LINES = 12
 
 
 def cubin(source: str, architecture: str) -> bytes:
-    key = cache.key_of(
-        (_library()._name, _version(), _OPTIONS, architecture), {"cu": source.encode()}
-    )
-    if (code := cache.fetch(key)) is None:
-        code, _ = compiled(source, architecture)
-        cache.keep(key, code)
-    return code
+    settings = _library()._name, _version(), _OPTIONS, architecture
+    key = store.key_of(settings, {"cu": source.encode()})
+    return store.made_once(key, lambda: compiled(source, architecture)[0])
 
 
 def compiled(source: str, architecture: str) -> tuple[bytes, str]:
@@ -60,7 +56,7 @@ def nvidia_library(name: str, extra: str) -> str:
         ) from error
 
 
-@once
+@cache
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL(nvidia_library("nvrtc", "cuda"))
 

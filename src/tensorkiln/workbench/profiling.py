@@ -3,9 +3,9 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import Array
@@ -15,7 +15,8 @@ from tensorkiln.measuring.watching import Pending, WatchedBuild
 from tensorkiln.runtime.model import clock_of
 from tensorkiln.workbench import costs
 
-_FEWEST_RUNS = 3
+Run = TypeVar("Run")
+_FEWEST_RUNS, _MOST_RUNS = 3, 200
 _NOTABLE_SHARE = 0.1
 
 
@@ -57,19 +58,26 @@ class Event:
 def timed_runs(
     build: WatchedBuild, feeds: Mapping[str, Array], seconds: float
 ) -> list[list[Event]]:
-    """The first run pages the weights in, and is left out."""
-    runs: list[list[Event]] = []
     clock = clock_of(build.model)
 
-    def visit(call: Pending) -> None:
-        start = clock()
-        call.run()
-        runs[-1].append(Event(call, start, clock() - start))
+    def run() -> list[Event]:
+        def visit(call: Pending) -> None:
+            start = clock()
+            call.run()
+            events.append(Event(call, start, clock() - start))
 
-    end = time.perf_counter() + seconds
-    while len(runs) <= _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < 200):
-        runs.append([])
+        events: list[Event] = []
         build.run(feeds, visit)
+        return events
+
+    return repeated(run, seconds)
+
+
+def repeated(run: Callable[[], Run], seconds: float) -> list[Run]:
+    """The first run pages the weights in, and is left out."""
+    runs, end = list[Run](), time.perf_counter() + seconds
+    while len(runs) <= _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < _MOST_RUNS):
+        runs.append(run())
     return runs[1:]
 
 
@@ -98,19 +106,13 @@ def profile(build: WatchedBuild, feeds: Mapping[str, Array], runs: list[list[Eve
     )
 
 
-def chrome_trace(events: list[Event]) -> dict[str, Any]:
-    """One run, without the time that Python takes between the calls."""
+def chrome_trace(calls: Iterable[tuple[str, float, Sequence[str]]]) -> dict[str, Any]:
+    """From each call's kernel, seconds and nodes. The time between the calls is left out."""
     entries, now = [], 0.0
-    for event in events:
-        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now, "dur": event.seconds * 1e6}
-        entries.append(
-            {
-                "name": event.call.call.name,
-                **place,
-                "args": {"nodes": event.call.call.source.origins},
-            }
-        )
-        now += event.seconds * 1e6
+    for name, seconds, nodes in calls:
+        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now, "dur": seconds * 1e6}
+        entries.append({"name": name, **place, "args": {"nodes": nodes}})
+        now += seconds * 1e6
     return {"traceEvents": entries, "displayTimeUnit": "ms"}
 
 

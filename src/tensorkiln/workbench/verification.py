@@ -17,11 +17,11 @@ from tensorkiln.measuring.rivals import difference, open_rival, rival_inputs, us
 from tensorkiln.measuring.samples import Samples
 from tensorkiln.measuring.watching import Pending, WatchedBuild, build_here
 from tensorkiln.ops.movement import concrete
-from tensorkiln.pipeline.api import compile_with
+from tensorkiln.pipeline import compile_with
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime import Model, containers
-from tensorkiln.runtime.model import run_flat
+from tensorkiln.runtime import Model
+from tensorkiln.runtime.model import flattened, run_flat
 from tensorkiln.workbench import lowered
 
 Tensors = Mapping[str, Array]
@@ -124,7 +124,7 @@ class _Search:
         results = rival(rival_inputs(self.model, self.feeds, self.options))
         given = [info for info in self.model.outputs if info.name in results]
         return (
-            {name: np.asarray(x) for name, x in containers.packed(given, results).items()}
+            {name: np.asarray(x) for name, x in flattened(self.model, results, given).items()}
             if given
             else results
         )

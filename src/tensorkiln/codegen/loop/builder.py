@@ -20,6 +20,7 @@ from tensorkiln.codegen.loop.kernel import LoopKernel
 from tensorkiln.codegen.loop.liveness import without_dead_variables
 from tensorkiln.codegen.loop.statements import (
     Assign,
+    Break,
     Effect,
     Fail,
     If,
@@ -139,6 +140,10 @@ class Builder:
         """Calls one of the device's own functions."""
         given = (x if isinstance(x, Expr) else index_value(x) for x in operands)
         self._block.append(Effect(function, tuple(given)))
+
+    def leave_loop(self) -> None:
+        """The innermost one, whose extent must not be known to be 1."""
+        self._block.append(Break())
 
     def fail(self, fault: int) -> None:
         self._block.append(Fail(fault))

@@ -40,6 +40,8 @@ def _statement(statement: s.Statement) -> list[str]:
             return [f"for {index} in range({extent}):", *block_lines(body)]
         case s.If(condition, body):
             return [f"if {_expression(condition)}:", *block_lines(body)]
+        case s.Break():
+            return ["break"]
         case s.Fail(fault):
             return [f"fail({fault})"]
         case s.Effect(function, operands):

@@ -70,6 +70,11 @@ class If:
 
 
 @dataclass(frozen=True)
+class Break:
+    """Leaves the innermost loop."""
+
+
+@dataclass(frozen=True)
 class Fail:
     """Ends the task with this fault of the kernel's, counted from 0."""
 
@@ -84,7 +89,7 @@ class Effect:
     operands: tuple[Expr, ...]
 
 
-Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Fail | Effect
+Statement: TypeAlias = Let | Assign | Local | Store | Prefetch | Loop | If | Break | Fail | Effect
 Block: TypeAlias = tuple[Statement, ...]
 
 

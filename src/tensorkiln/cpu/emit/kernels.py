@@ -105,6 +105,8 @@ class KernelWriter(LoopWriter):
                 return [
                     f"{self.helpers.effect(function)}({', '.join(map(self.expression, operands))});"
                 ]
+            case s.Break():
+                return ["break;"]
             case s.Fail(fault):
                 return [f"return {fault + 1};"]
         return super().statement(statement)

@@ -2,10 +2,12 @@
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32
+from tensorkiln.base.scalars import identity_of
 from tensorkiln.codegen.anchor import Role
 from tensorkiln.codegen.loop import Expr, Literal
-from tensorkiln.codegen.loop.expressions import add_product
+from tensorkiln.codegen.loop.expressions import add_product, operate
 from tensorkiln.codegen.reader import Reader
+from tensorkiln.codegen.trees import Walker, depth_of
 from tensorkiln.cuda.kernels.context import GpuContext, generates
 from tensorkiln.cuda.kernels.runs import run_length, write_runs
 from tensorkiln.cuda.ops import PIECE_BYTES
@@ -59,3 +61,25 @@ class _MultiplyingReader(Reader):
 @generates(ops.Sample, Role.STORED, Role.STORED_BEHIND_VIEWS)
 def sample_kernel(context: GpuContext, _: Value) -> None:
     elements_kernel(context)
+
+
+@generates(ops.Forest, Role.STORED)
+def forest_kernel(context: GpuContext, _: Value) -> None:
+    elements_kernel(context, _WalkingReader)
+
+
+class _WalkingReader(Reader):
+    def compute(self, value: Value, at: Index, span: object) -> Expr:
+        if not isinstance(op := value.op, ops.Forest):
+            return super().compute(value, at, None)
+        k, (row, group, column), (*_, depths, leaves) = self.k, at, value.operands
+        total = k.variable(Literal(value.dtype, 1, identity_of(op.combine, value.dtype)), "sum")
+        with k.loop(depths.shape[1], "bundle") as turn, k.loop(op.trees, "tree") as tree:
+            walker = Walker(
+                self.context, value, row, bundle := group * depths.shape[1] + turn, tree
+            )
+            with k.loop(depth_of(self.context, value, bundle), "step"):
+                walker.step()
+            leaf = k.load(self.context.inputs[leaves], walker.leaf_offset() + column)
+            k.assign(total, operate(op.combine, leaf, total))
+        return total

@@ -1,4 +1,4 @@
-"""Sequences and optionals. The graph has only tensors, so each is a few of those."""
+"""Sequences, optionals, strings and maps. The graph has only numbers, so each is a few tensors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL, INT64, DType
-from tensorkiln.errors import require
+from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.graph import TensorType, Value
 from tensorkiln.symbolic import Dim
 
@@ -45,7 +45,15 @@ class Maybe:
     """Meaningless unless present."""
 
 
-Item: TypeAlias = Value | Listed | Ragged | Maybe
+@dataclass(frozen=True)
+class Coded:
+    """The numbers of strings. With `keys`, each row is a map instead, and each column a key."""
+
+    tensor: Value
+    keys: tuple[int | str, ...] | None = None
+
+
+Item: TypeAlias = Value | Listed | Ragged | Maybe | Coded
 
 
 def with_parts(item: Item, change: Callable[[Value], Value]) -> Item:
@@ -56,8 +64,10 @@ def with_parts(item: Item, change: Callable[[Value], Value]) -> Item:
             return Listed(dtype, tuple(map(change, items)))
         case Ragged(elements, shapes, common):
             return Ragged(change(elements), change(shapes), common)
+        case Coded(tensor, keys):
+            return Coded(change(tensor), keys)
     content = item.content and with_parts(item.content, change)
-    assert not isinstance(content, Maybe)
+    assert not isinstance(content, Maybe | Coded)
     return Maybe(change(item.present), content)
 
 
@@ -111,6 +121,8 @@ class Form:
                 return Form(item.dtype, item.common, True)
             case Maybe(_, content):
                 return replace(Form.of(content), is_optional=True)
+            case Coded():
+                raise UnsupportedError("a branch or a loop cannot give strings or maps.")
         return Form()
 
     def joined(self, other: Form) -> Form:
@@ -192,7 +204,9 @@ class Paths:
 
 
 def tensor(item: Item, role: str = "an input") -> Value:
-    require(isinstance(item, Value), f"{role} must be a tensor, not a sequence or an optional")
+    require(
+        isinstance(item, Value), f"{role} must be a tensor, not a sequence, an optional or a map"
+    )
     assert isinstance(item, Value)
     return item
 

@@ -20,6 +20,9 @@ from tensorkiln.frontends.onnx.survey import OPSETS
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 
+REGISTERED: list[str] = []
+"""The cache cannot see into their functions, so it keeps no whole build while there are any."""
+
 
 def onnx_operator(
     name: str, *, domain: str, since: int = 1, opset: int = 21
@@ -46,6 +49,7 @@ def onnx_operator(
         asked = sorted([*own, Parameter("scope", Parameter.KEYWORD_ONLY)], key=lambda x: x.kind)
         convert.__signature__ = signature(function).replace(parameters=asked)  # type: ignore[attr-defined]
         converts(name if domain in ("", "ai.onnx") else f"{domain}.{name}", since)(convert)
+        REGISTERED.append(name)
         return function
 
     return register

@@ -23,8 +23,8 @@ import tensorkiln.frontends.onnx.operators  # noqa: F401 (registers the converte
 from tensorkiln.base import host, narrow
 from tensorkiln.errors import UnsupportedError, located, require
 from tensorkiln.frontends.causes import Undecided
-from tensorkiln.frontends.onnx import foreign, functions, interface, precision, structure
-from tensorkiln.frontends.onnx.containers import Item, tensor, with_parts
+from tensorkiln.frontends.onnx import foreign, functions, interface, precision, strings, structure
+from tensorkiln.frontends.onnx.containers import Coded, Item, tensor, with_parts
 from tensorkiln.frontends.onnx.operators.control import Subgraph
 from tensorkiln.frontends.onnx.reader import ModelFile, Source, path_of
 from tensorkiln.frontends.onnx.survey import Meaning, Opsets, Survey, opsets_of, problems_of
@@ -34,7 +34,7 @@ from tensorkiln.graph import Constant, Graph, Input, Op, Parameter, Value, apply
 from tensorkiln.graph.signature import Dims, Shapes
 from tensorkiln.portable.dynamic_to_static import dynamic_to_static, without_impossible_zeros
 
-Names: TypeAlias = MutableMapping[str, Item | Callable[[], Value] | None]
+Names: TypeAlias = MutableMapping[str, Item | Callable[[], Item] | None]
 """An initializer is not read until a node uses it. A function's input may be absent."""
 
 _DEEPEST = 40
@@ -72,7 +72,7 @@ def import_onnx(
         if outputs is not None:
             file.proto = interface.with_outputs(file.proto, outputs)
         graph = Importer(file, freeze_params, adopt).run(shapes, dims, constants)
-    return replace(graph, name=path.stem if path else "model", metadata=file.metadata)
+    return replace(graph, name=path.stem if path else "model")
 
 
 class Importer:
@@ -104,8 +104,8 @@ class Importer:
         self, scope: Scope, shapes: Shapes, dims: Dims, constants: Mapping[str, ArrayLike]
     ) -> Graph:
         stored = _initializers(self.graph)
-        fed = [x for x in self.graph.input if x.name not in stored or x.name in constants]
-        tensors, items = interface.inputs(fed, shapes, dims, constants)
+        fed = interface.fed(self.graph, stored, shapes, constants)
+        tensors, items = interface.inputs(self.graph, fed, shapes, dims, constants)
         inputs = scope.settle(*(value for value in tensors if isinstance(value.op, Input)))
         results = self.convert(self.graph, self.survey.opsets, scope, {}, items)
         outputs = interface.outputs(self.graph.output, results)
@@ -113,6 +113,9 @@ class Importer:
         kept = {op.label: op.evaluate() for op in graph.parameters() if op.label in self.frozen}
         if kept:
             graph = dynamic_to_static(graph.freeze(kept))
+        ends = items | {info.name: x for info, x in zip(self.graph.output, results)}
+        ports = interface.ports_of(self.file.proto, ends, list(scope.vocabulary))
+        graph = replace(graph, metadata=replace(self.file.metadata, ports=ports))
         return scope.precisions.stated_in(without_impossible_zeros(graph))
 
     def convert(
@@ -127,7 +130,7 @@ class Importer:
         """Messages do not name the nodes of a hidden graph, which the user has never seen."""
         replaceable = graph is self.graph and not self.freeze_params
         own: Names = {
-            name: self._weight(name, stored, replaceable)
+            name: self._weight(name, stored, replaceable, scope)
             for name, stored in _initializers(graph).items()
         }
         own.update(inputs)
@@ -213,11 +216,13 @@ class Importer:
         return [next(results) if name else None for name in call.output]
 
     def _weight(
-        self, name: str, stored: TensorProto | SparseTensorProto, replaceable: bool
-    ) -> Callable[[], Value]:
+        self, name: str, stored: TensorProto | SparseTensorProto, replaceable: bool, scope: Scope
+    ) -> Callable[[], Item]:
         @cache
-        def read(is_parameter: bool) -> Value:
-            weight = Constant.of(self.file.array(stored))
+        def read(is_parameter: bool) -> Item:
+            if (array := self.file.array(stored)).dtype == object:
+                return strings.table_of(array, scope)
+            weight = Constant.of(array)
             return apply(Parameter(name, weight) if is_parameter else weight)
 
         return lambda: read(replaceable and name not in self.frozen)
@@ -277,13 +282,17 @@ def _converted(
 ) -> list[Item]:
     assert meaning.converter
     convert = partial(meaning.converter, attributes=attributes, scope=scope, result_count=count)
-    if meaning.converter.sees == "anything":
+    sees, has_strings = meaning.converter.sees, any(isinstance(x, Coded) for x in operands)
+    if sees in ("anything", "strings" if has_strings else "containers"):
         return list(convert(operands))
+    if has_strings:
+        on_numbers = partial(_converted, meaning, attributes, scope, count)
+        return strings.on_numbers(
+            meaning.schema.name if meaning.schema else "", on_numbers, operands
+        )
     tensors = _tensors(operands)
     scope.precisions.note(scope.origin, tensors)
-    if meaning.converter.sees == "narrow" or not any(
-        x and narrow.is_narrow(x.dtype) for x in tensors
-    ):
+    if sees != "wide" or not any(x and narrow.is_narrow(x.dtype) for x in tensors):
         return list(convert(tensors))
     results = convert([x and scope.settle(widened(x))[0] for x in tensors])
     types = precision.result_types(

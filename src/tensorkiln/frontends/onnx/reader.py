@@ -1,7 +1,6 @@
 """Opens a model, and gives its tensors as views of the mapped files."""
 
 import math
-import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +14,9 @@ from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, numpy_h
 from tensorkiln.base import dtypes, narrow
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.metadata import Metadata
-from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
-from tensorkiln.frontends.onnx.structure import subgraphs, with_inner_nodes
+from tensorkiln.errors import ModelError, OptionError, UnreadableError, UnsupportedError, require
 from tensorkiln.frontends.onnx.wire import THIS_FILE, without_large_tensors
+from tensorkiln.locating.weights import mapped, places_of
 from tensorkiln.symbolic import ceil_div
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -67,7 +66,7 @@ class ModelFile:
             self._files[THIS_FILE] = memoryview(data)
             self.proto = _parse(self._files[THIS_FILE])
         if not (self.proto.HasField("graph") and self.proto.graph.output):
-            raise ModelError("this is not an ONNX model: it has no graph with outputs.")
+            raise UnreadableError("this is not an ONNX model: it has no graph with outputs.")
         if not all(isinstance(name, str) for name in _public_names(self.proto.graph)):
             raise ModelError("a name in it is not valid UTF-8. Download or export it again.")
 
@@ -87,11 +86,12 @@ class ModelFile:
     def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
             return self._dense(tensor)
-        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        is_text, shape = tensor.data_type == TensorProto.STRING, tuple(tensor.dims)
+        dtype = np.dtype(object) if is_text else dtype_of(tensor.data_type)
         damaged = f"tensor {tensor.name!r} does not hold the {dtype}{list(shape)} that it declares"
         require(min(shape, default=0) >= 0, damaged)
         try:
-            if not tensor.external_data or tensor.HasField("raw_data"):
+            if is_text or not tensor.external_data or tensor.HasField("raw_data"):
                 return numpy_helper.to_array(_inline(tensor))
             data = self._external(tensor, ceil_div(math.prod(shape) * narrow.bit_count(dtype), 8))
             if narrow.bit_count(dtype) >= 8:
@@ -100,14 +100,6 @@ class ModelFile:
             return numpy_helper.to_array(packed)
         except (ValueError, KeyError, OverflowError, TypeError) as error:
             raise ModelError(f"{damaged}. Is the file complete?") from error
-
-    def external_files(self) -> list[str]:
-        nodes = list(with_inner_nodes(self.proto.graph.node))
-        graphs = [self.proto.graph, *(graph for node in nodes for graph in subgraphs(node))]
-        tensors = [x for graph in graphs for x in graph.initializer]
-        tensors += [attribute.t for node in nodes for attribute in node.attribute]
-        entries = (entry for tensor in tensors for entry in tensor.external_data)
-        return sorted({x.value for x in entries if x.key == "location"} - {THIS_FILE})
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         values = self.array(sparse.values)
@@ -133,19 +125,15 @@ class ModelFile:
         return np.frombuffer(self._files[location], np.uint8, length, int(entries.get("offset", 0)))
 
     def _locate(self, location: str) -> Path:
-        """Caches link the model and its weights into another folder, so that one counts too."""
         if self.path is None:
             raise ModelError(
                 f"weights are in {location!r}, beside the model. Pass the model's path."
             )
-        folders = (self.path.parent.resolve(), self.path.resolve().parent)
-        candidates = [Path(os.path.realpath(folder / location)) for folder in folders]
-        found = next(filter(os.path.exists, candidates), candidates[0])
-        if not any(found.is_relative_to(folder) for folder in folders):
+        if not (places := places_of(location, self.path)):
             raise ModelError(
                 f"the weights file {location!r} is outside the model's folder. Copy it there."
             )
-        return found
+        return next(filter(os.path.exists, places), places[0])
 
 
 def _text(field: str | bytes) -> str:
@@ -172,12 +160,7 @@ def _inline(tensor: TensorProto) -> TensorProto:
 
 def _map(path: Path, role: str) -> memoryview:
     try:
-        if path.exists() and not path.is_file():
-            raise ModelError(f"{role} is a folder or a device. Name the file itself.")
-        with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return memoryview(mapped(path))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"cannot read {role}: {reason}. Check the path.") from error
@@ -186,12 +169,12 @@ def _map(path: Path, role: str) -> memoryview:
 def _parse(data: memoryview) -> ModelProto:
     for start, what in _LOOKALIKES.items():
         if data[: len(start)] == start:
-            raise ModelError(f"this is not an ONNX model but {what}.")
+            raise UnreadableError(f"this is not an ONNX model but {what}.")
     if bytes(data[4:8]) == b"TFL3":
         raise UnsupportedError("this is a TFLite model. Use `from_tflite` or `compile`.")
     try:
         return ModelProto.FromString(without_large_tensors(data))
     except (DecodeError, UnicodeDecodeError) as error:
-        raise ModelError(
+        raise UnreadableError(
             "this is not an ONNX model, or it is cut off or damaged. Download or export it again."
         ) from error

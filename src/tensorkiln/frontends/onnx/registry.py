@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from tensorkiln.frontends.converter import Converter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Sees: TypeAlias = Literal["wide", "narrow", "anything"]
+Sees: TypeAlias = Literal["wide", "narrow", "strings", "containers", "anything"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class OnnxConverter(Converter):
     sees: Sees = "wide"
     """Most get tensors of the types that kernels compute with, and the importer converts.
 
-    Others get narrow types as they are, or sequences and optionals too.
+    Others get narrow types as they are. Some also get strings and maps, or sequences and
+    optionals, or both.
     """
 
 

@@ -21,7 +21,8 @@ Opsets: TypeAlias = Mapping[str, int]
 OPSETS = range(7, 30)
 REFUSED = {
     **dict.fromkeys(
-        ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"), "it works on strings"
+        ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"),
+        "it looks inside strings",
     ),
     "ImageDecoder": "it decodes images",
     **{

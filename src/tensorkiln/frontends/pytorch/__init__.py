@@ -10,8 +10,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tensorkiln.errors import OptionError, optional_module
-from tensorkiln.frontends.exported import Program
+from tensorkiln.errors import OptionError, located, optional_module
+from tensorkiln.frontends.exported import Exported, Program
 from tensorkiln.graph import Graph
 from tensorkiln.graph.signature import Dims, Shapes
 
@@ -48,3 +48,14 @@ def program_of(source: Any, example_inputs: Any = None, dynamic_shapes: Any = No
     if not isinstance(source, torch.export.ExportedProgram):
         raise OptionError(f"expected a module or an ExportedProgram, not {type(source).__name__}.")
     return program.TorchProgram(source)
+
+
+def checkpoint(folder: Path) -> Exported:
+    """A model of `transformers`, with its batch and its length left open."""
+    optional_module("torch", "transformers"), optional_module("transformers", "transformers")
+    from tensorkiln.frontends.pytorch import pretrained
+
+    with located(str(folder)):
+        model = pretrained.loaded(folder)
+        program = program_of(model, *pretrained.example(model, folder))
+    return Exported(program, model.config.model_type.replace("-", "_"))

@@ -5,6 +5,7 @@ from tensorkiln.frontends.onnx.operators import (  # noqa: F401
     arithmetic,
     attention,
     casts,
+    categories,
     classical,
     control,
     creation,
@@ -24,5 +25,7 @@ from tensorkiln.frontends.onnx.operators import (  # noqa: F401
     selection,
     sequences,
     shapes,
+    support_vectors,
     text,
+    trees,
 )

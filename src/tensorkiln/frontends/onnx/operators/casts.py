@@ -1,13 +1,16 @@
 """From one element type to another."""
 
+from onnx import TensorProto
+
 from tensorkiln import ops
 from tensorkiln.base import narrow
 from tensorkiln.base.dtypes import BOOL, FLOAT32, UINT8, DType
-from tensorkiln.errors import require
+from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.formula import Term, call, where
-from tensorkiln.frontends.onnx.containers import Item
+from tensorkiln.frontends.onnx.containers import Item, tensor
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.onnx.strings import is_text
 from tensorkiln.frontends.shared.precision import converted, widened
 from tensorkiln.graph import Value
 
@@ -19,9 +22,11 @@ def identity(x: Item) -> Item:
     return x
 
 
-@converts("Cast", sees="narrow")
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast_to(x, dtype_of(to), saturate, round_mode)
+@converts("Cast", sees="strings")
+def cast(x: Item, *, to: int, saturate: int = 1, round_mode: str = "up") -> Item:
+    if is_text(x) != (to == TensorProto.STRING):
+        raise UnsupportedError("numbers cannot be read from strings, or written as strings.")
+    return x if is_text(x) else cast_to(tensor(x), dtype_of(to), saturate, round_mode)
 
 
 @converts("CastLike", sees="narrow")

@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 from math import isnan
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT64, is_float
+from tensorkiln.base.dtypes import FLOAT32, is_float
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, with_shape
-from tensorkiln.frontends.formula import Term, call, number, taken, where
+from tensorkiln.frontends.formula import Term, call, number, where
+from tensorkiln.frontends.onnx.containers import Item
+from tensorkiln.frontends.onnx.operators.scores import Transform, labelled, rows_of, transformed
 from tensorkiln.frontends.onnx.registry import converts
 from tensorkiln.frontends.scope import Scope
-from tensorkiln.frontends.shared.activations import sigmoid
 from tensorkiln.frontends.shared.products import matmul
 from tensorkiln.frontends.shared.reductions import arg_reduce
 from tensorkiln.frontends.shared.shapes import concat
 from tensorkiln.graph import Value
-from tensorkiln.symbolic import product
-
-Transform: TypeAlias = Literal["NONE", "LOGISTIC", "SOFTMAX"]
 
 
 @converts("ai.onnx.ml.Scaler")
@@ -33,7 +31,7 @@ def scaler(x: Value, *, offset: Sequence[float] = (0,), scale: Sequence[float] =
 @converts("ai.onnx.ml.Normalizer")
 def normalizer(x: Value, *, norm: Literal["MAX", "L1", "L2"] = "MAX") -> Value:
     """MAX divides by the largest magnitude, as scikit-learn does."""
-    rows = Term(_rows(x))
+    rows = Term(rows_of(x))
     if norm == "L2":
         size = call("sqrt", (rows * rows).reduce("add", 1))
     else:
@@ -62,17 +60,6 @@ def imputer(
     return where(is_gap, _by_feature(fills, x), x).value
 
 
-@converts("ai.onnx.ml.OneHotEncoder")
-def one_hot_encoder(
-    x: Value, *, cats_int64s: Sequence[int] = (), zeros: int = 1, scope: Scope
-) -> Value:
-    require(cats_int64s, "it has no categories")
-    hot = Term(x).to(INT64).reshape(*x.shape, 1).equals(ops.constant(cats_int64s, INT64))
-    if not zeros:
-        scope.require(hot.reduce("max", -1).value, "a value is none of the categories")
-    return hot.to(FLOAT32).value
-
-
 @converts("ai.onnx.ml.ArrayFeatureExtractor")
 def array_feature_extractor(x: Value, indices: Value) -> Value:
     """A vector gives a matrix of one row."""
@@ -88,7 +75,7 @@ def feature_vectorizer(first: Value, *others: Value, inputdimensions: Sequence[i
     require(fits, "inputdimensions needs a width for each input")
     parts = (
         ops.pad(rows, 1, 0, width - rows.shape[1], ops.constant(0, FLOAT32))
-        for rows, width in zip(map(_rows, (first, *others)), inputdimensions)
+        for rows, width in zip(map(rows_of, (first, *others)), inputdimensions)
     )
     return concat(*parts, axis=1)
 
@@ -102,7 +89,7 @@ def linear_regressor(
     post_transform: Transform = "NONE",
     targets: int = 1,
 ) -> Value:
-    return _transformed(_scores(x, coefficients, intercepts, targets), post_transform)
+    return transformed(_scores(x, coefficients, intercepts, targets), post_transform)
 
 
 @converts("ai.onnx.ml.LinearClassifier")
@@ -111,24 +98,20 @@ def linear_classifier(
     *,
     coefficients: Sequence[float],
     classlabels_ints: Sequence[int] = (),
+    classlabels_strings: Sequence[str] = (),
     intercepts: Sequence[float] = (),
     multi_class: int = 0,
     post_transform: Transform = "NONE",
-) -> tuple[Value, Value]:
+    scope: Scope,
+) -> tuple[Item, Value]:
     """`multi_class` tells how it was trained. One score for two classes is that of the second."""
-    rows, classes = len(intercepts) or len(classlabels_ints), len(classlabels_ints)
+    labels = classlabels_strings or classlabels_ints
+    rows, classes = len(intercepts) or len(labels), len(labels)
     require(classes == max(rows, 2), f"it has {classes} labels for {rows} scores")
     scores = _scores(x, coefficients, intercepts, rows)
     scores = concat(ops.compute("neg", scores), scores, axis=1) if rows == 1 else scores
-    best = Term(arg_reduce("max", scores, axis=1, keepdims=0))
-    labels = taken(ops.constant(classlabels_ints, INT64), [best])
-    return labels.value, _transformed(scores, post_transform)
-
-
-def _rows(x: Value) -> Value:
-    """A row of float32 features for each sample. A vector is one sample."""
-    shape = (x.shape[0], product(x.shape[1:])) if x.rank > 1 else (1, x.type.size)
-    return ops.reshape(ops.cast(x, FLOAT32), shape)
+    best = arg_reduce("max", scores, axis=1, keepdims=0)
+    return labelled(best, labels, scope), transformed(scores, post_transform)
 
 
 def _by_feature(numbers: Sequence[float], x: Value) -> Value:
@@ -142,12 +125,6 @@ def _scores(
     fits = count > 0 and len(coefficients) % count == 0 and len(intercepts) in (0, count)
     require(fits and coefficients, f"its coefficients and intercepts do not give {count} scores")
     weights = np.array(coefficients, FLOAT32).reshape(count, -1).T
-    rows = with_shape(_rows(x), (None, len(weights)), "the features")
+    rows = with_shape(rows_of(x), (None, len(weights)), "the features")
     bias = ops.constant(intercepts, FLOAT32) if intercepts else number(0, FLOAT32)
     return (Term(matmul(rows, ops.constant(weights))) + bias).value
-
-
-def _transformed(scores: Value, transform: Transform) -> Value:
-    if transform == "SOFTMAX":
-        return ops.softmax(scores, 1)
-    return sigmoid(scores) if transform == "LOGISTIC" else scores

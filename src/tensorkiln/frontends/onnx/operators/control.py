@@ -47,7 +47,7 @@ def _is_identity(node: NodeProto) -> bool:
     return (node.op_type, node.domain, len(node.input), len(node.output)) == ("Identity", "", 1, 1)
 
 
-@converts("If", sees="anything")
+@converts("If", sees="containers")
 def if_(
     condition: Item, *, then_branch: Subgraph, else_branch: Subgraph, scope: Scope
 ) -> Sequence[Item]:
@@ -60,7 +60,7 @@ def if_(
     return paths.items(paths.until_stable(partial(scope.branch, tensor(condition), *branches)))
 
 
-@converts("Loop", sees="anything")
+@converts("Loop", sees="containers")
 def loop(
     limit: Item | None = None,
     condition: Item | None = None,

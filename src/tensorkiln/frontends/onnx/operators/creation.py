@@ -8,8 +8,10 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, INT64, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, one_number
+from tensorkiln.frontends.onnx.containers import Item
 from tensorkiln.frontends.onnx.reader import dtype_of
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.onnx.strings import table_of
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared.creation import one_hot, range_of
 from tensorkiln.frontends.shared.precision import demoted
@@ -30,11 +32,15 @@ def constant(
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
-) -> Value:
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+    scope: Scope,
+) -> Item:
     floats, ints = (value_float, value_floats), (value_int, value_ints)
-    given = [ops.constant(data, FLOAT32) for data in floats if data is not None]
+    texts = (np.array(x, object) for x in (value_string, value_strings) if x is not None)
+    given: list[Item] = [ops.constant(data, FLOAT32) for data in floats if data is not None]
     given += [ops.constant(data, INT64) for data in ints if data is not None]
-    given += [ops.constant(data) for data in (value, sparse_value) if data is not None]
+    given += [table_of(data, scope) for data in (value, sparse_value, *texts) if data is not None]
     require(len(given) == 1, "it needs exactly one value")
     return given[0]
 
@@ -42,7 +48,7 @@ def constant(
 @converts("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Array | None = None, scope: Scope) -> Value:
     fill = np.zeros((), FLOAT32) if value is None else value
-    require(fill.size == 1, "its value must be one number")
+    require(fill.size == 1 and fill.dtype != object, "its value must be one number")
     result, sizes = ops.constant(fill.reshape(())), scope.sizes(shape, "the shape")
     problem = f"shape {sizes} is negative"
     for size in sizes:

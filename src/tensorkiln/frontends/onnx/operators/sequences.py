@@ -34,19 +34,21 @@ from tensorkiln.symbolic import Condition, Dim, ceil_div, one_if_above, product
 _MOST_LISTED = 4096
 
 
-@converts("Optional", sees="anything")
-def optional(content: Item | None = None, *, type: TypeProto | None = None) -> Item:
+@converts("Optional", sees="containers")
+def optional(
+    content: Value | Listed | Ragged | Maybe | None = None, *, type: TypeProto | None = None
+) -> Item:
     if content is None:
         return absent()
     return content if isinstance(content, Maybe) else Maybe(ops.constant(True), content)
 
 
-@converts("OptionalHasElement", sees="anything")
+@converts("OptionalHasElement", sees="containers")
 def optional_has_element(x: Item | None = None) -> Value:
     return x.present if isinstance(x, Maybe) else ops.constant(x is not None)
 
 
-@converts("OptionalGetElement", sees="anything")
+@converts("OptionalGetElement", sees="containers")
 def optional_get_element(x: Item, *, scope: Scope) -> Item:
     if not isinstance(x, Maybe):
         return x
@@ -56,30 +58,30 @@ def optional_get_element(x: Item, *, scope: Scope) -> Item:
     return x.content
 
 
-@converts("SequenceEmpty", sees="anything")
+@converts("SequenceEmpty", sees="containers")
 def sequence_empty(*, dtype: int = 1) -> Item:
     return Listed(dtype_of(dtype), ())
 
 
-@converts("SequenceConstruct", sees="anything")
+@converts("SequenceConstruct", sees="containers")
 def sequence_construct(first: Item, *others: Item) -> Listed:
     items = tuple(map(tensor, (first, *others)))
     require(len({x.dtype for x in items}) == 1, "its tensors differ in type")
     return Listed(items[0].dtype, items)
 
 
-@converts("SequenceLength", sees="anything")
+@converts("SequenceLength", sees="containers")
 def sequence_length(sequence: Item, *, scope: Scope) -> Value:
     return ops.size(_length(_sequence(sequence, scope)))
 
 
-@converts("SequenceAt", sees="anything")
+@converts("SequenceAt", sees="containers")
 def sequence_at(sequence: Item, position: Item, *, scope: Scope) -> Value:
     items = _sequence(sequence, scope)
     return _at(items, _position(position, _length(items), 0, scope), scope)
 
 
-@converts("SequenceInsert", sees="anything")
+@converts("SequenceInsert", sees="containers")
 def sequence_insert(sequence: Item, x: Item, position: Item | None = None, *, scope: Scope) -> Item:
     items = _sequence(sequence, scope)
     require(tensor(x).dtype == items.dtype, f"{tensor(x).type} does not belong among {items.dtype}")
@@ -87,14 +89,14 @@ def sequence_insert(sequence: Item, x: Item, position: Item | None = None, *, sc
     return _spliced(items, at, 0, Listed(items.dtype, (tensor(x),)), scope)
 
 
-@converts("SequenceErase", sees="anything")
+@converts("SequenceErase", sees="containers")
 def sequence_erase(sequence: Item, position: Item | None = None, *, scope: Scope) -> Item:
     items = _sequence(sequence, scope)
     at = _position(position or ops.constant(-1), _length(items), 0, scope)
     return _spliced(items, at, 1, Listed(items.dtype, ()), scope)
 
 
-@converts("SequenceMap", sees="anything")
+@converts("SequenceMap", sees="containers")
 def sequence_map(first: Item, *others: Item, body: Subgraph, scope: Scope) -> Sequence[Item]:
     given = [x if isinstance(x, Value) else _sequence(x, scope) for x in (first, *others)]
     count = _length(_sequence(first, scope))
@@ -117,7 +119,7 @@ def sequence_map(first: Item, *others: Item, body: Subgraph, scope: Scope) -> Se
     return repeat(scope, count, [Listed(tensor(x).dtype, ()) for x in trial], trip)
 
 
-@converts("SplitToSequence", sees="anything")
+@converts("SplitToSequence", sees="containers")
 def split_to_sequence(
     data: Item, split: Item | None = None, *, axis: int = 0, keepdims: int = 1, scope: Scope
 ) -> Item:
@@ -138,7 +140,7 @@ def split_to_sequence(
     return Listed(x.dtype, tuple(ops.reshape(part, kept) if drops else part for part in parts))
 
 
-@converts("ConcatFromSequence", sees="anything")
+@converts("ConcatFromSequence", sees="containers")
 def concat_from_sequence(sequence: Item, *, axis: int, new_axis: int = 0, scope: Scope) -> Value:
     items = _sequence(sequence, scope)
     _assume(scope, Condition.at_most(1, _length(items)), "the sequence is empty")

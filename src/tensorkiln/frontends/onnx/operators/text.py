@@ -8,16 +8,19 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, INT64, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.formula import Term, call, joined, total
+from tensorkiln.frontends.onnx.containers import Item
 from tensorkiln.frontends.onnx.registry import converts
+from tensorkiln.frontends.onnx.strings import is_text, numbers_of, table_of
+from tensorkiln.frontends.scope import Scope
 from tensorkiln.graph import Value
 from tensorkiln.symbolic import maximum, product
 
 _MOST_SKIPS = 256
 
 
-@converts("TfIdfVectorizer")
+@converts("TfIdfVectorizer", sees="strings")
 def tf_idf_vectorizer(
-    x: Value,
+    text: Item,
     *,
     max_gram_length: int,
     max_skip_count: int,
@@ -25,15 +28,18 @@ def tf_idf_vectorizer(
     mode: str,
     ngram_counts: Sequence[int],
     ngram_indexes: Sequence[int],
-    pool_int64s: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
+    scope: Scope,
 ) -> Value:
     """Each gram of the pool is compared with the text at each position."""
+    x, words = numbers_of(text), table_of(pool_strings if is_text(text) else pool_int64s, scope)
     require(
         x.rank in (1, 2) and mode in ("TF", "IDF", "TFIDF"), f"it cannot take {mode} of {x.type}"
     )
     require(max_skip_count in range(_MOST_SKIPS), f"max_skip_count is {max_skip_count}")
-    pools = np.split(np.array(pool_int64s, INT64), ngram_counts[1:])
+    pools = np.split(ops.contents(numbers_of(words)), ngram_counts[1:])
     require(not any(len(pool) % n for n, pool in enumerate(pools, 1)), "ngram_counts cuts a gram")
     rows, by_length = product(x.shape[:-1]), []
     tokens = Term(x).to(INT64).reshape(rows, 1, x.shape[-1])

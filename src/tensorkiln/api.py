@@ -1,20 +1,24 @@
-"""`tensorkiln.compile`."""
+"""`tensorkiln.compile`. It imports the compiler only if the cache lacks the build."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
+from tensorkiln.caching.builds import built_once
+from tensorkiln.locating import found
+from tensorkiln.runtime.bundle import Bundle
+from tensorkiln.runtime.model import Model, thread_count
 
-from tensorkiln.graph import Rule
-from tensorkiln.graph.signature import Dims, Shapes
-from tensorkiln.memory import MemoryPool, OwnPlanner
-from tensorkiln.offload import Backend
-from tensorkiln.pipeline.build import Build
-from tensorkiln.pipeline.options import Options
-from tensorkiln.pipeline.stages import Stages
-from tensorkiln.runtime.model import Model
-from tensorkiln.targets import Target
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from tensorkiln.graph import Rule
+    from tensorkiln.graph.signature import Dims, Shapes
+    from tensorkiln.memory import MemoryPool, OwnPlanner
+    from tensorkiln.offload import Backend
+    from tensorkiln.targets import Target
 
 
 def compile(
@@ -51,7 +55,7 @@ def compile(
     """Compile a model to native code.
 
     Args:
-        source: a model's path or `hf://` address; the bytes of an ONNX or TFLite file; an
+        source: a model's file, folder or `hf://` address; the bytes of an ONNX or TFLite file; an
             `onnx.ModelProto`, an `ExportedProgram`, a TensorFlow or Keras model, or a `Graph`.
         shapes: input name to shape; an entry is a size or the name of a dimension.
         dims: the name of a dimension to its size, or to inclusive bounds. Others stay symbolic.
@@ -87,11 +91,13 @@ def compile(
         activations: the least that the data of a product with quantised weights may have:
             `float32`, `int16` or `int8`. By default float32, or int16 if the file allows int8.
     """
-    given = dict(locals())
-    return compile_with(given.pop("source"), Options(**given), Stages())
+    options = dict(locals())
+    thread_count(threads)
+    source = found(options.pop("source"))
 
+    def build() -> Bundle:
+        from tensorkiln.pipeline import Options, Stages, bundle_of
 
-def compile_with(source: Any, options: Options, stages: Stages) -> Model:
-    portable, *better = options.devices()
-    first = Build(source, options, portable, stages)
-    return Model(first.with_levels(better) if better else first.bundle, options.threads)
+        return bundle_of(source, Options(**options), Stages())
+
+    return Model(built_once(source, options, build), threads)

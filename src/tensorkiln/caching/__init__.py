@@ -1,0 +1,1 @@
+"""Keeps what was built, and finds it again without importing the compiler."""
