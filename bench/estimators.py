@@ -65,16 +65,19 @@ def check(ours: list, theirs: list) -> None:
             np.testing.assert_array_equal(a, b)
 
 
-def ratio(data: bytes, rows, threads: int, turns: int) -> tuple[float, float]:
+def caller(runtime, data: bytes, batches, threads: int):
     """Each call gets other rows, as in use. The same row again would train the CPU's guesses."""
-    calls = []
-    for runtime in (tensorkiln.ort, onnxruntime):
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        session, feeds = runtime.InferenceSession(data, options), cycle({"X": x} for x in rows)
-        calls.append(lambda session=session, feeds=feeds: session.run(None, next(feeds)))
-    check(*(call() for call in calls))
-    found = compare(*calls, turns)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session, feeds = runtime.InferenceSession(data, options), cycle({"X": x} for x in batches)
+    return lambda: session.run(None, next(feeds))
+
+
+def ratio(data: bytes, batches, threads: int, turns: int) -> tuple[float, float]:
+    """On several threads, ONNX Runtime breaks a tie of votes otherwise than scikit-learn does."""
+    ours, theirs = (caller(x, data, batches, threads) for x in (tensorkiln.ort, onnxruntime))
+    check(ours(), caller(onnxruntime, data, batches, 1)())
+    found = compare(ours, theirs, turns)
     return found.ours, found.ratio
 
 

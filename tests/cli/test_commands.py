@@ -109,7 +109,7 @@ def test_a_failed_compile_leaves_the_earlier_output_intact(cli, monkeypatch):
         ("compile net.onnx --dim batch", 2, "should look like seq=128"),
         ("compile net.onnx --dim batch=1 --dim batch=2", 2, "given twice"),
         ("compile net.onnx --dim batch=1 -o inputs.npz", 1, "not a saved model"),
-        ("run . --dim batch=1", 1, "is a folder"),
+        ("run . --dim batch=1", 1, "is missing"),
         ("run net.onnx --dim batch=1", 1, "'input_ids' is missing"),
         ("run net.onnx --dim batch=1 net.onnx", 1, "not a complete .npy or .npz"),
         ("run net.onnx --dim batch=1 absent.npz", 1, "cannot read absent.npz"),
@@ -130,7 +130,7 @@ def test_names_cannot_drive_the_terminal(cli):
     assert "\\x1b[2J[bold]" in cli("compile odd.onnx")
 
 
-@pytest.mark.parametrize("line", ["run net.kiln --dim batch=1", "profile net.kiln"])
+@pytest.mark.parametrize("line", ["run net.kiln --dim batch=1", "profile net.kiln --goal memory"])
 def test_a_compiled_model_cannot_be_built_differently(cli, line):
     cli("compile net.onnx --dim batch=1")
     assert "compiled already" in cli(line, 1)

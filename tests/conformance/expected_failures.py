@@ -5,12 +5,10 @@ import numpy as np
 from tests.support import onnx_runtime
 
 REFUSED = {
-    "equal_string(_broadcast)?": "element type string",
-    "(regex_full_match|string_concat|string_split|strnormalizer)(_.*)?": "it works on strings",
+    "(regex_full_match|string_concat|string_split|strnormalizer)(_.*)?": "it looks inside strings",
     "image_decoder_.*": "it decodes images",
     "(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "it is for training",
     "training_dropout(_default)?(_mask)?": "it is in training mode",
-    "ai_onnx_ml_(label_encoder|tree_ensemble).*": "operator ai.onnx.ml",
 }
 """With words that the error must have."""
 

@@ -35,22 +35,78 @@ def test_no_framework_is_imported_until_it_is_used():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_a_hub_address_brings_the_external_weights_too(monkeypatch, tmp_path):
-    def hf_hub_download(repository, name, revision):
-        asked.append((repository, name, revision))
-        return (tmp_path / name).resolve(strict=True)
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """One repository, whose files are those in a folder."""
 
-    asked, net = [], Net()
-    proto = net.model(net.MatMul(net.input(normal(2, 40)), normal(40, 40)))
-    (tmp_path / "onnx").mkdir()
-    onnx.save(proto, tmp_path / "onnx/m.onnx", save_as_external_data=True, location="m.data")
-    hub = types.SimpleNamespace(hf_hub_download=hf_hub_download)
+    def reached(repository):
+        if repository != "owner/repo" or hub.is_offline:
+            raise ConnectionError("no answer")
+
+    def hf_hub_download(repository, name, revision):
+        hub.asked.append((name, revision))
+        if repository != "owner/repo":
+            reached(repository)
+        if not (tmp_path / name).is_file():
+            raise FileNotFoundError(name)
+        return tmp_path / name
+
+    def list_repo_files(repository, revision):
+        reached(repository)
+        return [str(x.relative_to(tmp_path)) for x in tmp_path.rglob("*") if x.is_file()]
+
+    errors = types.SimpleNamespace(EntryNotFoundError=FileNotFoundError)
+    hub = types.SimpleNamespace(asked=[], is_offline=False, errors=errors)
+    hub.hf_hub_download, hub.list_repo_files = hf_hub_download, list_repo_files
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
-    model = tensorkiln.compile("hf://owner/repo@v1/onnx/m.onnx")
-    assert asked == [("owner/repo", f"onnx/m.{x}", "v1") for x in ("onnx", "data")]
-    assert_close(model.run(net.feeds).values(), [normal(2, 40) @ normal(40, 40)])
+    return hub
+
+
+def write(path, seed=0):
+    net = Net()
+    proto = net.model(net.MatMul(net.input(normal(2, 40)), normal(40, 40, seed=seed)))
+    onnx.helper.set_model_props(proto, {"location": "Utrecht"})
+    path.parent.mkdir(exist_ok=True)
+    onnx.save(proto, path, save_as_external_data=True, location=f"{path.stem}.data")
+
+
+def assert_is(source, seed):
+    expected = normal(2, 40) @ normal(40, 40, seed=seed)
+    assert_close(tensorkiln.compile(source)(normal(2, 40)).values(), [expected])
+
+
+def test_a_hub_address_brings_the_external_weights_too(hub, tmp_path):
+    write(tmp_path / "onnx/m.onnx")
+    assert_is("hf://owner/repo@v1/onnx/m.onnx", 0)
+    assert {("onnx/m.onnx", "v1"), ("onnx/m.data", "v1")} <= set(hub.asked)
+
+
+@pytest.mark.thorough
+def test_a_repository_or_a_folder_gives_its_obvious_model(hub, tmp_path):
+    sources = "hf://owner/repo", "hf://owner/repo/onnx/", tmp_path
+    for seed, name in enumerate(["only.onnx", "model.onnx"]):
+        write(tmp_path / "onnx" / name, seed)
+        (tmp_path / "onnx" / f"._{name}").touch()
+        for source in sources:
+            assert_is(source, seed)
+    hub.is_offline = True
+    assert_is(sources[0], 1)
+    hub.is_offline = False
+    (tmp_path / "onnx/model.onnx").rename(tmp_path / "onnx/other.onnx")
+    for source in sources:
+        with pytest.raises(
+            tensorkiln.Error, match=r"(?s)several.*/onnx/only.onnx.*/onnx/other.onnx"
+        ):
+            tensorkiln.compile(source)
+
+
+def test_a_wrong_address_is_explained(hub, tmp_path):
+    (tmp_path / "weights.gguf").touch()
     for address, message in {
-        "hf://owner/repo": "look like",
+        "hf://owner": "look like",
+        "hf://owner/repo": "(?s)no ONNX file.*hf://owner/repo/weights.gguf",
+        "hf://owner/repo/m.onnx": "The repository has weights.gguf",
+        "hf://a/b": "cannot list its files.*HF_TOKEN",
         "hf://a/b/c": "cannot download",
     }.items():
         with pytest.raises(tensorkiln.Error, match=message):

@@ -88,6 +88,27 @@ def test_cmake_finds_the_package_and_the_weights_are_inside(tmp_path, library):
 
 
 @pytest.mark.toolchains
+def test_an_installed_program_finds_the_library_where_it_was_or_in_its_bundle(tmp_path):
+    tensorkiln.compile(product(), embed_weights=True).save(folder := tmp_path / "a modèl")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    rules = (
+        "install(TARGETS program)\ninstall(IMPORTED_RUNTIME_ARTIFACTS model::model DESTINATION lib)"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT + rules)
+    for arguments in (
+        ["-B", "build", f"-DCMAKE_PREFIX_PATH={folder}"],
+        ["--build", "build"],
+        ["--install", "build", "--prefix", "bundle"],
+    ):
+        subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True)
+    alone = shutil.copy(tmp_path / "bundle/bin/program", tmp_path)
+    assert subprocess.check_output([alone]) == normal(64, 64).tobytes()
+    shutil.rmtree(folder)
+    moved = (tmp_path / "bundle").rename(tmp_path / "moved")
+    assert subprocess.check_output([moved / "bin/program"]) == normal(64, 64).tobytes()
+
+
+@pytest.mark.toolchains
 @pytest.mark.parametrize("stem", ["test", "m", "all", "features"])
 def test_cmake_builds_a_model_whatever_its_file_is_called(tmp_path, stem):
     onnx.save(product(), tmp_path / f"{stem}.onnx")

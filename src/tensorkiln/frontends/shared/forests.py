@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base import scalars
-from tensorkiln.base.dtypes import INT32, INT64, Array, limits
+from tensorkiln.base.dtypes import INT32, Array, limits
 from tensorkiln.errors import require
-from tensorkiln.frontends.formula import Term, where
+from tensorkiln.frontends.formula import Term, joined, where
 from tensorkiln.graph import Graph, Value, apply, interpret
 from tensorkiln.ops.trees import COLUMN, FIELDS, LEAF, LIMIT, NEXT
-from tensorkiln.symbolic import Condition, ceil_div, even_part
+from tensorkiln.symbolic import Condition, ceil_div, even_part, typical
 
-_TREES_PER_BUNDLE = 8
+_TREES_PER_BUNDLE, _COST_OF_GATHERING = 8, 6
 _DEEPEST = 20_000
 _MOST_LEAF_NUMBERS = 2**30
 
@@ -145,35 +146,44 @@ def _as_keys(x: Value, tests: Tests) -> tuple[Value, Array, Array]:
 
     A column is a feature's rank, or whether that differs from a split. NaN goes to either end.
     """
+    require(tests.features.min(initial=0) >= 0, "a tree asks for a negative feature")
+    needed = int(tests.features.max(initial=0)) + 1
+    x = ops.assume(x, Condition.at_most(needed, x.shape[1]), f"the trees need {needed} features")
     dtype = np.promote_types(x.dtype, tests.splits.dtype)
+    ranks = ops.ranks(ops.cast(x, dtype))
     (splits,) = interpret(Graph((), (ops.ranks(ops.constant(tests.splits, dtype)),)), [])
     (low, high), is_true_above = limits(splits.dtype), _is_true_above(tests)
-    is_equality = tests.modes >= Mode.EQ
+    is_nan_above = (tests.is_true_for_nan | (tests.modes == Mode.NEQ)) == is_true_above
+    is_equality, columns, parts = (
+        tests.modes >= Mode.EQ,
+        np.zeros_like(tests.features),
+        list[Term](),
+    )
+    for equals, end in product((False, True), (high, low)):
+        if (chosen := (is_equality == equals) & (is_nan_above == (end == high))).any():
+            features = tests.features[chosen]
+            own, keys, at = (
+                _equalities(ranks, features, splits[chosen]) if equals else _ranks(ranks, features)
+            )
+            columns[chosen] = at + sum(typical(each.shape[1]) for each in parts)
+            parts.append(where(own.equals(high), end, keys) if equals or end == low else keys)
     limits_ = splits - np.isin(tests.modes, [Mode.LT, Mode.GTE])
     limits_ = np.where(np.isnan(tests.splits), np.where(is_true_above, high - 1, low), limits_)
-    is_true_for_nan = tests.is_true_for_nan | (tests.modes == Mode.NEQ)
-    kinds = np.stack([tests.features, is_true_for_nan == is_true_above, is_equality], 1)
-    kinds = (
-        np.column_stack([kinds, splits * is_equality]) if len(kinds) else np.zeros((1, 4), INT64)
-    )
-    kinds, columns = _distinct_rows(kinds)
-    features, is_nan_above, are_equalities, compared = kinds.T
-    needed = Condition.at_most(int(features.max()) + 1, x.shape[1])
-    require(features.min() >= 0, "a tree asks for a negative feature")
-    x = ops.assume(x, needed, f"the trees need {features.max() + 1} features")
-    keys = ranks = Term(ops.gather(ops.ranks(ops.cast(x, dtype)), [ops.constant(features)], 1))
-    if are_equalities.any():
-        differs = ~ranks.equals(ops.constant(compared, splits.dtype))
-        keys = where(Term(ops.constant(are_equalities != 0)), differs.to(splits.dtype), ranks)
-    if not is_nan_above.all() or are_equalities.any():
-        ends = ops.constant(np.where(is_nan_above, high, low), splits.dtype)
-        keys = where(ranks.equals(high), ends, keys)
     limits_ = np.where(is_equality, 0, limits_).astype(splits.dtype)
-    return keys.value, columns[: len(limits_)], limits_
+    return joined(parts or [Term(ranks)], 1).value, columns, limits_
 
 
-def _distinct_rows(rows: Array) -> tuple[Array, Array]:
-    """With the number of each row among them. `np.unique` would take seconds."""
-    order = np.lexsort(rows.T[::-1])
-    is_new = np.r_[True, (rows[order][1:] != rows[order][:-1]).any(1)]
-    return rows[order][is_new], (np.cumsum(is_new) - 1)[np.argsort(order)]
+def _ranks(ranks: Value, features: Array) -> tuple[Term, Term, Array]:
+    """The features' ranks, their keys, and the column of each. Unused ones beat a gather."""
+    used, columns = np.unique(features, return_inverse=True)
+    if (span := int(used[-1] - used[0]) + 1) <= _COST_OF_GATHERING * len(used):
+        keys, columns = Term(ranks).part(1, int(used[0]), span), features - used[0]
+    else:
+        keys = Term(ops.gather(ranks, [ops.constant(used)], 1))
+    return keys, keys, columns
+
+
+def _equalities(ranks: Value, features: Array, splits: Array) -> tuple[Term, Term, Array]:
+    (used, compared), columns = np.unique([features, splits], axis=1, return_inverse=True)
+    own = Term(ops.gather(ranks, [ops.constant(used)], 1))
+    return own, (~own.equals(ops.constant(compared, ranks.dtype))).to(ranks.dtype), columns.ravel()

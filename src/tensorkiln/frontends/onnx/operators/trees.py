@@ -128,6 +128,7 @@ def _trees(listed: dict[str, Any], voting: str) -> Trees:
     nan_flags = _nan_flags(listed, len(ids))[inner]
     tests = Tests(features[inner], modes[inner], splits[inner], ways[0], ways[1], nan_flags)
     is_root = ~np.isin(own := number(owners, ids), np.concatenate(ways))
+    is_root &= inner | ~np.isin(owners, owners[inner])
     found, first = np.unique(owners[is_root], return_index=True)
     require(len(found) == len(np.unique(owners)), "a tree has a cycle")
     is_leaf = (leaves := number(voters, voter_ids) - count) >= 0
