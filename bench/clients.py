@@ -53,7 +53,11 @@ def _files_of(name: str) -> str:
 def launch(name: str, is_ours: bool, seconds: float = 0):
     """Gives the result, the seconds until then, and those of a further call."""
     paths = [str(_packages_of_optimum())] if name == "optimum" else []
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "HF_HUB_OFFLINE": "1",
+        "USE_TF": "0",
+    }
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-P", *["-m", "tensorkiln.ort"] * is_ours, _PROGRAMS]
     with tempfile.TemporaryDirectory() as folder:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.base import host
 from tensorkiln.caching.store import key_of
 from tensorkiln.caching.surroundings import surroundings
 from tensorkiln.locating.folders import parts_of
 from tensorkiln.locating.weights import external_files, mapped, places_of
 
+_PIECE_BYTES = 1 << 23
 _OWN_OPERATORS = "tensorkiln.frontends.onnx.custom"
 
 
@@ -76,4 +78,12 @@ def _plain(option: Any) -> object:
 
 
 def _digest(data: Any) -> str:
-    return hashlib.sha256(data).hexdigest()
+    """Threads share the pieces of a large model, since a second start mostly waits for this."""
+    whole = memoryview(data).cast("B")
+    pieces = [whole[at : at + _PIECE_BYTES] for at in range(0, len(whole), _PIECE_BYTES)]
+    if len(pieces) < 2:
+        return hashlib.sha256(whole).hexdigest()
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(host.usable_cpus()) as pool:
+        return " ".join(each.hexdigest() for each in pool.map(hashlib.sha256, pieces))
