@@ -78,6 +78,16 @@ def overriding(ort):
 
 
 @program
+def sizes_that_share_only_their_name(ort):
+    head = "g (float[n, n] x, float[n] y, float[n] z) => (float[a, b] p, float[c] q)"
+    session = ort.InferenceSession(parsed(f"{head} {{ p = Sub(x, y)  q = Neg(z) }}"))
+    feeds = (
+        {"x": normal(a, b), "y": normal(b), "z": normal(c)} for a, b, c in ([2, 3, 4], [2, 2, 2])
+    )
+    return [session.run(None, each) for each in feeds]
+
+
+@program
 def values(ort):
     x = ort.OrtValue.ortvalue_from_numpy(array := X.copy(), "cpu", 0)
     x.update_inplace(X + 1)

@@ -20,6 +20,7 @@ from tests.dynamic.test_state import (
     test_random_operators_have_their_distributions,
 )
 from tests.frontends.test_operators import test_in_generated_code as test_onnx_operators
+from tests.frontends.test_trees import test_other_aggregates, test_sets_of_members_and_shared_leaves
 from tests.kernels.test_selection import *
 from tests.random_cnns import RandomCnn
 from tests.random_graphs import RandomGraph

@@ -1,6 +1,7 @@
 """The host's side: memory, graphs, saved models, and what can go wrong."""
 
 import gc
+import itertools
 import os
 import pickle
 import re
@@ -14,6 +15,7 @@ import onnx
 import pytest
 
 import tensorkiln
+from tensorkiln import ort
 from tensorkiln.base import gpu
 from tensorkiln.errors import GpuError, InputError
 from tests.cuda.emulation import has_card, nvidia_headers
@@ -235,3 +237,30 @@ def test_our_numbers_for_the_driver_are_those_of_its_header(tmp_path):
         ["cc", "-fsyntax-only", f"-I{nvidia_headers()}", tmp_path / "check.c"], check=True
     )
     assert len(ours) > 10
+
+
+def test_a_session_binds_tensors_on_the_gpu():
+    net, x = Net(), normal(2, 3)
+    y = net.Neg(net.input(x, "x", ["n", 3]))
+    data = net.model(y).SerializeToString()
+    session = ort.InferenceSession(data, providers=ort.get_available_providers())
+    assert session.get_providers()[0] == "CUDAExecutionProvider" and ort.get_device() == "GPU"
+    given, bound = ort.OrtValue.ortvalue_from_numpy(x, "cuda"), session.io_binding()
+    buffer = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], np.float32, "cuda")
+    inputs = (
+        lambda: bound.bind_input("x", "cuda", 0, np.float32, [2, 3], given.data_ptr()),
+        lambda: bound.bind_cpu_input("x", x),
+    )
+    outputs = {
+        lambda: bound.bind_output(y): "cpu",
+        lambda: bound.bind_output(y, "cuda"): "cuda",
+        lambda: bound.bind_output(y, "cuda", 0, np.float32, [2, 3], buffer.data_ptr()): "cuda",
+        lambda: bound.bind_ortvalue_output(y, ort.OrtValue.ortvalue_from_numpy(x * 0)): "cpu",
+    }
+    for bind_input, (bind_output, device) in itertools.product(inputs, outputs.items()):
+        buffer.update_inplace(x * 0)
+        bind_input(), bind_output()
+        session.run_with_iobinding(bound)
+        assert bound.get_outputs()[0].device_name() == device
+        assert_close(bound.copy_outputs_to_cpu(), [-x])
+    assert_close(session.run(None, {"x": given}), [-x])

@@ -7,6 +7,8 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 from tensorkiln.base.metadata import Metadata as ModelMetadata
+from tensorkiln.base.rival import onnx_runtime
+from tensorkiln.errors import MissingPackage
 from tensorkiln.ort import capi
 from tensorkiln.ort.binding import IOBinding
 from tensorkiln.ort.engines import NodeArg
@@ -35,7 +37,10 @@ def install() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name in _TOOLS:
-        with suppress(ImportError):
+    """The real package's tools, and its classes for what only it can do."""
+    with suppress(ImportError, MissingPackage, AttributeError):
+        if name in _TOOLS:
             return import_module(f"{_REAL}.{name}")
+        if name[:1].isupper():
+            return getattr(onnx_runtime(), name)
     raise AttributeError(f"tensorkiln.ort, which stands in for onnxruntime, has no {name!r}")

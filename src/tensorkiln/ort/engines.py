@@ -1,7 +1,8 @@
 """What runs a session's model: our compiled code, or the real package if we refuse the model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -10,10 +11,10 @@ import numpy as np
 from tensorkiln.api import compile
 from tensorkiln.base import gpu
 from tensorkiln.base.rival import onnx_runtime
-from tensorkiln.errors import OptionError, UnsupportedError
+from tensorkiln.errors import OptionError, RunError, UnsupportedError
 from tensorkiln.ort.environment import CPU, CUDA, SETTINGS
 from tensorkiln.ort.options import IN_MEMORY, SessionOptions
-from tensorkiln.ort.values import on_the_host, spelt
+from tensorkiln.ort.values import on_the_host, spelt, unwrapped
 from tensorkiln.runtime.loading import is_saved_model
 from tensorkiln.runtime.manifest import TensorInfo
 from tensorkiln.runtime.model import Model, load, made_ready
@@ -61,25 +62,45 @@ class Compiled:
     def run(
         self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None, run_options: Any
     ) -> dict[str, Any]:
-        model = self.model
-        if self._overridable and not self._overridable.isdisjoint(feeds):
+        model, shapes = self.model, {}
+        if self._overridable and (fed := self._overridable.intersection(feeds)):
             model = self._variant(
-                {name: feeds[name] for name in feeds if name in self._overridable}
+                shapes := {x: np.shape(on_the_host(feeds[x])) for x in sorted(fed)}
             )
-        if run_options is None:
-            return model.run(feeds, out)
-        return model.run(feeds, out, should_stop=lambda: run_options.terminate)
+        should_stop = run_options and (lambda: run_options.terminate)
+        try:
+            return model.run(feeds, out, should_stop=should_stop)
+        except RunError:
+            if _is_saved(self._source) or not (parted := self._parted(feeds)):
+                raise
+        return self._variant(shapes | parted).run(feeds, out, should_stop=should_stop)
 
-    def _variant(self, fed: Mapping[str, Any]) -> Model:
-        """A build in which these initializers are inputs. The usual one keeps its constants."""
+    def _parted(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """ONNX Runtime lets sizes of one name differ. If these do, shapes that name them apart."""
+        infos = [x for x in self.model.inputs if x.name in feeds and not (x.is_sequence or x.keys)]
+        sizes: defaultdict[int | str, set[int]] = defaultdict(set)
+        for info in infos:
+            for name, size in zip(info.shape, np.shape(unwrapped(feeds[info.name]))):
+                sizes[name].add(size)
+        return {
+            info.name: [
+                f"{info.name}_{at}" if len(sizes[x]) > 1 else x for at, x in enumerate(info.shape)
+            ]
+            for info in infos
+            if any(len(sizes[x]) > 1 for x in info.shape)
+        }
+
+    def _variant(self, shapes: Mapping[str, Any]) -> Model:
+        """The usual build stays, with all that it knows."""
         if _is_saved(self._source):
-            raise OptionError(f"{min(fed)!r} is a constant in a saved model. Open the ONNX file.")
-        shapes = {name: np.shape(on_the_host(fed[name])) for name in sorted(fed)}
+            raise OptionError(
+                f"{min(shapes)!r} is a constant in a saved model. Open the ONNX file."
+            )
         if (key := repr(shapes)) not in self._variants:
             self._variants[key] = self._compiled(shapes)
         return self._variants[key]
 
-    def _compiled(self, shapes: Mapping[str, Sequence[int]]) -> Model:
+    def _compiled(self, shapes: Mapping[str, Any]) -> Model:
         keywords = dict(self._keywords)
         keywords["shapes"] = {**(keywords.get("shapes") or {}), **shapes} or None
         with nullcontext() if self._gpu_number is None else gpu.using(self._gpu_number):

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.errors import UnsupportedError
+from tensorkiln.ort.failures import translated
+
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
@@ -84,6 +87,10 @@ class RunOptions(_Logged):
     only_execute_path_to_fetches: bool = False
 
     add_run_config_entry, get_run_config_entry = _Logged._add, _Logged._get
+
+    def add_active_adapter(self, _: Any) -> None:
+        problem = "adapters are not supported. Feed their weights as initializers."
+        raise translated(UnsupportedError(problem))
 
 
 @dataclass(eq=False)

@@ -180,7 +180,7 @@ class InferenceSession:
     def _compiled_or_real(self, source: Any, wanted: Providers) -> Compiled | Real:
         try:
             return self._compiled(source, wanted)
-        except Error as refusal:
+        except Exception as refusal:
             if self._falls_back and not self._keywords and (real := self._real(source, wanted)):
                 _warn(f"ONNX Runtime runs this model, because tensorkiln cannot: {refusal}")
                 return real

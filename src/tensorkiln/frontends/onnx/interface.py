@@ -3,6 +3,7 @@
 A sequence or an optional is a few tensors, whose names `base.ports` gives.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -73,7 +74,7 @@ def inputs(
 ) -> tuple[list[Value], dict[str, Item]]:
     """An `Input`, or a constant where the user gave one, for each tensor; and what they make up."""
     require_known("input", [*shapes, *constants], [info.name for info in declared])
-    forms, arrays, coded = {}, {}, {}
+    forms, arrays, coded, parted = {}, {}, {}, _parted(declared, shapes)
     types: dict[str, TensorType] = {}
     chosen: dict[str, Sequence[int | str]] = {}
     for info in declared:
@@ -88,7 +89,7 @@ def inputs(
             if name in constants and not form.is_sequence:
                 arrays[name] = constant_for(name, constants[name], {name: type_})
             given = arrays[name].shape if name in arrays else shapes.get(name)
-            type_ = type_.with_shape(_shape(name, tensor, given))
+            type_ = type_.with_shape(_shape(name, tensor, given, parted))
             if name in constants and form.is_sequence:
                 raise OptionError("a sequence cannot be a constant. Feed it when the model runs.")
         common = tuple(size if isinstance(size, int) else None for size in type_.shape)
@@ -227,7 +228,21 @@ def _declared_form(declared: TypeProto) -> tuple[Form, TypeProto.Tensor]:
     return Form(is_sequence=is_sequence, is_optional=is_optional), declared.tensor_type
 
 
-def _shape(name: str, tensor: TypeProto.Tensor, given: Sequence[int | str] | None) -> Shape:
+def _parted(declared: Sequence[ValueInfoProto], shapes: Shapes) -> set[Dim]:
+    """The named sizes to which the user gives several names, and so says that they are unrelated."""
+    names: defaultdict[Dim, set[str]] = defaultdict(set)
+    for info in (info for info in declared if info.name in shapes):
+        given = zip(info.type.tensor_type.shape.dim, parse_shape(info.name, shapes[info.name]))
+        for axis, (dim, new) in enumerate(given):
+            names[_declared_size(info.name, axis, dim)] |= (
+                set() if isinstance(new, int) else {str(new)}
+            )
+    return {size for size, given in names.items() if len(given) > 1}
+
+
+def _shape(
+    name: str, tensor: TypeProto.Tensor, given: Sequence[int | str] | None, parted: set[Dim]
+) -> Shape:
     """The user's shape overrides fixed sizes in the file. Named ones carry over to other inputs."""
     if not tensor.HasField("shape"):
         if given is None:
@@ -236,7 +251,9 @@ def _shape(name: str, tensor: TypeProto.Tensor, given: Sequence[int | str] | Non
     declared = tuple(_declared_size(name, axis, dim) for axis, dim in enumerate(tensor.shape.dim))
     if given is None or len(shape := parse_shape(name, given)) != len(declared):
         return declared
-    return tuple(new if isinstance(old, int) else old for old, new in zip(declared, shape))
+    return tuple(
+        new if isinstance(old, int) or old in parted else old for old, new in zip(declared, shape)
+    )
 
 
 def _declared_size(name: str, axis: int, dim: TensorShapeProto.Dimension) -> Dim:
