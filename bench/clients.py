@@ -23,7 +23,8 @@ from tensorkiln.measuring import machine
 NAMES = "rapidocr", "magika", "fastembed", "optimum", "silero", "piper"
 _START, _CALL = 1.0, 1.15
 _PROGRAMS = Path(__file__).with_name("client_programs.py")
-_FOR_OPTIMUM = "optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2"
+_FOR_OPTIMUM = "optimum==2.1.0", "optimum-onnx==0.1.0", "transformers==4.57.6"
+_FOR_OPTIMUM += "huggingface-hub==0.36.2", "tokenizers==0.22.2"
 """It needs older packages than the rest do, so they get a folder of their own."""
 _MINILM = "Xenova/all-MiniLM-L6-v2", "*.json", "onnx/model.onnx"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -34,7 +35,7 @@ def _packages_of_optimum() -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         staged = tempfile.mkdtemp(dir=folder.parent)
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
-        subprocess.run([*pip, "--target", staged, *_FOR_OPTIMUM.split()], check=True)
+        subprocess.run([*pip, "--target", staged, *_FOR_OPTIMUM], check=True)
         Path(staged).rename(folder)
     return folder
 

@@ -36,7 +36,7 @@ _CASES = {
 
 
 def table(rows: int, features: int, classes: int):
-    """Features, noisy targets, and as many rows that training does not see. 0 classes is regression."""
+    """Features, noisy targets, and as many further rows. No classes means regression."""
     random = np.random.default_rng(0)
     x, unseen = random.standard_normal((2, rows, features), np.float32)
     signal = np.sin(x @ random.normal(0, 0.4, (features, 3))).sum(1) + random.normal(0, 0.2, rows)

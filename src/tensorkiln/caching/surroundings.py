@@ -1,12 +1,12 @@
 """All that decides a build besides its source and options: our code, the tools and the machine."""
 
-import hashlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -41,15 +41,18 @@ def search_paths() -> list[str | None]:
 
 
 @cache
-def _own_code() -> str:
-    """A version number would not tell one commit from the next."""
-    found = hashlib.sha256()
-    for folder, inner, names in os.walk(Path(__file__).parent.parent):
-        inner[:] = sorted(set(inner) - {"__pycache__"})
-        for name in sorted(names):
-            with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
-                found.update(file.read())
-    return found.hexdigest()
+def _own_code() -> object:
+    """A version would not tell one commit from the next. Files count as for Python's bytecode."""
+    return sorted(_stamps(str(Path(__file__).parent.parent)))
+
+
+def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                yield entry.name, (status := entry.stat()).st_size, int(status.st_mtime)
+            elif entry.name != "__pycache__":
+                yield from _stamps(entry.path)
 
 
 @cache

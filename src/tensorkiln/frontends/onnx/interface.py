@@ -229,7 +229,7 @@ def _declared_form(declared: TypeProto) -> tuple[Form, TypeProto.Tensor]:
 
 
 def _parted(declared: Sequence[ValueInfoProto], shapes: Shapes) -> set[Dim]:
-    """The named sizes to which the user gives several names, and so says that they are unrelated."""
+    """The named sizes to which the user gives several names, and so makes unrelated."""
     names: defaultdict[Dim, set[str]] = defaultdict(set)
     for info in (info for info in declared if info.name in shapes):
         given = zip(info.type.tensor_type.shape.dim, parse_shape(info.name, shapes[info.name]))
