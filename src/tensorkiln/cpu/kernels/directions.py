@@ -15,6 +15,8 @@ from tensorkiln.symbolic import Dim, Index, Shape, ceil_div, product, symbol, ty
 
 _TURNING = 4
 _MOST_MERGED = 3
+_WORTH_CHANGING = 0.9
+"""The estimate leaves out the divisions that take merged axes apart again."""
 
 
 def index_along(shape: Shape, axes: range, before: Dim, position: Dim, after: Dim) -> Index:
@@ -65,7 +67,7 @@ def best_axes(context: KernelContext, value: Value) -> range:
     cheapest, axes = min(
         ((cost(each), each) for each in others), key=lambda x: x[0], default=(least, usual)
     )
-    return axes if cheapest < least else usual
+    return axes if cheapest < _WORTH_CHANGING * least else usual
 
 
 def _runs_of_axes(shape: Shape) -> Iterator[range]:
