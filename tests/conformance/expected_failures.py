@@ -37,4 +37,4 @@ DISPUTED = {
 RANDOM = "bernoulli(_double|_seed)?(_expanded)?"
 """These hold one draw from NumPy's generator. The specification names no generator."""
 
-COUNT = 69
+COUNT = 61
