@@ -155,7 +155,7 @@ def test_all_that_is_unsupported_is_listed_at_once_with_its_nodes():
     assert refusal(proto).splitlines()[1:-1] == [
         "  attribute 'alpha' of Relu, of this type and at opset 18: node 't3_0'",
         "  operator Odd: nodes 't0_0', 't1_0'",
-        "  operator StringNormalizer (it works on strings): node 't2_0'",
+        "  operator StringNormalizer (it looks inside strings): node 't2_0'",
         "  operator com.example.Mystery: node 't4_0'",
         "  opset 2 (supported: com.microsoft up to 1): node 't5_0'",
     ]
@@ -182,7 +182,7 @@ def test_an_opset_whose_meaning_is_unknown_is_refused(opset, operator):
         (lambda net, x: net.Add(x, np.int64(1)), "float32 and int64"),
         (lambda net, x: net.MatMul(x, x), "cannot multiply [3, 40] by [3, 40]"),
         (lambda net, x: net.Reshape(x, [7, -1]), "cannot reshape [3, 40] to [7, -1]"),
-        (lambda net, x: net.Cast(x, to=8), "string is not supported"),
+        (lambda net, x: net.Cast(x, to=8), "or written as strings"),
         (lambda net, x: net.Gather(WEIGHT, [40]), "index 40 is outside"),
         (lambda net, x: net.Relu("nowhere"), "'nowhere' is used, but nothing defines it"),
         (lambda net, x: net.Relu(net.Relu("t1_0")), "depends on its own output"),

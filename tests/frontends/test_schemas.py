@@ -18,7 +18,9 @@ from tensorkiln.frontends.onnx.survey import OPSETS, Meaning, problems_of, schem
 from tensorkiln.frontends.shared import convolution
 from tests.support import Net, assert_close, normal, onnx_runtime, run
 
-STRINGS = {"cats_strings", "classlabels_strings", "pool_strings", "value_string", "value_strings"}
+STRINGS = {"pool_strings", "value_string", "value_strings"}
+LISTS_OF_TREES = ("nodes_", "class_", "target_", "base_values")
+"""These are read as the columns of a table, and not as keywords."""
 WITHOUT_EFFECT = {
     ("ai.onnx.ml.LinearClassifier", "multi_class"): "it tells how the model was trained",
     ("com.microsoft.Attention", "rotary_embedding_dim"): "do_rotary is refused",
@@ -79,7 +81,9 @@ def test_every_attribute_is_taken_and_has_the_schemas_default():
     wrong = []
     for name, schema, converter, key, default in attributes():
         ours = keywords(name, converter).get(key)
-        if ours is None:
+        if ours is None and "TreeEnsemble" in name:
+            assert key.startswith(LISTS_OF_TREES) and not default.type
+        elif ours is None:
             wrong.append(f"{name} lacks {key}")
         elif default.type:
             node = helper.make_node(schema.name, [], [], domain=schema.domain)

@@ -148,20 +148,19 @@ def test_a_library_given_by_its_path_is_found_again_when_the_model_runs(tmp_path
 def with_unknown_operators(shape=None):
     net = Net()
     x = net.MatMul(net.input(normal(4, 6), shape=shape), normal(6, 3))
-    x = net.CDist(x, normal(2, 3), domain="com.microsoft", metric="sqeuclidean")
-    line = {"coefficients": [0.01, -0.02], "kernel_params": [0.0] * 3, "n_supports": 0}
-    x = net.SVMRegressor(x, domain="ai.onnx.ml", rho=[0.0], **line)
+    x = net.CDist(x, normal(4, 3), domain="com.microsoft", metric="sqeuclidean")
+    x = net.Inverse(x, domain="com.microsoft")
     return net, [net.Tanh(x)]
 
 
 def test_onnx_runtime_runs_just_what_we_lack_and_only_on_request(tmp_path):
     net, outputs = with_unknown_operators()
     model = checked(net, outputs, offload=["onnxruntime"], executor="vm")
-    lacking = ["com.microsoft.CDist", "ai.onnx.ml.SVMRegressor"]
+    lacking = ["com.microsoft.CDist", "com.microsoft.Inverse"]
     assert calls(model) == [["dense"], lacking, ["tanh"]]
     assert [each.backend for each in model.report.kernels] == [None, "onnxruntime", None]
     for attempt, message in [
-        (lambda: tensorkiln.compile(net.model(*outputs)), "ai.onnx.ml.SVMRegressor"),
+        (lambda: tensorkiln.compile(net.model(*outputs)), "com.microsoft.Inverse"),
         (lambda: checked(net, outputs, offload="onnxruntime"), "executor vm"),
         (lambda: checked(*with_unknown_operators(["n", 6]), offload="onnxruntime"), "fixed sizes"),
         (lambda: checked(net, [net.Frobnicate(*outputs)], offload="onnxruntime"), "either"),

@@ -291,8 +291,10 @@ def test_the_files_metadata_is_kept(tmp_path):
     onnx.helper.set_model_props(proto, {"alphabet": "a\nß\n字"})
     tensorkiln.compile(tensorkiln.from_onnx(proto)).save(tmp_path)
     theirs = onnxruntime.InferenceSession(proto.SerializeToString()).get_modelmeta()
-    ours = vars(tensorkiln.InferenceSession(tmp_path).get_modelmeta())
-    assert ours == {name: getattr(theirs, name) for name in ours} and ours["version"] == 7
+    ours = tensorkiln.InferenceSession(tmp_path).get_modelmeta()
+    names = [name for name in dir(theirs) if not name.startswith("_")]
+    assert [getattr(ours, x) for x in names] == [getattr(theirs, x) for x in names]
+    assert ours.version == 7
 
 
 def test_a_missing_folder_is_explained(tmp_path):

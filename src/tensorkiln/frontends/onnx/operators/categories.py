@@ -78,19 +78,28 @@ def label_encoder(
     default_int64: int = -1,
     default_string: str = "_Unused",
     default_tensor: Array | None = None,
+    keys_floats: Sequence[float] = (),
+    keys_int64s: Sequence[int] = (),
+    keys_strings: Sequence[str] = (),
+    keys_tensor: Array | None = None,
+    values_floats: Sequence[float] = (),
+    values_int64s: Sequence[int] = (),
+    values_strings: Sequence[str] = (),
+    values_tensor: Array | None = None,
     scope: Scope,
-    **listed: Any,
 ) -> Item:
-    keys, values = (
-        [each for name, each in listed.items() if name.startswith(side) and len(each)]
-        for side in ("keys_", "values_")
-    )
+    keys = _given(keys_floats, keys_int64s, keys_strings, keys_tensor)
+    values = _given(values_floats, values_int64s, values_strings, values_tensor)
     require(len(keys) == len(values) == 1, "it needs one list of keys and one of values")
     by_kind = {"f": default_float, "i": default_int64}
     default = by_kind.get(np.asarray(values[0][:1]).dtype.kind, default_string)
     return _looked_up(
         x, keys[0], values[0], default if default_tensor is None else default_tensor, scope
     )
+
+
+def _given(*lists: Any) -> list[Any]:
+    return [each for each in lists if each is not None and len(each)]
 
 
 @converts("ai.onnx.ml.ZipMap")
