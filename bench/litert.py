@@ -7,7 +7,13 @@ import numpy as np
 import tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-MLPERF_TINY = ("kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "ad01_int8")
+MLPERF_TINY = (
+    "kws_ref_model",
+    "pretrainedResnet_quant",
+    "vww_96_int8",
+    "ad01_int8",
+    "str_ww_ref_model",
+)
 
 
 def folder() -> Path:

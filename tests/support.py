@@ -24,7 +24,7 @@ def here(name):
 
 SIXTEEN_LANES = twin("x86-64-v4")
 
-_HOSTS = [target for target in TARGETS.values() if runs_here(target) and not target.firmware_flags]
+_HOSTS = [target for target in TARGETS.values() if runs_here(target) and not target.firmware]
 _HOSTS[1:] = [target for target in _HOSTS[1:] if not target.extends]
 _HAS_SIXTEEN_LANES = any(target.vector_bytes == SIXTEEN_LANES.vector_bytes for target in _HOSTS)
 RUNNABLE = _HOSTS if _HAS_SIXTEEN_LANES else [*_HOSTS, SIXTEEN_LANES]

@@ -4,6 +4,14 @@
 extern char stack_top[];
 void _start(void);
 
+static void reset(void) {
+#ifdef __ARM_FP /* Floats and Helium are off at first. */
+    *(volatile unsigned *)0xe000ed88 |= 0xf << 20;
+    __asm__ volatile("dsb; isb");
+#endif
+    _start();
+}
+
 static void fault(void) {
     _Exit(99);
 }
@@ -11,4 +19,4 @@ static void fault(void) {
 __attribute__((section(".vectors"), used)) static const struct {
     char *stack;
     void (*handlers[6])(void);
-} vectors = {stack_top, {_start, fault, fault, fault, fault, fault}};
+} vectors = {stack_top, {reset, fault, fault, fault, fault, fault}};

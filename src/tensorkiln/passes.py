@@ -6,6 +6,7 @@ Those that depend on the target are the ones for this machine.
 from typing import Any
 
 from tensorkiln import cpu, memory
+from tensorkiln.cpu.chains import chain_layers
 from tensorkiln.graph import Pass, Rule, rule
 from tensorkiln.portable import PORTABLE
 from tensorkiln.portable.dynamic_to_static import dynamic_to_static
@@ -24,6 +25,7 @@ remove_reshapes: Pass[Program] = Pass(
 _IN_ORDER: tuple[Pass[Any], ...] = (
     *PORTABLE,
     *cpu.Fast(find_target("native")).passes,
+    chain_layers,
     remove_reshapes,
 )
 _RULES = {rule.name: rule for each in _IN_ORDER for rule in each.rules}

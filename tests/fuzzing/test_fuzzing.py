@@ -35,7 +35,7 @@ def wrong_kernel(monkeypatch):
     spellings = vectors._BY_TYPE[np.dtype("f")]
     monkeypatch.setitem(spellings, "max", spellings["min"])
     for target in TARGETS.values():
-        monkeypatch.delitem(target.gcc_spellings, "max", raising=False)
+        monkeypatch.delitem(target.optional_spellings, "max", raising=False)
     return "compiled code", 2
 
 

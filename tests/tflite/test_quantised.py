@@ -12,9 +12,7 @@ from tensorkiln.targets import TARGETS, runs_here
 from tests.flatbuffers_support import ROUNDINGS, Flat, Quantised, integers
 from tests.support import assert_close, normal, run, sparingly
 
-_OTHERS = [{"target": x.name} for x in TARGETS.values() if runs_here(x) and not x.firmware_flags][
-    1:
-]
+_OTHERS = [{"target": x.name} for x in TARGETS.values() if runs_here(x) and not x.firmware][1:]
 BUILDS = sparingly(
     [{}, {"target": "cortex-m4"}, {"goal": "memory"}, *_OTHERS], lambda x: x not in _OTHERS, str
 )

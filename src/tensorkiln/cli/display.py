@@ -73,7 +73,7 @@ def describe(model: Model) -> None:
 def suggest_lower_precision(options: Options, used: str) -> None:
     """If this CPU has instructions for narrow products that a build in float32 leaves idle."""
     native, chosen = find_target("native"), find_targets(options.target)[-1]
-    if used != "float32" or options.quantize or chosen.gpu or chosen.firmware_flags:
+    if used != "float32" or options.quantize or chosen.gpu or chosen.firmware:
         return
     flags = ["--precision bfloat16"] * (BFLOAT16_PAIRS in native.products)
     flags += ["--quantize int8"] * bool(native.matrix_unit)

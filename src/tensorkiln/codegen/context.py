@@ -12,7 +12,7 @@ from tensorkiln.codegen.sweep import Span, write
 from tensorkiln.graph import Constant, Graph, Input, Op, Value
 from tensorkiln.ops import Insert, Reinterpret
 from tensorkiln.program.kernel import Fault, Generated, Schedule
-from tensorkiln.symbolic import Dim, Symbol, product
+from tensorkiln.symbolic import Dim, Index, Symbol, product
 from tensorkiln.targets import Target
 
 
@@ -33,6 +33,8 @@ class KernelContext:
         self.output = Pointer("y", self.result.dtype)
         self.faults: list[Fault] = []
         self.leads: dict[int, int] = {}
+        self.line: Index = ()
+        """In a chain, the leading indices of the part of the result that is wanted now."""
 
     def on_trial(self) -> Self:
         """For code that is generated only to see what it would cost."""
@@ -40,8 +42,15 @@ class KernelContext:
         trial.k, trial.faults = Builder(), []
         return trial
 
+    def for_part(self, result: Value, output: Pointer) -> Self:
+        """For a value that the kernel stores on its way."""
+        part = copy(self)
+        part._root, part.result, part.output = result, result, output
+        return part
+
     def finish(self, sizes: Sequence[Symbol]) -> Generated:
-        kernel = self.k.finish(list(self.inputs.values()), [self.output], sizes, self.leads)
+        inputs = [self.inputs[each] for each in self.body.inputs]
+        kernel = self.k.finish(inputs, [self.output], sizes, self.leads)
         return Generated(kernel, self.faults, self.choices)
 
     def choose(self, name: str, default: int, others: Iterable[int]) -> int:

@@ -15,7 +15,7 @@ from tensorkiln.codegen.loop.expressions import Assembled, cast, operate, picked
 from tensorkiln.codegen.places import moved, places_after
 from tensorkiln.codegen.sweep import Span
 from tensorkiln.errors import UnsupportedError
-from tensorkiln.graph import Constant, Input, Value
+from tensorkiln.graph import Constant, Value
 from tensorkiln.ops.pointwise import BEYOND_FLOAT16
 from tensorkiln.ops.ranges import fits
 from tensorkiln.portable.layers import is_below_peak
@@ -75,7 +75,7 @@ class Reader:
         if span and not self._has_vector_form(value, span):
             return self._by_lane(value, at, span)
         match value:
-            case Value(Input()):
+            case _ if value in self.context.inputs:
                 return self.load(self.context.inputs[value], flatten(at, value.shape), span)
             case Value(Constant() as constant):
                 return Literal(value.dtype, 1, constant.load().item())

@@ -102,7 +102,8 @@ _WITH_DSP = {
         "sxtab16 %0, %2, %1, ror #8",
         "TK_PAIR((int8_t)(a >> 8) + b, (a >> 24) + (b >> 16))",
     ),
-    "dot_pairs": ("smlad %0, %1, %2, %3", "c + (int16_t)a * (int16_t)b + (a >> 16) * (b >> 16)"),
+    "add_low_product": ("smlabb %0, %1, %2, %3", "c + (int16_t)a * (int16_t)b"),
+    "add_high_product": ("smlatt %0, %1, %2, %3", "c + (a >> 16) * (b >> 16)"),
 }
 """Each works on words of two int16: the instruction, and the same in plain C."""
 
@@ -111,7 +112,7 @@ def _with_dsp(function: str, arity: int) -> str:
     instruction, plain = _WITH_DSP[function]
     operands = ", ".join(f'"r"({letter})' for letter in "abc"[:arity])
     return (
-        "\n#if defined(__ARM_FEATURE_DSP) && defined(__GNUC__)"
+        "\n#if TK_HAS_DSP"
         f'\n    int32_t r;\n    __asm__("{instruction}" : "=r"(r) : {operands});\n    return r;'
         f"\n#else\n    return {plain};\n#endif"
     )

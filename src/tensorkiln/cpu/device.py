@@ -12,8 +12,9 @@ from tensorkiln.cpu.emit.source import CpuSources
 from tensorkiln.cpu.kernels import anchor_of, generate
 from tensorkiln.cpu.passes.attend_in_place import attend_in_place
 from tensorkiln.cpu.passes.concat_in_place import concat_in_place
+from tensorkiln.cpu.passes.direct import direct_rules
 from tensorkiln.cpu.passes.halves import half_type
-from tensorkiln.cpu.passes.pack_weights import convolve_directly, pack_weights, pool_directly
+from tensorkiln.cpu.passes.pack_weights import pack_weights
 from tensorkiln.cpu.passes.round_products import Rounder
 from tensorkiln.cpu.passes.thin_products import thin_products
 from tensorkiln.cpu.passes.winograd import winograd
@@ -105,7 +106,7 @@ class Small(_Cpu):
             attend_in_place,
             _FOLD_SCALES,
             expand_conv_transpose,
-            pack_weights(self.target, self.half, first=[convolve_directly, pool_directly]),
+            pack_weights(self.target, self.half, first=direct_rules(self.target)),
             self._narrow_casts,
             concat_in_place(self.target),
             fuse(anchor_of),

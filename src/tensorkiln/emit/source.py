@@ -38,7 +38,7 @@ class Sources(ABC):
 
     def __init__(self, interface: Interface, is_stepped: bool, settings: Settings) -> None:
         self.interface, self.settings, self.on_indices = interface, settings, IndexFunctions()
-        self._is_firmware, name = bool(interface.target.firmware_flags), interface.name
+        self._is_firmware, name = bool(interface.target.firmware), interface.name
         self.writer, self.files = self.step_writer(interface, self.on_indices), dict[str, str]()
         self._external = [each.code for each in interface.program.external_kernels().values()]
         kernels, externals = self.kernels(), external_functions(interface.program, self.on_indices)
@@ -169,13 +169,14 @@ class Sources(ABC):
                 "Fix or bound them with `dims`, and use the aot executor."
             )
         external = (name for code in self._external for name in code.headers)
-        headers = ("math.h", "string.h", *target.headers, *external)
+        headers = ("float.h", "limits.h", "math.h", "string.h", *target.headers, *external)
         return {
             "includes": "\n".join(f"#include <{x}>" for x in dict.fromkeys(headers)),
             "heap": template("runtime", "heap.c" if uses_heap else "no_heap.c"),
             "clock": template(
                 "runtime", "clock.c" if target.has_threads or target.gpu else "no_clock.c"
             ),
+            "is_firmware": int(self._is_firmware),
             "built_in": self._built_in_weights(),
             "ending": self.ending,
             **self._seeding(),

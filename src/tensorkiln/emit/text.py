@@ -96,7 +96,7 @@ def template(package: str, file: str, **fields: object) -> str:
 
 def inline_function(name: str, result: str, parameters: str, body: str) -> str:
     statements = as_statements(body, returns=result != "void")
-    return f"static inline {result} {name}({parameters}) {{{statements}\n}}\n"
+    return f"TK_INLINE {result} {name}({parameters}) {{{statements}\n}}\n"
 
 
 def as_statements(body: str, returns: bool = True) -> str:

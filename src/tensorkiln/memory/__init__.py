@@ -6,6 +6,7 @@ from tensorkiln.memory.checker import PlanFault, check_plan
 from tensorkiln.memory.interface import with_io_in_workspace
 from tensorkiln.memory.planner import WEIGHTS_HEADER_BYTES, Footprint, footprint, plan_memory
 from tensorkiln.memory.policy import OwnPlanner, Policy
+from tensorkiln.memory.pools import PoolOverflow
 from tensorkiln.memory.scheduling import reorder
 from tensorkiln.program import MemoryPool
 
@@ -16,6 +17,7 @@ __all__ = [
     "OwnPlanner",
     "PlanFault",
     "Policy",
+    "PoolOverflow",
     "check_plan",
     "footprint",
     "is_allocated",

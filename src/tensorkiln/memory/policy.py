@@ -49,6 +49,12 @@ class Policy:
     def has_own_planner(self) -> bool:
         return self.planner not in PLANNERS.values()
 
+    @property
+    def budget(self) -> int | None:
+        """The most bytes that the pools allow the workspace."""
+        sizes = [pool.size for pool in self.in_use(constant=False)]
+        return None if None in sizes else sum(filter(None, sizes))
+
     def given(self, constant: bool) -> list[MemoryPool]:
         return [pool for pool in self.pools if pool.constant == constant]
 

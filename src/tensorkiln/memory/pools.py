@@ -11,13 +11,19 @@ from tensorkiln.symbolic import round_up
 _NAMED_TENSORS = 6
 
 
+class PoolOverflow(OptionError):
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
 def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[FilledPool]]:
     filled, start = [], 0
     for number, pool in enumerate(pools):
         inside = {x: at % POOL_SPACING for x, at in plan.items() if at // POOL_SPACING == number}
         nbytes = max((at + piece.size for piece, at in inside.items()), default=0)
         if pool.size is not None and nbytes > pool.size:
-            raise OptionError(_overflow(pool, inside, nbytes))
+            raise PoolOverflow(_overflow(pool, inside, nbytes), start + nbytes)
         filled.append(FilledPool(pool, start := round_up(start, pool.alignment), nbytes))
         start += nbytes
     return {
@@ -26,15 +32,22 @@ def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[Fille
 
 
 def _overflow(pool: MemoryPool, inside: Plan, nbytes: int) -> str:
-    top = max(inside, key=lambda piece: inside[piece] + piece.size)
-    beside = [x for x in inside if x.first <= top.last and top.first <= x.last and x.buffers]
-    largest = sorted(beside, key=lambda piece: -piece.size)[:_NAMED_TENSORS]
-    lines = [f"{piece.size} bytes: {_describe(piece.buffers[0])}" for piece in largest]
-    advice = "" if pool.constant else ", or try goal='memory' and io_in_workspace"
-    head = (
-        f"pool {pool.name!r} has {pool.size} bytes, but needs {nbytes}. The largest tensors there:"
-    )
-    return "\n  ".join([head, *lines, f"Enlarge it or add a pool{advice}."])
+    def beside(piece: Lifetime) -> list[Lifetime]:
+        return [x for x in inside if x.first <= piece.first <= x.last and x.buffers]
+
+    pieces = sorted((x for x in inside if x.buffers), key=lambda piece: -piece.size)
+    worst = max(pieces, key=lambda piece: sum(x.size for x in beside(piece)), default=None)
+    largest = sorted(beside(worst), key=lambda piece: -piece.size) if worst else []
+    lines = [f"{x.size} bytes: {_describe(x.buffers[0])}" for x in largest[:_NAMED_TENSORS]]
+    head = f"pool {pool.name!r} has {pool.size} bytes, but needs {nbytes}."
+    if pool.constant or not worst:
+        return "\n  ".join(
+            [f"{head} The largest tensors there:", *lines, "Enlarge it or add a pool."]
+        )
+    made = (x.buffers[0].origin for x in reversed(largest) if x.first == worst.first)
+    layer = next(filter(None, made), worst.buffers[0].name)
+    advice = "Enlarge it or add a pool. A model needs least with goal='memory' and io_in_workspace."
+    return "\n  ".join([f"{head} {layer} needs most, with these tensors:", *lines, advice])
 
 
 def _describe(buffer: Buffer) -> str:

@@ -28,11 +28,12 @@ def hill_climb(pieces: Sequence[Lifetime], pools: Sequence[MemoryPool]) -> Plan:
     """From the best greedy plan, try other orders among the pieces near the one that is on top.
 
     Where layers overlap, going backwards is a good start: each input then rests on its output.
+    Scratch would come between the two, so it waits.
     """
     best, random = greedy_by_size(pieces, pools), Random(0)
     least = 0 if any(piece.leads for piece in pieces) else peak(pieces)
     if extent(best) > least:
-        backwards = fill_gaps(sorted(pieces, key=lambda piece: -piece.first), pools)
+        backwards = fill_gaps(sorted(pieces, key=lambda x: (x.first == x.last, -x.first)), pools)
         best = min(best, greedy_by_conflicts(pieces, pools), backwards, key=extent)
     for _ in range(min(_MOST_TRIES, _MOST_PLACEMENTS // (len(pieces) + 1))):
         if (top := extent(best)) <= least:

@@ -16,6 +16,7 @@ from tensorkiln.lower import lower
 from tensorkiln.offload import find_backends
 from tensorkiln.offload.partition import partition
 from tensorkiln.pipeline.admission import require_possible_sizes, require_static
+from tensorkiln.pipeline.fitting import fitted
 from tensorkiln.pipeline.options import Options
 from tensorkiln.pipeline.packaging import LevelPackager, Packager
 from tensorkiln.pipeline.reading import read
@@ -93,7 +94,19 @@ class Build:
             graph = self.stages("activations", with_activations, graph, activations)
         if self.backends:
             graph = self.stages("offload", partition, graph, self.backends, self.device.target)
-        return self._through(self.device.passes, graph)
+        graph = self._through(self.device.passes, graph)
+        if isinstance(self.device, cpu.Small) and self._may_chain:
+            graph = self.stages("chain_layers", fitted, graph, self.policy, self._workspace_of)
+        return graph
+
+    @property
+    def _may_chain(self) -> bool:
+        return "chain_layers" not in self.options.disable and self.options.executor != "vm"
+
+    def _workspace_of(self, fused: Graph) -> int:
+        trial = Build(self.source, self.options, self._device, Stages())
+        trial.graph, trial.fused = self.graph, fused
+        return memory.footprint(trial.program).workspace_bytes or 0
 
     @cached_property
     def program(self) -> Program:

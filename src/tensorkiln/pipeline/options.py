@@ -108,7 +108,7 @@ class BuildOptions:
             raise OptionError(f"target {target.name} cannot flush denormals. Leave that out.")
         if target.gpu:
             return self._gpu(target)
-        return _DEVICES[self.goal or ("memory" if target.firmware_flags else "speed")](
+        return _DEVICES[self.goal or ("memory" if target.firmware else "speed")](
             target, self.precision
         )
 

@@ -97,7 +97,7 @@ class Packager:
             ),
             has_state=bool(program.reset or program.draws or program.caches),
             has_cache=bool(program.caches),
-            has_built_in_weights=bool(target.firmware_flags) or settings.embeds_weights,
+            has_built_in_weights=bool(target.firmware) or settings.embeds_weights,
             executor=self._options.executor,
             table=self._sources.table,
             metadata=program.metadata,

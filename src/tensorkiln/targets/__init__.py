@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tensorkiln.base import host
 from tensorkiln.errors import OptionError
-from tensorkiln.targets import arm, cuda, wasm, x86
+from tensorkiln.targets import arm, cuda, microcontrollers, wasm, x86
 from tensorkiln.targets.products import MatrixUnit, MultiplyAdd
 from tensorkiln.targets.target import Target
 
@@ -24,7 +24,7 @@ _TARGETS = (
     *arm.TARGETS,
     *wasm.TARGETS,
     Target("generic", has_threads=False),
-    *arm.MICROCONTROLLERS,
+    *microcontrollers.TARGETS,
 )
 
 TARGETS = {target.name: target for target in _TARGETS}
@@ -52,7 +52,7 @@ def find_targets(names: str | Sequence[str] | Target, system: str | None = None)
         return targets
     if system not in _SYSTEMS:
         raise OptionError(f"there is no system {system!r}. Use {', '.join(_SYSTEMS)}.")
-    if targets[0].system or targets[0].firmware_flags or targets[0].gpu:
+    if targets[0].system or targets[0].firmware or targets[0].gpu:
         raise OptionError(f"target {targets[0].name} has no choice of system. Leave that out.")
     return [replace(target, system=system) for target in targets]
 

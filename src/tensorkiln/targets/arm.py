@@ -83,21 +83,4 @@ _BF16 = _I8MM.extended(
     replace(_ON_BYTES, products=(*_ON_BYTES.products, BFLOAT16_PAIRS)),
 )
 
-MICROCONTROLLERS = tuple(
-    Target(
-        name,
-        registers=13,
-        has_threads=False,
-        has_dsp=has_dsp,
-        firmware_flags=(f"-mcpu={name}", "-mthumb"),
-    )
-    for name, has_dsp in {
-        "cortex-m0": False,
-        "cortex-m3": False,
-        "cortex-m4": True,
-        "cortex-m7": True,
-        "cortex-m33": True,
-    }.items()
-)
-
 TARGETS = (_BF16, _I8MM, _DOT_PRODUCT, _NEON)

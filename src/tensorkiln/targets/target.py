@@ -19,6 +19,17 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class Firmware:
+    """How GCC builds for a microcontroller."""
+
+    prefix: str
+    """That of the names of its programs."""
+    specs: str
+    """Chooses a small C library."""
+    flags: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     architecture: str | None = None
@@ -38,10 +49,12 @@ class Target:
     """The targets to which it only adds instructions, the nearest last."""
     flags: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
-    gcc_spellings: Mapping[str, str] = field(default_factory=dict)
-    """Instructions that GCC, unlike Clang, does not find from portable vector code."""
+    optional_spellings: Mapping[str, str] = field(default_factory=dict)
+    """Instructions that take the place of portable vector code where `condition` holds."""
+    condition: str = "!defined(__clang__)"
+    """For the C preprocessor. Clang finds more instructions by itself than GCC does."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """Instructions that neither finds. See `cpu.emit.vectors` for the parameters' names."""
+    """Instructions that no compiler finds. See `cpu.emit.vectors` for the parameters' names."""
     products: tuple[MultiplyAdd, ...] = (PAIRS,)
     """The multiply instructions for narrow operands, best first."""
     matrix_unit: MatrixUnit | None = None
@@ -49,8 +62,10 @@ class Target:
     """Whether multiplying pairs of int16 is cheaper than multiplying int32."""
     has_dsp: bool = False
     """Whether one scalar instruction multiplies and adds two pairs of int16."""
-    firmware_flags: tuple[str, ...] = ()
-    """For a microcontroller, how to build for it. Its C also builds, and runs, on the host."""
+    integer_vector_bytes: int = 0
+    """The width of vectors that only kernels without floats can use."""
+    firmware: Firmware | None = None
+    """Set for a microcontroller. Its C also builds, and runs, on the host."""
     gpu: Gpu | None = None
     """If set, the kernels run there, and the other fields describe the C on the host."""
     system: str | None = None
@@ -73,7 +88,9 @@ class Target:
             features=self.features | features,
             products=(*products, *self.products),
             spellings={**self.spellings, **spellings},
-            gcc_spellings={x: text for x, text in self.gcc_spellings.items() if x not in spellings},
+            optional_spellings={
+                x: text for x, text in self.optional_spellings.items() if x not in spellings
+            },
             matrix_unit=matrix_unit or self.matrix_unit,
         )
 
@@ -88,10 +105,15 @@ class Target:
             features=frozenset(),
             flags=("-Wno-psabi",),
             headers=(),
-            gcc_spellings={},
+            optional_spellings={},
             spellings={},
             matrix_unit=unit,
         )
+
+    @property
+    def for_integers(self) -> "Target":
+        """As a kernel without floats sees it."""
+        return replace(self, vector_bytes=self.integer_vector_bytes or self.vector_bytes)
 
     @property
     def platform(self) -> tuple[str, str]:
@@ -102,7 +124,7 @@ class Target:
 
     @property
     def can_flush_denormals(self) -> bool:
-        return self.platform[1] in ("x86_64", "aarch64") and not (self.firmware_flags or self.gpu)
+        return self.platform[1] in ("x86_64", "aarch64") and not (self.firmware or self.gpu)
 
     def product(self, data: DType, weights: DType) -> MultiplyAdd | None:
         return next((x for x in self.products if (x.data, x.weights) == (data, weights)), None)

@@ -146,7 +146,7 @@ _V4 = Target(
     cache_bytes=1 << 20,
     has_fma=True,
     features=_V3_FEATURES | {"AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"},
-    gcc_spellings={
+    optional_spellings={
         **_on_floats(16, _masked),
         **_V4_INTEGERS,
     },
@@ -168,7 +168,7 @@ _AVX2 = Target(
     cache_bytes=512 << 10,
     has_fma=True,
     features=_V3_FEATURES,
-    gcc_spellings={
+    optional_spellings={
         **_on_floats(8, "__builtin_ia32_{}{}256({})".format),
         "select": "__builtin_ia32_blendvps256(c, b, (f32x8)a)",
         "float64_select": "__builtin_ia32_blendvpd256(c, b, (f64x4)a)",
@@ -190,7 +190,7 @@ _SSE2 = Target(
     "x86_64",
     prefers_pairs=True,
     vector_bytes=16,
-    gcc_spellings=_on_floats(4, "__builtin_ia32_{}{}({})".format),
+    optional_spellings=_on_floats(4, "__builtin_ia32_{}{}({})".format),
     spellings={
         "any": "__builtin_ia32_movmskps((f32x4)a) != 0",
         "int_dot_pairs": _summed("__builtin_ia32_pmaddwd128({})"),

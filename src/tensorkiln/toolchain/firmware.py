@@ -9,44 +9,23 @@ from pathlib import Path
 from tensorkiln.errors import storage
 from tensorkiln.targets import Target
 
-PREFIX = "arm-none-eabi-"
 FLAGS = ("-std=c99", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-ffunction-sections")
 
 
 def measure(target: Target, name: str, files: Mapping[str, str]) -> dict[str, int]:
-    """Flash counts the library functions that it needs. Empty without Arm's GCC and newlib."""
-    if not (
-        target.firmware_flags and shutil.which(f"{PREFIX}gcc") and shutil.which(f"{PREFIX}size")
-    ):
+    """Flash counts the library functions that it needs. Empty without the chip's GCC."""
+    chip = target.firmware
+    if not (chip and shutil.which(f"{chip.prefix}gcc") and shutil.which(f"{chip.prefix}size")):
         return {}
-    probe = f'#include "{name}.h"\n{name}_context tk_probe;\n'
-    link = [
-        "-nostartfiles",
-        "--specs=nano.specs",
-        f"-Wl,--gc-sections,-e,{name}_run,-u,{name}_init",
-    ]
+    gcc = [f"{chip.prefix}gcc", *chip.flags, f"--specs={chip.specs}"]
+    roomy = "--defsym=__flash_size=0x10000000"  # picolibc assumes 64 kB
+    link = ["-nostartfiles", f"-Wl,--gc-sections,-e,{name}_run,-u,{name}_init,{roomy}"]
     commands = (
-        [
-            f"{PREFIX}gcc",
-            *target.firmware_flags,
-            *FLAGS,
-            *link,
-            f"{name}.c",
-            "-lm",
-            "-o",
-            "model.elf",
-        ],
-        [
-            f"{PREFIX}gcc",
-            *target.firmware_flags,
-            "-fno-common",
-            "-c",
-            "tk-probe.c",
-            "-o",
-            "probe.o",
-        ],
-        [f"{PREFIX}size", "model.elf", "probe.o"],
+        [*gcc, *FLAGS, *link, f"{name}.c", "-lm", "-o", "model.elf"],
+        [*gcc, "-fno-common", "-c", "tk-probe.c", "-o", "probe.o"],
+        [f"{chip.prefix}size", "model.elf", "probe.o"],
     )
+    probe = f'#include "{name}.h"\n{name}_context tk_probe;\n'
     with storage("build in a temporary folder"), tempfile.TemporaryDirectory() as folder:
         for file, source in {**files, "tk-probe.c": probe}.items():
             Path(folder, file).write_text(source)

@@ -80,7 +80,7 @@ def tune_with(
         raise OptionError(f"the budget must be a number of seconds, not {budget!r}.")
     with Database.open(path, create=True) as database:
         build = WatchedBuild(source, replace(options, tuning=None), stages)
-        if build.device.target.firmware_flags:
+        if build.device.target.firmware:
             raise OptionError("a microcontroller's times cannot be measured here. Do not tune.")
         workloads = stages("extract", extract, build, samples.for_model(build.model))
         searches = [Search(x, database.trials(x.device.target.name, x.call.key)) for x in workloads]

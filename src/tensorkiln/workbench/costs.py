@@ -2,9 +2,9 @@
 
 from tensorkiln import ops
 from tensorkiln.cpu.ops.blocks import PackedBlocks
+from tensorkiln.cpu.ops.direct import DirectConv, PairedDepthwise
 from tensorkiln.cpu.ops.packed import (
     DepthwiseConv,
-    DirectConv,
     PackedConv,
     PackedDense,
     UnpackedDense,
@@ -56,7 +56,7 @@ def _depth(value: Value) -> Dim:
             return product(each.taps for each in axes) * (x.shape[-1] // weight.shape[0])
         case Value(ops.Windowed(axes) as op, [x, _, *_]):
             groups = op.groups if isinstance(op, PackedConv) else 1
-            inputs = 1 if isinstance(op, DepthwiseConv) else x.shape[-1] // groups
+            inputs = 1 if isinstance(op, DepthwiseConv | PairedDepthwise) else x.shape[-1] // groups
             return product(each.taps for each in axes) * inputs
     return 0
 

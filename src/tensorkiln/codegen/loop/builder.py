@@ -32,7 +32,7 @@ from tensorkiln.codegen.loop.statements import (
     Store,
     aligned,
 )
-from tensorkiln.symbolic import Condition, Dim, Polynomial, Symbol, provably_le, symbol
+from tensorkiln.symbolic import Condition, Dim, Polynomial, Symbol, maximum, provably_le, symbol
 
 
 class Builder:
@@ -44,6 +44,7 @@ class Builder:
         self._names: Counter[str] = Counter()
         self._scratch: list[tuple[Pointer, Dim]] = []
         self._scratch_bytes: Dim = 0
+        self._earlier_scratch: list[Dim] = []
         self._tasks: Dim = 1
         self._work: Dim = 0
 
@@ -61,7 +62,7 @@ class Builder:
             body=with_hoisted_indices(body) if sizes else body,
             sizes=tuple(sizes),
             scratch=tuple(self._scratch),
-            scratch_bytes=self._scratch_bytes,
+            scratch_bytes=maximum(self._scratch_bytes, *self._earlier_scratch),
             tasks=self._tasks,
             work=self._work,
             leads=leads or {},
@@ -124,14 +125,24 @@ class Builder:
         self._scratch_bytes += aligned(1 if size == 0 else size * dtype.itemsize)
         return pointer
 
-    def load(self, pointer: Pointer, offset: Dim, lanes: int = 1, count: Dim | None = None) -> Expr:
-        return Load(wide(pointer.dtype), lanes, pointer, offset, lanes if count is None else count)
+    @contextmanager
+    def brief_scratch(self) -> Iterator[None]:
+        """The room of the scratch that is taken inside serves again afterwards."""
+        before = self._scratch_bytes
+        yield
+        self._earlier_scratch.append(self._scratch_bytes)
+        self._scratch_bytes = before
 
-    def load_word(self, pointer: Pointer, offset: Dim) -> Expr:
-        return Load(INT32, 1, pointer, offset, 1)
+    def load(self, pointer: Pointer, offset: Dim, lanes: int = 1, count: Dim | None = None) -> Expr:
+        count = lanes if count is None else count
+        return Load(wide(pointer.dtype), lanes, pointer, pointer.place(offset), count)
+
+    def load_word(self, pointer: Pointer, offset: Dim, lanes: int = 1) -> Expr:
+        return Load(INT32, lanes, pointer, pointer.place(offset), lanes)
 
     def store(self, pointer: Pointer, offset: Dim, value: Expr, count: Dim | None = None) -> None:
-        self._block.append(Store(pointer, offset, value, value.lanes if count is None else count))
+        count = value.lanes if count is None else count
+        self._block.append(Store(pointer, pointer.place(offset), value, count))
 
     def prefetch(self, pointer: Pointer, offset: Dim) -> None:
         self._block.append(Prefetch(pointer, offset))

@@ -15,6 +15,14 @@ from tensorkiln.targets import MultiplyAdd
 class Pointer:
     name: str
     dtype: DType
+    ring: tuple[int, int] | None = None
+    """If it holds only the latest lines of an image: how many, and their length."""
+
+    def place(self, offset: Dim) -> Dim:
+        if self.ring is None:
+            return offset
+        count, length = self.ring
+        return offset // length % count * length + offset % length
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Load(Expr):
     """Lanes from `count` on are zero, and their memory is not touched.
 
     A scalar of a wider type than the pointer's is a word of neighbouring elements. Whole vectors
-    can be loaded from half floats, if the target spells that.
+    can be loaded from half floats, if the target spells that, or as pairs of int16 from bytes.
     """
 
     pointer: Pointer
@@ -188,4 +196,4 @@ def index_value(index: Dim) -> Expr:
 
 
 def address(pointer: Pointer, offset: Dim = 0) -> Expr:
-    return Address(INT64, 1, pointer, offset)
+    return Address(INT64, 1, pointer, pointer.place(offset))

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from tensorkiln.base.dtypes import BOOL, FLOAT32, INT32, DType, short_name
-from tensorkiln.codegen.loop.expressions import Expr, Operation, Var, splat
+from tensorkiln.codegen.loop.expressions import Expr, Load, Operation, Var, splat
 from tensorkiln.codegen.writer import Helpers
+from tensorkiln.cpu.emit.dots import dot_function, is_dot
 from tensorkiln.cpu.emit.vectors import (
     shuffles,
     spelling_name,
@@ -34,6 +35,9 @@ class VectorHelpers(Helpers):
             compiler_options(self.target.features),
         )
         prelude = [vector_prelude(lanes)] if lanes > 1 else []
+        if self.target.firmware:
+            helium = ["#if TK_HAS_HELIUM\n#include <arm_mve.h>\n#endif\n"] if prelude else []
+            prelude = [template("cpu.emit", "firmware.h"), *helium, *prelude]
         code = "\n".join([*prelude, *self.definitions.values(), kernels])
         options = {"for_clang": for_clang, "for_gcc": for_gcc}
         return (
@@ -45,11 +49,13 @@ class VectorHelpers(Helpers):
         return _MATRIX_UNIT in self.definitions
 
     def effect(self, function: str) -> str:
-        """Those that C does not have are the sort and the matrix unit's."""
+        """Any that is not named here is the matrix unit's."""
         if function in ("memcpy", "memset"):
             return function
-        if function == "sort":
-            self.definitions[function] = template("cpu.emit", "sort.h")
+        if function in ("sort", "copy", "fill", "interleave"):
+            self.definitions[function] = template("cpu.emit", f"{function}.h")
+        elif is_dot(function):
+            self.definitions[function] = dot_function(function)
         elif not self.uses_matrix_unit and (unit := self.target.matrix_unit):
             shape = {"ROWS": unit.rows, "COLUMNS": unit.columns, "STEPS": unit.steps}
             sizes = "".join(f"#define TK_{name} {size}\n" for name, size in shape.items())
@@ -63,17 +69,18 @@ class VectorHelpers(Helpers):
             "store_first": ("void", f"{element} *to, {vector} a, int count"),
         }[function]
         body = vector_body(function, dtype, lanes, self.target) or ""
-        body = self._with_gcc_spelling(function, dtype, body, result != "void")
+        body = self._with_optional_spelling(function, dtype, body, result != "void")
         return self.define(f"tk_{function}_{short_name(dtype)}", result, parameters, lambda: body)
 
     def word(self) -> str:
-        body = "int32_t a; memcpy(&a, from, 4); return a;"
+        body = "int32_t a; TK_MOVE(&a, from, 4); return a;"
         return self.define("tk_word", "int32_t", "const void *from", lambda: body)
 
-    def halves(self, dtype: DType) -> str:
-        vector = vector_type(FLOAT32, self.target.lanes(FLOAT32), self.target)
-        body = vector_body(f"load_{dtype}", FLOAT32, self.target.lanes(FLOAT32), self.target) or ""
-        return self.define(f"tk_load_{dtype}", vector, "const void *from", lambda: body)
+    def widening(self, load: Load) -> str:
+        function = f"load_{load.pointer.dtype}"
+        body = vector_body(function, load.dtype, load.lanes, self.target) or ""
+        body = self._with_optional_spelling(function, load.dtype, body)
+        return self.define(f"tk_{function}", self.c_type(load), "const void *from", lambda: body)
 
     def body(self, operation: Operation) -> str:
         function, last = operation.function, operation.operands[-1]
@@ -89,7 +96,9 @@ class VectorHelpers(Helpers):
             body = vector_cast(last.dtype, operation.dtype, last.lanes, self.target)
             return body or self._cut(operation)
         body = vector_body(function, last.dtype, operation.lanes, self.target)
-        return self._with_gcc_spelling(function, last.dtype, body or self._lane_by_lane(operation))
+        return self._with_optional_spelling(
+            function, last.dtype, body or self._lane_by_lane(operation)
+        )
 
     def _in_a_vector(self, operation: Operation) -> str:
         (x,), lanes = operation.operands, self.target.lanes(FLOAT32)
@@ -112,14 +121,14 @@ class VectorHelpers(Helpers):
         usual = f"if (!{has_any}(~({size}(a) < 0x1p31f))) return {whole};"
         return f"\n    {usual}\n    {self._lane_by_lane(operation)}"
 
-    def _with_gcc_spelling(
+    def _with_optional_spelling(
         self, function: str, dtype: DType, body: str, returns: bool = True
     ) -> str:
-        builtin = self.target.gcc_spellings.get(spelling_name(function, dtype))
+        builtin = self.target.optional_spellings.get(spelling_name(function, dtype))
         if dtype == BOOL or not builtin:
             return body
-        for_clang, for_gcc = (as_statements(each, returns) for each in (body, builtin))
-        return f"\n#ifdef __clang__{for_clang}\n#else{for_gcc}\n#endif"
+        special, portable = (as_statements(each, returns) for each in (builtin, body))
+        return f"\n#if {self.target.condition}{special}\n#else{portable}\n#endif"
 
     def _fold(self, function: str, x: Expr) -> str:
         step = self.for_operation(Operation(x.dtype, x.lanes, function, (x, x)))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
+from tensorkiln.base.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType
 from tensorkiln.codegen.loop import LoopKernel
 from tensorkiln.codegen.loop import statements as s
 from tensorkiln.codegen.loop.expressions import (
@@ -31,7 +31,10 @@ class KernelWriter(LoopWriter):
     helpers: VectorHelpers
 
     def __init__(self, target: Target, on_indices: IndexFunctions) -> None:
-        super().__init__(VectorHelpers(target), IndexWriter(on_indices, lambda symbol: symbol.name))
+        helpers = VectorHelpers(target.for_integers)
+        super().__init__(helpers, IndexWriter(on_indices, lambda symbol: symbol.name))
+        self.types: set[DType] = set()
+        """Those that the kernels have computed with."""
 
     def functions(self, kernels: Mapping[str, LoopKernel]) -> str:
         """With all that they call. Each can be left out, to compile a long source in parts."""
@@ -77,9 +80,7 @@ class KernelWriter(LoopWriter):
     def declare_index(self, name: str, value: Dim) -> str:
         """A microcontroller's registers are 32 bits wide."""
         fits = max(map(abs, interval(value))) < 2**31 and not self._has_sizes
-        return (
-            f"int32_t {name}" if self.helpers.target.firmware_flags and fits else f"int64_t {name}"
-        )
+        return f"int32_t {name}" if self.helpers.target.firmware and fits else f"int64_t {name}"
 
     def unrolling(self, extent: Dim) -> list[str]:
         return [f"#pragma GCC unroll {extent}"] if self.helpers.target.vector_bytes else []
@@ -98,7 +99,7 @@ class KernelWriter(LoopWriter):
                 ]
             case s.Store(pointer, offset, value, count) if count != 1:
                 word = f"&(int32_t){{{self.expression(value)}}}"
-                return [f"memcpy(&{self.element(pointer, offset)}, {word}, 4);"]
+                return [f"TK_MOVE(&{self.element(pointer, offset)}, {word}, 4);"]
             case s.Prefetch(pointer, offset):
                 return [f"TK_PREFETCH({pointer.name}, {self.index(offset)});"]
             case s.Effect(function, operands):
@@ -112,6 +113,8 @@ class KernelWriter(LoopWriter):
         return super().statement(statement)
 
     def expression(self, value: Expr) -> str:
+        in_doubles = isinstance(value, Operation) and value.function == "mul_double"
+        self.types.add(FLOAT64 if in_doubles else value.dtype)
         match value:
             case Literal(dtype, lanes, given) if lanes > 1:
                 return self.expression(
@@ -128,7 +131,7 @@ class KernelWriter(LoopWriter):
                     cast(replace(value, dtype=UINT8, pointer=_bytes(pointer)), BOOL)
                 )
             case Load(dtype, lanes, pointer, offset) if dtype != pointer.dtype:
-                helper = self.helpers.word() if lanes == 1 else self.helpers.halves(pointer.dtype)
+                helper = self.helpers.word() if lanes == 1 else self.helpers.widening(value)
                 return f"{helper}(&{self.element(pointer, offset)})"
             case Load(dtype, lanes, pointer, offset, count) if lanes > 1:
                 if count == lanes and dtype.itemsize >= 4:

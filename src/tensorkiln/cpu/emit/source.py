@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from tensorkiln.base.dtypes import FLOAT64, is_float
 from tensorkiln.codegen.loop import LoopKernel
 from tensorkiln.cpu.emit.kernels import KernelWriter
 from tensorkiln.emit import Sources
@@ -14,7 +15,14 @@ class CpuSources(Sources):
     """All that follows the kernels is the last of the parts that can be compiled apart."""
 
     def kernels(self) -> str:
-        return self._fill("kernels.c.in", kernels=self._kernel_writer.functions(self._own_kernels))
+        kernels, types = self._kernel_writer.functions(self._own_kernels), self._kernel_writer.types
+        return self._fill(
+            "kernels.c.in",
+            kernels=kernels,
+            has_floats=int(any(map(is_float, types))),
+            has_doubles=int(FLOAT64 in types),
+            level='"O2", "no-tree-loop-distribute-patterns", ' if self._is_firmware else "",
+        )
 
     def machine(self) -> str:
         own = (self._kernel_writer.launcher(*each) for each in self._own_kernels.items())

@@ -120,6 +120,11 @@ _ON_INT32 = {
     "return TK_CONVERT((D)((W)kept | ((W)x & INT64_MIN)), int32_t);",
     "dot_pairs": "const {I} x = ({I})((tk_bits)a << 16) >> 16, y = ({I})((tk_bits)b << 16) >> 16; "
     "return c + x * y + (a >> 16) * (b >> 16);",
+    "add_pairs": "({I})((tk_shorts)a + (tk_shorts)b)",
+    "add_low_product": "c + (({I})((tk_bits)a << 16) >> 16) * (({I})((tk_bits)b << 16) >> 16)",
+    "add_high_product": "c + (a >> 16) * (b >> 16)",
+    "load_int8": "tk_shorts s; for (int i = 0; i < (int)sizeof s / 2; i++) "
+    "s[i] = ((const int8_t *)from)[i]; return ({I})s;",
     "sum_pairs": "(({I})((tk_bits)a << 16) >> 16) * (({I})((tk_bits)b << 16) >> 16) + "
     "(a >> 16) * (b >> 16)",
     "dot_bytes": _EACH_BYTE + "c[i / 4] += ((uint8_t *)&a)[i] * ((int8_t *)&b)[i]; return c;",
@@ -162,7 +167,7 @@ def spelling_name(function: str, operand: DType) -> str:
     """What a target calls the operation."""
     if operand.itemsize == 8:
         return f"{operand}_{function}"
-    if not is_integer(operand):
+    if not is_integer(operand) or function == "load_int8":
         return function
     return f"{function}_{operand}" if function.endswith("_first") else f"int_{function}"
 

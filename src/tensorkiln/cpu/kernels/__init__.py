@@ -6,6 +6,7 @@ from pkgutil import iter_modules
 
 from tensorkiln.codegen.context import KernelContext
 from tensorkiln.cpu.kernels.anchors import ANCHORS, anchor_of
+from tensorkiln.cpu.kernels.direct.pixels import as_seen_by
 from tensorkiln.cpu.kernels.rows import rows_kernel
 from tensorkiln.graph import Graph
 from tensorkiln.program.kernel import Generated, Schedule
@@ -19,6 +20,7 @@ for module in iter_modules(__path__):
 
 
 def generate(body: Graph, sizes: Sequence[Symbol], target: Target, schedule: Schedule) -> Generated:
-    context = KernelContext(body, target, schedule)
+    values = [node.results[0] for node in body.nodes]
+    context = KernelContext(body, as_seen_by(values, target), schedule)
     ANCHORS.generate(context, otherwise=rows_kernel)
     return context.finish(sizes)

@@ -46,8 +46,17 @@ def finish_tile(
 def finish_row(
     context: KernelContext, product: Value, sums: Matrix, row: Index, columns: Columns
 ) -> None:
-    for step, at, element in through_epilogue(context, product, context.result, sums, row, columns):
-        context.write(flatten(at, context.result.shape), element, step.span)
+    finish_rows(context, product, sums, [row], columns)
+
+
+def finish_rows(
+    context: KernelContext, product: Value, sums: Matrix, rows: list[Index], columns: Columns
+) -> None:
+    for step, reader in _steps(context, product, context.result, columns):
+        for number, row in enumerate(rows):
+            own = sums.from_(number, -columns.start)
+            at, element = _finished(reader, product, context.result, own, row, step)
+            context.write(flatten(at, context.result.shape), element, step.span)
 
 
 def through_epilogue(

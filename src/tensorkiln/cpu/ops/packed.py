@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorkiln.base.dtypes import INT32, Array, DType, is_float
+from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.codegen.panels import unpack
 from tensorkiln.graph import Op, TensorType
 from tensorkiln.ops import Dense
 from tensorkiln.ops.convolution import Conv
 from tensorkiln.ops.movement import concrete
-from tensorkiln.ops.sliding import Pool, Windowed, taps_of
+from tensorkiln.ops.sliding import Windowed, taps_of
 from tensorkiln.symbolic import Dim
 
 
@@ -111,37 +111,3 @@ class DepthwiseConv(Windowed):
             taps_of(x.astype(panels.dtype) - self.zero, self.axes), unpack(panels, x.shape[-1])
         )
         return np.asarray(sum(seen * weights for (_, seen), weights in pairs))
-
-
-@dataclass(frozen=True)
-class DirectConv(Windowed):
-    """One pixel after the other, with no scratch. The weights are [groups, outputs, taps, inputs].
-
-    Integers have `zero` taken from them, and are summed in int32 at least.
-    """
-
-    zero: int = 0
-
-    @property
-    def name(self) -> str:
-        return "conv"
-
-    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
-        dtype = x.dtype if is_float(x.dtype) else np.promote_types(x.dtype, INT32)
-        return TensorType(dtype, self.shape(x, weight.shape[0] * weight.shape[1]))
-
-    def evaluate(self, x: Array, weight: Array) -> Array:
-        dtype = x.dtype if is_float(x.dtype) else np.promote_types(x.dtype, INT32)
-        groups, outputs, _, inputs = weight.shape
-        shape = (*concrete(each.taps for each in self.axes), inputs, groups, outputs)
-        filters = weight.transpose(2, 3, 0, 1).reshape(shape)
-        return Conv(self.axes).evaluate(x.astype(dtype) - self.zero, filters.astype(dtype))
-
-
-@dataclass(frozen=True)
-class DirectPool(Pool):
-    """One pixel after the other, with no scratch."""
-
-    @property
-    def name(self) -> str:
-        return "pool"

@@ -7,18 +7,17 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import FLOAT32, DType
 from tensorkiln.cpu.ops.packed import (
     DepthwiseConv,
-    DirectConv,
-    DirectPool,
     PackedConv,
     PackedDense,
     UnpackedConv,
     UnpackedDense,
 )
+from tensorkiln.cpu.passes.direct import convolve_directly
 from tensorkiln.cpu.passes.halves import half_type, halved
 from tensorkiln.cpu.passes.pack_blocks import BlockPacker
 from tensorkiln.cpu.passes.pack_words import WordPacker
 from tensorkiln.cpu.passes.panels import in_panels
-from tensorkiln.graph import Graph, GraphPass, Pass, PassContext, Rule, Value, apply, rewrite, rule
+from tensorkiln.graph import Graph, GraphPass, Pass, PassContext, Rule, Value, apply, rewrite
 from tensorkiln.graph.rewrite import Replacement
 from tensorkiln.portable.integer_products import keep_bytes_narrow
 from tensorkiln.portable.rules.algebra import merge_integer_shifts
@@ -42,23 +41,6 @@ def pack_weights(target: Target, half: DType | None, first: Sequence[Rule] = ())
         return rewrite(graph, [keep_bytes_narrow, *first, *packing, merge_integer_shifts])
 
     return Pass("pack_weights", run, "lay weights out as the kernels read them", optional=False)
-
-
-@rule(ops.Conv, ops.IntegerConv)
-def convolve_directly(value: Value) -> Value:
-    assert isinstance(value.op, ops.Windowed)
-    x, weight = value.operands
-    filters = ops.reshape(weight, (product(weight.shape[:-3]), *weight.shape[-3:]))
-    op = DirectConv(value.op.axes, _zero_point(value))
-    return apply(op, x, ops.deferred(ops.transpose(filters, [2, 3, 0, 1])))
-
-
-@rule(ops.Pool)
-def pool_directly(value: Value) -> Value | None:
-    assert isinstance(value.op, ops.Pool)
-    if isinstance(value.op, DirectPool):
-        return None
-    return apply(DirectPool(value.op.axes, value.op.combine), *value.operands)
 
 
 class _Packer:
