@@ -51,6 +51,9 @@ def compile(
     quantize: str | None = None,
     calibration: Iterable[Mapping[str, ArrayLike]] | None = None,
     activations: str | None = None,
+    package: str | None = None,
+    signature: str | None = None,
+    custom: Mapping[str, str] | None = None,
 ) -> Model:
     """Compile a model to native code.
 
@@ -72,8 +75,8 @@ def compile(
         pools: the memories to spread the workspace and the weights over.
         planner: `greedy_by_size`, `greedy_by_conflicts`, `hill_climb` or a function.
         io_in_workspace: whether inputs and outputs share the workspace with all else.
-        rounding: whose integer arithmetic a TFLite model follows: `litert`, the default, or
-            `tflite-micro`.
+        rounding: whose integer arithmetic a TFLite model follows: `litert`, or `tflite-micro`,
+            which is the default for a microcontroller.
         outputs: the tensors to give in place of the file's outputs. Inner ones will do.
         system: `linux`, `macos` or `windows`, to build for another than this machine's.
         library: `static` adds a static library to the shared one; `source` builds neither.
@@ -90,6 +93,9 @@ def compile(
             ranges in each run.
         activations: the least that the data of a product with quantised weights may have:
             `float32`, `int16` or `int8`. By default float32, or int16 if the file allows int8.
+        package: `arduino`, `zephyr` or `esp-idf` lays firmware out for that framework.
+        signature: which of a TFLite model's named signatures to compile.
+        custom: the name of a TFLite model's custom operator to C source that defines it.
     """
     options = dict(locals())
     thread_count(threads)

@@ -86,6 +86,9 @@ def compile_command(
     library: Annotated[
         str, typer.Option(help="shared; static, which adds to that; or source, for neither.")
     ] = "shared",
+    package: Annotated[
+        str | None, typer.Option(help="Lay firmware out for arduino, zephyr or esp-idf.")
+    ] = None,
     embed_weights: Annotated[
         bool, typer.Option("--embed-weights", help="Put the weights into the library.")
     ] = False,
@@ -97,7 +100,12 @@ def compile_command(
 ) -> None:
     """Compile a model into a folder: library, header, C source, weights and manifest."""
     options = replace(
-        options, name=name, system=system, library=library, embed_weights=embed_weights
+        options,
+        name=name,
+        system=system,
+        library=library,
+        package=package,
+        embed_weights=embed_weights,
     )
     output = output or Path(f"{Path(source).stem}.kiln")
     check_destination(output)

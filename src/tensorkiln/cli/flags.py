@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from tensorkiln.cli.inputs import samples_of
+from tensorkiln.errors import storage
 from tensorkiln.measuring.array_files import read_array, read_calibration
 from tensorkiln.pipeline.options import Options
 from tensorkiln.targets import TARGETS
@@ -49,7 +50,8 @@ Dump = Annotated[
 Rounding = Annotated[
     str | None,
     typer.Option(
-        help="Whose int8 arithmetic to follow: litert or tflite-micro.", show_default="litert"
+        help="Whose int8 arithmetic to follow: litert or tflite-micro.",
+        show_default="tflite-micro on a microcontroller",
     ),
 ]
 Pools = Annotated[
@@ -103,6 +105,14 @@ def _options(
         bool, typer.Option("--io-in-workspace", help="Keep inputs and outputs in the workspace.")
     ] = False,
     rounding: Rounding = None,
+    signature: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Which of a TFLite model's signatures to use."),
+    ] = None,
+    custom: Annotated[
+        list[str] | None,
+        _repeatable("--custom", "OPERATOR=FILE", "C source for a TFLite model's custom operator."),
+    ] = None,
     precision: Annotated[
         str, typer.Option(help="The least for products: float32, tf32, float16 or bfloat16.")
     ] = "float32",
@@ -155,6 +165,8 @@ def _options(
         planner=planner,
         io_in_workspace=io_in_workspace,
         rounding=rounding,
+        signature=signature,
+        custom=_assignments("--custom", custom, "Decoder=decoder.c", _c_source) or None,
         precision=precision,
         quantize=quantize,
         calibration=read_calibration(calibration) if calibration else None,
@@ -190,6 +202,11 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _array(file: str) -> Any:
     return read_array(Path(file))
+
+
+def _c_source(file: str) -> str:
+    with storage(f"read {file}", "Check the path."):
+        return Path(file).read_text("utf-8-sig", errors="replace")
 
 
 def _pools(given: Pools) -> tuple[dict[str, object], ...]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import BOOL
+from tensorkiln.base.dtypes import BOOL, is_integer
 from tensorkiln.codegen.anchor import Anchor, AnchorOf, Role
 from tensorkiln.graph import Constant, Graph, Input, Node, Op, Parameter, Value
 from tensorkiln.portable.tails import Chains
@@ -118,7 +118,7 @@ class FusionPlan:
             return all(_is_read_in_place(value, nest) for nest in nests) and _is_modest(routes)
         if not value.operands:
             return not isinstance(op, Constant) or value.type.size == 1
-        if isinstance(op, ops.View):
+        if isinstance(op, ops.View) or _only_widens(value):
             return _is_modest(routes)
         if not _is_modest(routes) or any(route.nest is not routes[0].nest for route in routes):
             return False
@@ -178,6 +178,16 @@ def _operand_nest(value: Value, role: Role, outer: Nest) -> Nest:
         case Role.BY_BAND if not is_outermost:
             return Nest(outer.root, Role.STORED, user=value)
     return Nest(outer.root, role, user=value)
+
+
+def _only_widens(value: Value) -> bool:
+    """Of a quantised tensor, which is stored at its own width however many read it."""
+    match value:
+        case Value(ops.Map("sub" | "add"), [x, zero]) if ops.literal(zero) is not None:
+            return isinstance(x.op, ops.Cast) and _only_widens(x)
+        case Value(ops.Cast(to), [x]) if is_integer(to) and is_integer(x.dtype):
+            return x.dtype.itemsize < min(to.itemsize, 4)
+    return False
 
 
 def _is_modest(routes: list[Route]) -> bool:

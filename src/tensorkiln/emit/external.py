@@ -13,7 +13,8 @@ def external_functions(program: Program, on_indices: IndexFunctions) -> str:
     kernels = program.external_kernels().items()
     functions = (_function(program, name, kernel, on_indices) for name, kernel in kernels)
     ending = ["static void tk_end_handles(tk_model *model) {", *indent(_destroying(program)), "}\n"]
-    return "\n".join([*functions, *ending])
+    definitions = dict.fromkeys(x.code.definitions for _, x in kernels if x.code.definitions)
+    return "\n".join([*definitions, *functions, *ending])
 
 
 def sizes_of(kernel: Kernel, on_indices: IndexFunctions) -> IndexWriter:

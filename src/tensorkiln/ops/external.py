@@ -39,6 +39,8 @@ class CCode:
     """Names for `-l`, or absolute paths."""
     sizes: Sequence[Dim] = ()
     handle: Handle | None = None
+    definitions: str = ""
+    """C for the body to call, which stands before it. Equal ones stand there once."""
     cpp: str = ""
     """A source in C++ for the body to call. Equal ones are compiled once."""
 

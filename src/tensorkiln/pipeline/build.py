@@ -57,7 +57,8 @@ class Build:
 
     @cached_property
     def graph(self) -> Graph:
-        graph = self.stages("import", read, self.source, self.options, self.backends)
+        is_firmware = bool(self._device.target.firmware)
+        graph = self.stages("import", read, self.source, self.options, self.backends, is_firmware)
         require_possible_sizes(graph)
         if self.options.executor == "graph":
             require_static(graph, "use the graph executor", "use --executor aot")

@@ -11,6 +11,7 @@ from tensorkiln import cpu, cuda, passes
 from tensorkiln.device import Device
 from tensorkiln.emit import Settings
 from tensorkiln.emit.names import model_name
+from tensorkiln.emit.packages import PACKAGES
 from tensorkiln.errors import OptionError
 from tensorkiln.frontends.tflite.quantisation import ROUNDINGS
 from tensorkiln.graph import Rule
@@ -35,10 +36,12 @@ class ImportOptions:
     outputs: Sequence[str] | None = None
     freeze_params: bool | None = None
     rounding: str | None = None
+    signature: str | None = None
+    custom: Mapping[str, str] | None = None
     name: str | None = None
 
     def __post_init__(self) -> None:
-        for option in ("shapes", "dims", "constants"):
+        for option in ("shapes", "dims", "constants", "custom"):
             if not isinstance(getattr(self, option), Mapping | None):
                 raise OptionError(f"{option} must be a dict with names as keys.")
         _require_choice("rounding", self.rounding, (None, *ROUNDINGS))
@@ -69,6 +72,7 @@ class BuildOptions:
     planner: str | OwnPlanner = "hill_climb"
     io_in_workspace: bool = False
     library: str = "shared"
+    package: str | None = None
     embed_weights: bool = False
     seed: int | None = None
     flush_denormals: bool = False
@@ -81,6 +85,7 @@ class BuildOptions:
         _require_choice("executor", self.executor, ("aot", "graph", "vm"))
         _require_choice("goal", self.goal, (None, *_DEVICES))
         _require_choice("library", self.library, ("shared", "static", "source"))
+        _require_choice("package", self.package, (None, *PACKAGES))
         _require_choice("precision", self.precision, ("float32", "tf32", "float16", "bfloat16"))
         _require_choice("quantize", self.quantize, (None, "int8", *WEIGHTS))
         _require_choice("activations", self.activations, (None, *ACTIVATIONS))
@@ -106,6 +111,10 @@ class BuildOptions:
     def _device(self, target: Target) -> Device:
         if self.flush_denormals and not target.can_flush_denormals:
             raise OptionError(f"target {target.name} cannot flush denormals. Leave that out.")
+        if self.package and not target.firmware:
+            raise OptionError(
+                "a package holds firmware. Add a target such as cortex-m4 or riscv32."
+            )
         if target.gpu:
             return self._gpu(target)
         return _DEVICES[self.goal or ("memory" if target.firmware else "speed")](

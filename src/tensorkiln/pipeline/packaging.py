@@ -8,6 +8,7 @@ from tensorkiln.base.dtypes import Array
 from tensorkiln.caching.store import Files
 from tensorkiln.cpu.emit.levels import LevelSources
 from tensorkiln.device import Device
+from tensorkiln.emit.packages import package_files
 from tensorkiln.ops.movement import concrete
 from tensorkiln.pipeline.callbacks import callbacks
 from tensorkiln.pipeline.options import BuildOptions
@@ -51,15 +52,17 @@ class Packager:
 
     def _compiled(self, weights: Array) -> tuple[bytes, dict[str, bytes]]:
         """The shared library, and the other files for C programs."""
-        files = {name: text.encode() for name, text in self._sources.files.items()}
-        if self._options.library == "source":
+        package, kind = self._options.package, self._options.library
+        texts = self._sources.files | (package_files(package, self._interface) if package else {})
+        files = {name: text.encode() for name, text in texts.items()}
+        if kind == "source" or (kind == "shared" and self._interface.target.firmware):
             return b"", files
         name, compiler = self._interface.name, find_compiler(self._interface.target)
         inputs: Files = (
             {**files, f"{name}.weights": weights.data} if self._options.embed_weights else files
         )
         library = compiler.shared_library(name, inputs, self._sources.libraries)
-        if self._options.library == "static":
+        if kind == "static":
             return library, files | {f"lib{name}.a": compiler.static_library(name, inputs)}
         return library, files
 

@@ -19,10 +19,19 @@ from tensorkiln.portable.dynamic_to_static import dynamic_to_static
 _DEFAULT_ROUNDING = "litert"
 
 
-def read(source: Any, options: ImportOptions, backends: Sequence[Backend]) -> Graph:
+def read(
+    source: Any, options: ImportOptions, backends: Sequence[Backend], is_firmware: bool = False
+) -> Graph:
     """A back end may know operators that the frontend does not."""
     is_read = isinstance(source, Graph)
-    graph = _narrowed(source, options) if is_read else _from_file(source, options, backends)
+    rounding = options.rounding or ("tflite-micro" if is_firmware else _DEFAULT_ROUNDING)
+    graph = (
+        _narrowed(source, options) if is_read else _from_file(source, options, backends, rounding)
+    )
+    if (options.signature or options.custom) and (is_read or graph.rounding is None):
+        raise OptionError(
+            "`signature` and `custom` apply while a TFLite file is read. Leave them out."
+        )
     if options.rounding not in (None, graph.rounding or _DEFAULT_ROUNDING):
         raise OptionError(
             f"rounding {options.rounding!r} applies while a TFLite file is read. "
@@ -44,7 +53,9 @@ def _narrowed(graph: Graph, options: ImportOptions) -> Graph:
     return dynamic_to_static(graph.specialize(options.shapes, options.dims).freeze(constants))
 
 
-def _from_file(source: Any, options: ImportOptions, backends: Sequence[Backend]) -> Graph:
+def _from_file(
+    source: Any, options: ImportOptions, backends: Sequence[Backend], rounding: str
+) -> Graph:
     file, shapes, constants = exported(source), options.shapes or {}, options.constants or {}
     dims, outputs, freezes = options.dims or {}, options.outputs, not options.keeps_parameters
     if isinstance(file.source, Program):
@@ -58,8 +69,10 @@ def _from_file(source: Any, options: ImportOptions, backends: Sequence[Backend])
             shapes=shapes,
             dims=dims,
             constants=constants,
-            rounding=options.rounding or _DEFAULT_ROUNDING,
+            rounding=rounding,
             outputs=outputs,
+            signature=options.signature,
+            custom=options.custom,
         )
     adopt = next((each.adopt for each in backends if each.adopt), None)
     graph = import_onnx(file.source, shapes, dims, constants, freezes, outputs, adopt)

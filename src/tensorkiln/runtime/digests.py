@@ -30,4 +30,6 @@ def digest(name: str, data: Contents) -> str:
 
 def is_text(name: str) -> bool:
     """Whether the file is of a kind that users edit, or write themselves."""
-    return name.endswith((".c", ".h", ".cmake", ".txt"))
+    return name.endswith(
+        (".c", ".h", ".cmake", ".txt", ".ino", ".yml", ".conf", ".properties", "Kconfig")
+    )

@@ -19,7 +19,7 @@ MANIFEST = "manifest.json"
 REPAIR = "Copy the whole folder again, or compile the model again."
 
 _LIBRARIES = {"macos": "lib{}.dylib", "windows": "{}.dll", "wasi": "{}.wasm"}
-_INSIDE_THE_FOLDER = r"([a-z0-9-]+/)?\w[\w.-]*"
+_INSIDE_THE_FOLDER = r"(\w[\w-]*/){0,2}\w[\w.-]*"
 
 _TEXTS_OF_FORMAT_1 = {
     "{}.h": rb'/\* The model "\w+", compiled by tensorkiln .*',

@@ -37,9 +37,7 @@ class Library:
 
     def __init__(self, bundle: Bundle) -> None:
         bundle.manifest.platform.require_host()
-        if not bundle.library:
-            raise StorageError("this model is only C source. Compile it with library='shared'.")
-        name = bundle.manifest.name
+        name, code = bundle.manifest.name, bundle.library or _built_from_source(bundle)
         advice = (
             "Install any other library that this names, "
             "or set TMPDIR to a folder that has space and allows programs to run."
@@ -48,7 +46,7 @@ class Library:
             storage("load the model's library", advice),
             tempfile.NamedTemporaryFile(prefix=f"lib{name}-", suffix=".so") as file,
         ):
-            file.write(bundle.library)
+            file.write(code)
             file.flush()
             self.loaded = library = ctypes.CDLL(file.name)
         self.weights, self.manifest = bundle.weights, bundle.manifest
@@ -90,6 +88,13 @@ class Library:
             if bundle.manifest.table:
                 self.first_draw = function("first_draw", ctypes.c_int64, pointer)
         _when_unused(self, self.workers, partial(_unload, library._handle, end_workers))
+
+
+def _built_from_source(bundle: Bundle) -> bytes:
+    """Firmware is built for this machine only when somebody runs it here."""
+    from tensorkiln.toolchain.firmware import host_library
+
+    return host_library(bundle.manifest.platform.target, bundle.manifest.name, bundle.files)
 
 
 class Context:

@@ -106,7 +106,8 @@ class _Level:
 
     def _extras(self, needed: tuple[str, str]) -> dict[str, bytes]:
         """One that the user has removed or edited is no longer a part of the model."""
-        own = (name for name in self.files if name not in needed and "/" not in name)
+        others = (*needed, *self.index.described["levels"])
+        own = (name for name in self.files if name.partition("/")[0] not in others)
         found = {name: file.read() for name in own if (file := self.files[name])}
         return {name: data for name, data in found.items() if self.index.holds(name, data)}
 

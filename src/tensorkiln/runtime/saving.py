@@ -128,13 +128,14 @@ def _swap(folder: Path, names: Iterable[str], outdated: list[str]) -> None:
     for name in outdated:
         (folder / name).rename(_aside(folder, name))
     for name in names:
-        if not (home := (folder / name).parent).exists():
-            home.mkdir()
-            copy_access(folder, home)
+        for home in (folder / each for each in reversed(Path(name).parents)):
+            if not home.exists():
+                home.mkdir()
+                copy_access(folder, home)
         _staged(folder, name).rename(folder / name)
     _sync({folder / _WORK, *((folder / name).parent for name in names)})
     _staged(folder, MANIFEST).replace(folder / MANIFEST)
-    _remove_empty_levels(folder, outdated)
+    _remove_empty_folders(folder, outdated)
     _sync([folder])
 
 
@@ -150,9 +151,9 @@ def _undo(folder: Path) -> None:
                 (folder / name).rename(_staged(folder, name))
         for path in work.glob("old+*"):
             if not (home := folder.joinpath(*path.name.split("+")[1:])).exists():
-                home.parent.mkdir(exist_ok=True)
+                home.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(home)
-        _remove_empty_levels(folder, pending.digests)
+        _remove_empty_folders(folder, pending.digests)
     manifest.unlink(missing_ok=True)
     shutil.rmtree(work)
 
@@ -162,10 +163,11 @@ def _was_placed(folder: Path, name: str, pending: Index) -> bool:
     return not _staged(folder, name).exists() and _is_ours(folder, name, pending, None)
 
 
-def _remove_empty_levels(folder: Path, names: Iterable[str]) -> None:
-    for level in {(folder / name).parent for name in names} - {folder}:
+def _remove_empty_folders(folder: Path, names: Iterable[str]) -> None:
+    inner = {folder / each for name in names for each in Path(name).parents} - {folder}
+    for each in sorted(inner, reverse=True):
         with suppress(OSError):
-            level.rmdir()
+            each.rmdir()
 
 
 @contextmanager

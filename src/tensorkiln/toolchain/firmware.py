@@ -1,4 +1,4 @@
-"""Links a model for its microcontroller, to see how much of the chip it takes."""
+"""Builds firmware: for its chip to see how much of that it takes, and for the host to try it."""
 
 import shutil
 import subprocess
@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorkiln.errors import storage
-from tensorkiln.targets import Target
+from tensorkiln.errors import StorageError, storage
+from tensorkiln.targets import TARGETS, Target
+from tensorkiln.toolchain.compiler import find_compiler
 
 FLAGS = ("-std=c99", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-ffunction-sections")
 
@@ -38,3 +39,12 @@ def measure(target: Target, name: str, files: Mapping[str, str]) -> dict[str, in
         map(int, line.split()[:3]) for line in done[-1].stdout.splitlines()[1:]
     )
     return {"flash_bytes": text + data, "context_bytes": context}
+
+
+def host_library(target: str, name: str, files: Mapping[str, bytes]) -> bytes:
+    if not (target in TARGETS and TARGETS[target].firmware):
+        raise StorageError("this model is only C source. Compile it with library='shared'.")
+    sources = {file: files.get(file, b"") for file in (f"{name}.c", f"{name}.h")}
+    for file in (file for file, text in sources.items() if not text):
+        raise StorageError(f"{file} is missing, or has been edited. Compile the model again.")
+    return find_compiler(TARGETS[target]).shared_library(name, sources, [])

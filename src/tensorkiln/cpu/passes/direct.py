@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT8, INT16, INT32, is_integer, limits
+from tensorkiln.base.dtypes import INT8, INT16, INT32, INT64, is_integer, limits
 from tensorkiln.cpu.ops.direct import DirectConv, DirectPool, PairedDepthwise, PatchConv
 from tensorkiln.graph import Rule, Value, apply, rule
 from tensorkiln.ops.movement import concrete
@@ -62,12 +62,13 @@ def reduce_image_as_pool(value: Value) -> Value | None:
 
 
 def _in_bytes(weight: Value) -> tuple[Value, int]:
-    """uint8 less a zero point is int16, but its range still fits a byte."""
-    if weight.dtype != INT16 or not (ops.is_known(weight) and weight.type.size):
+    """Wider integers whose range fits a byte, such as uint8 less its zero point."""
+    if weight.dtype not in (INT16, INT32, INT64) or not (ops.is_known(weight) and weight.type.size):
         return weight, 0
     numbers, (low, high) = ops.contents(weight), limits(INT8)
-    zero = int(low) - int(numbers.min())
-    fits = int(numbers.max()) + zero <= high
+    least, most = int(numbers.min()), int(numbers.max())
+    zero = 0 if low <= least and most <= high else int(low) - least
+    fits = most + zero <= high and abs(zero) < 2**15
     return (
         (ops.constant((numbers.astype(INT32) + zero).astype(INT8)), zero) if fits else (weight, 0)
     )

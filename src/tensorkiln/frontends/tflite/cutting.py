@@ -1,11 +1,10 @@
 """The part of a model that its outputs need, and whether we have all of its operators."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from tensorkiln.errors import UnsupportedError
 from tensorkiln.frontends.tflite.reader import Operator, Subgraph
-from tensorkiln.frontends.tflite.registry import CONVERTERS
 from tensorkiln.graph.signature import require_tensors
 
 
@@ -47,16 +46,20 @@ def _resources(operator: Operator) -> tuple[Hashable, ...]:
     return tuple(name or b"" for name in operator.options.values()), "first values"
 
 
-def require_supported(subgraphs: Sequence[Subgraph]) -> None:
-    if missing := _missing(subgraphs[0].operators, subgraphs):
+def require_supported(subgraphs: Sequence[Subgraph], known: Set[str]) -> None:
+    if missing := _missing(subgraphs[0].operators, subgraphs, known):
+        are_custom = all(name.endswith("(custom)") for name in missing)
+        supplying = " Or supply them in C, with `custom` (--custom)." if are_custom else ""
         raise UnsupportedError(
             f"these operators are not supported: {', '.join(sorted(missing))}. "
-            f"Convert the model without them{_advice_to_cut(subgraphs)}."
+            f"Convert the model without them{_advice_to_cut(subgraphs, known)}.{supplying}"
         )
 
 
-def _missing(operators: Sequence[Operator], subgraphs: Sequence[Subgraph]) -> set[str]:
-    return {operator.name for operator in _reached(operators, subgraphs)} - CONVERTERS.keys()
+def _missing(
+    operators: Sequence[Operator], subgraphs: Sequence[Subgraph], known: Set[str]
+) -> set[str]:
+    return {each.name for each in _reached(operators, subgraphs) if each.name not in known}
 
 
 def _reached(operators: Sequence[Operator], subgraphs: Sequence[Subgraph]) -> Iterator[Operator]:
@@ -70,12 +73,12 @@ def _reached(operators: Sequence[Operator], subgraphs: Sequence[Subgraph]) -> It
                 pending += subgraphs[number].operators
 
 
-def _advice_to_cut(subgraphs: Sequence[Subgraph]) -> str:
+def _advice_to_cut(subgraphs: Sequence[Subgraph], known: Set[str]) -> str:
     """Names what the first such operator is given, if a cut there would compile."""
     main = subgraphs[0]
-    first = next(x for x in main.operators if _missing([x], subgraphs))
+    first = next(x for x in main.operators if _missing([x], subgraphs, known))
     computed = {at for x in main.operators if not _resources(x) for at in x.outputs}
     names = [main.tensors[at].name for at in dict.fromkeys(first.inputs) if at in computed]
-    if not (names and all(names)) or _missing(cut(main, names).operators, subgraphs):
+    if not (names and all(names)) or _missing(cut(main, names).operators, subgraphs, known):
         return ""
     return f", or cut it before them with outputs={names} (--tensor NAME)"

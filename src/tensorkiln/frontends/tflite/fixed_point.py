@@ -1,4 +1,4 @@
-"""exp, the logistic function and tanh on fixed-point numbers, step for step as the references.
+"""Functions of fixed-point numbers, step for step as the references.
 
 Numbers are int32 values that hold `bits` bits. `whole` of those, besides the sign, lie before the
 point. A result has none there.
@@ -6,9 +6,13 @@ point. A result has none there.
 
 import math
 from dataclasses import dataclass
+from functools import partial, reduce
 
+from tensorkiln.frontends.formula import Term, call, where
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
+
+_ROOT_OF_HALF, _FOURTH_ROOT_OF_HALF = (round(0.5**power * 2**31) for power in (0.5, 0.25))
 
 
 def shifted(x: Value, places: int) -> Value:
@@ -56,6 +60,12 @@ class FixedPoint:
     def reciprocal_of_one_plus(self, x: Value) -> Value:
         return self.doubled(self._newton(x), 1)
 
+    def reciprocal(self, x: Value) -> tuple[Value, Value]:
+        """Of a positive number whose leading bit is taken for 1, and how many zeros lead it."""
+        headroom = compute("leading_zeros", x)
+        fraction = compute("bit_and", compute("shift_left", x, headroom), 2**31 - 1)
+        return self.reciprocal_of_one_plus(fraction), headroom
+
     def logistic(self, x: Value, whole: int) -> Value:
         above = self.reciprocal_of_one_plus(self.exp(compute("neg", compute("abs", x)), whole))
         result = compute("select", compute("less", 0, x), above, compute("sub", self._most, above))
@@ -89,3 +99,44 @@ class FixedPoint:
             error = compute("sub", self._number(0.25), self.times(half, x))
             x = compute("add", x, self.doubled(self.times(x, error), 2))
         return x
+
+
+def _times(first: Term, *others: Term | int) -> Term:
+    return reduce(partial(call, "mul_high"), others, first)
+
+
+def _doubled(x: Term, times: int) -> Term:
+    return Term(FixedPoint().doubled(x.value, times))
+
+
+def inverse_root(x: Value) -> tuple[Term, Term]:
+    """Of a whole number, by Newton's method: a multiplier, and the places to shift right after."""
+    pairs = (call("leading_zeros", call("max", x, 2)) - 1) / 2 - 1
+    moved = where(pairs < 0, Term(x) / 4, call("shift_left", x, call("max", pairs, 0) * 2))
+    half = call("shift_rounding", call("shift_right", moved, 1), 1)
+    root = half * 0 + 2**28
+    for _ in range(5):
+        cube = _doubled(_times(root, root, root), 6)
+        root = _doubled(_times(root, 3 << 27) - _times(half, cube), 3)
+    multiplier = call("shift_left", _times(root, _ROOT_OF_HALF), call("max", pairs - 11, 0))
+    is_small = Term(x) <= 1
+    return where(is_small, 2**31 - 1, multiplier), where(is_small, 0, call("max", 11 - pairs, 0))
+
+
+def logarithm(x: Value) -> Value:
+    """From 1 or more with 12 bits before the point, to 5 bits before it. A ratio of polynomials."""
+    above = call("leading_zeros", x)
+    below = call("leading_zeros", _times(Term(x), _ROOT_OF_HALF)) - 1
+    first = _doubled(_times(call("shift_left", x, above - 1), _ROOT_OF_HALF), 1)
+    is_lost = below >= above
+    r = call("min", first, where(is_lost, 2**31 - 1, call("shift_left", x, below)))
+    power = call("max", (12 - above) * 2**25 + 2**23, (12 - below) * 2**25 - 2**23)
+    q = (r - _FOURTH_ROOT_OF_HALF) * 2
+    p = call("shift_right", r, 1) + (_FOURTH_ROOT_OF_HALF + 1) // 2
+    square = _times(q, q)
+    numerator = _times(q, r) + _times(q, square, 117049297)
+    rest = _times(p, q + 1057819769 + _times(square, 127690142)) + _times(q, 638450708)
+    ratio = _times(
+        call("shift_rounding", numerator, 6), Term(FixedPoint().reciprocal_of_one_plus(rest.value))
+    )
+    return _doubled(_times(power, round(math.log(2) * 2**31)) + ratio, 1).value

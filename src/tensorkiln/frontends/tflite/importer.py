@@ -15,9 +15,10 @@ from tensorkiln.base import host, narrow
 from tensorkiln.base.dtypes import is_integer
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, located, require
 from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.custom import called
 from tensorkiln.frontends.tflite.cutting import cut, require_supported
 from tensorkiln.frontends.tflite.quantisation import ROUNDINGS, Format, Tensor
-from tensorkiln.frontends.tflite.reader import Operator, Subgraph, TensorInfo, read
+from tensorkiln.frontends.tflite.reader import Operator, Subgraph, TensorInfo, custom_name, read
 from tensorkiln.frontends.tflite.registry import CONVERTERS, Takes
 from tensorkiln.frontends.tflite.variables import Variables
 from tensorkiln.graph import Constant, Graph, Input, TensorType, Value, apply
@@ -43,6 +44,8 @@ def from_tflite(
     constants: Mapping[str, ArrayLike] | None = None,
     rounding: str = "litert",
     outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+    custom: Mapping[str, str] | None = None,
 ) -> Graph:
     """Read a model, given as a path or bytes, into a graph as static as can be.
 
@@ -52,10 +55,13 @@ def from_tflite(
         raise OptionError(f"there is no rounding {rounding!r}. Use {' or '.join(ROUNDINGS)}.")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with located(str(path) if path else None):
-        (main, *others), metadata = read(source)
+        (main, *others), metadata = read(source, signature)
         main = main if outputs is None else cut(main, outputs)
-        require_supported([main, *others])
-        importer = _Importer([main, *others], rounding)
+        if not all(isinstance(x, str) for pair in (custom or {}).items() for x in pair):
+            raise OptionError("custom must map the names of operators to C source, as text.")
+        supplied = {custom_name(code): (code, text) for code, text in (custom or {}).items()}
+        require_supported([main, *others], CONVERTERS.keys() | supplied)
+        importer = _Importer([main, *others], rounding, supplied)
         with importer.scope.lineage.advising():
             graph = importer.run(shapes or {}, dims or {}, constants or {})
     name = path.stem if path else "model"
@@ -63,7 +69,10 @@ def from_tflite(
 
 
 class _Importer:
-    def __init__(self, subgraphs: list[Subgraph], rounding: str) -> None:
+    def __init__(
+        self, subgraphs: list[Subgraph], rounding: str, custom: Mapping[str, tuple[str, str]]
+    ) -> None:
+        self._custom = custom
         self.subgraphs, self.rounding, self.scope = subgraphs, rounding, Scope()
         self.variables, self._depth = Variables(self.scope), 0
 
@@ -130,7 +139,11 @@ class _Importer:
     def _convert(
         self, operator: Operator, subgraph: Subgraph, operands: list[Any], scope: Scope
     ) -> list[Any]:
-        entry, infos = CONVERTERS[operator.name], [subgraph.tensors[at] for at in operator.outputs]
+        infos = [subgraph.tensors[at] for at in operator.outputs]
+        if operator.name in self._custom:
+            values = [each.value for each in operands if isinstance(each, Tensor)]
+            return list(scope.settle(*called(*self._custom[operator.name], values, infos)))
+        entry = CONVERTERS[operator.name]
         if operator.obstacle:
             raise UnsupportedError(operator.obstacle)
         while operands and operands[-1] is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT8, INT16, INT32, Array
+from tensorkiln.base.dtypes import INT8, INT16, INT32
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
 from tensorkiln.frontends.tflite.lstm import Gate, LstmWeights
@@ -19,10 +19,9 @@ from tensorkiln.frontends.tflite.quantisation import (
     clamped,
     rescale,
 )
+from tensorkiln.frontends.tflite.shorts import SHORT, logistic_of_thirds, tanh_of_thirds
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
-
-_SHORT = (-(2**15), 2**15 - 1)
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class IntegerCell:
         is_micro = rounding == "tflite-micro"
         require(is_micro or len(intermediates) == 5, "it lacks the scales of its intermediates")
         out = weights.hidden if is_micro else Format(INT8, intermediates[4])
-        steps = int(min(clip / float(weights.cell.scale), _SHORT[1])) if clip > 0 else 0
+        steps = int(min(clip / float(weights.cell.scale), SHORT[1])) if clip > 0 else 0
         return IntegerCell(x, weights, steps, out, is_micro)
 
     def __call__(self, x: Value, hidden: Value, cell: Value) -> list[Value]:
@@ -66,12 +65,12 @@ class IntegerCell:
         old, new = compute("mul", kept, ops.cast(cell, INT32)), compute("mul", let_in, candidate)
         if self.is_micro:
             parts = [
-                clamped(rescale(old, 2.0**-15), _SHORT),
-                clamped(rescale(new, 2.0**-30 / unit), _SHORT),
+                clamped(rescale(old, 2.0**-15), SHORT),
+                clamped(rescale(new, 2.0**-30 / unit), SHORT),
             ]
         else:
             parts = [shifted(old, 15), shifted(new, 30 + power)]
-        cell = clamped(compute("add", *parts), (-self.clip, self.clip) if self.clip else _SHORT)
+        cell = clamped(compute("add", *parts), (-self.clip, self.clip) if self.clip else SHORT)
         factor = 2.0**-30 / float(self.out.scale)
         shown = compute("mul", let_out, self._tanh(cell, 15 + power))
         result = self.out.finished(rescale(shown, factor if self.is_micro else np.float32(factor)))
@@ -90,40 +89,17 @@ class IntegerCell:
             )
             for format_, rows, weight, bias in sides
         )
-        second = clamped(second, _SHORT) if self.is_micro else second
-        return clamped(compute("add", clamped(first, _SHORT), second), _SHORT)
+        second = clamped(second, SHORT) if self.is_micro else second
+        return clamped(compute("add", clamped(first, SHORT), second), SHORT)
 
     def _logistic(self, x: Value) -> Value:
         if not self.is_micro:
             return FixedPoint(16).logistic(x, 3)
-        level = _interpolated(compute("mul", x, 3), 9, 0x7FFF << 10)
-        level = compute("select", compute("less", x, 0), compute("sub", 2**25 - 1, level), level)
-        return compute("shift_right", compute("add", level, 2**9), 10)
+        return logistic_of_thirds(compute("mul", x, 3))
 
     def _tanh(self, x: Value, whole: int) -> Value:
         if not self.is_micro:
             return FixedPoint(16).tanh(x, whole)
         x, places = compute("mul", x, 3 << max(whole - 3, 0)), max(3 - whole, 0)
         x = compute("shift_right", compute("add", x, 1 << places >> 1), places)
-        level = compute("sub", _interpolated(x, 8, 0xFFFF << 8), 2**23)
-        level = compute("select", compute("less", x, 0), compute("sub", -1, level), level)
-        return compute("shift_right", compute("add", level, 2**7), 8)
-
-
-def _logistic_table() -> Array:
-    """65536 * logistic(i / 24), each moved by half of the error that interpolating would make."""
-    exact = 65536 / (1 + np.exp(-np.arange(-1, 256) / 24))
-    return np.append(np.rint(exact[1:-1] - np.diff(exact, 2) / 16), 65535)
-
-
-def _interpolated(x: Value, places: int, beyond: int) -> Value:
-    """The table at |x| / 2^places, with that many more bits."""
-    table = ops.constant(_logistic_table(), INT32)
-    size = compute("abs", x)
-    entry = compute("shift_right", size, places)
-    below, above = (
-        ops.gather(table, [compute("add", compute("min", entry, 254), n)]) for n in (0, 1)
-    )
-    rise = compute("mul", compute("bit_and", size, (1 << places) - 1), compute("sub", above, below))
-    inside = compute("add", compute("shift_left", below, places), rise)
-    return compute("select", compute("less", entry, 255), inside, beyond)
+        return tanh_of_thirds(x)

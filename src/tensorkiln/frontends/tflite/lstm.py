@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tensorkiln import ops
 from tensorkiln.errors import ModelError
 from tensorkiln.frontends.conventions import elementwise, with_shape
 from tensorkiln.frontends.shared.activations import sigmoid
+from tensorkiln.frontends.tflite.hybrid import as_data_for
 from tensorkiln.frontends.tflite.quantisation import Tensor, activated, clamped
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
@@ -54,12 +56,13 @@ class LstmWeights:
         return LstmWeights(first, forget, candidate, output, parts[15], parts[16], hidden, cell)
 
 
-def times(x: Value, weight: Tensor) -> Value:
+def times(x: Value, weight: Tensor, is_asymmetric: bool) -> Value:
     """A vector of weights is the diagonal of a matrix."""
     if weight.value.rank == 1:
         return elementwise("mul", x, weight.as_weights())
     matrix = ops.transpose(weight.as_weights(), [1, 0])
-    return ops.dense(with_shape(x, (None, matrix.shape[0]), "each step's operand"), matrix)
+    rows = with_shape(x, (None, matrix.shape[0]), "each step's operand")
+    return ops.dense(as_data_for(weight, rows, is_asymmetric), matrix)
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,13 @@ class FloatCell:
     activation: int
     cell_clip: float
     projection_clip: float
+    is_asymmetric: bool
 
     def __call__(self, x: Value, hidden: Value, cell: Value) -> list[Value]:
-        weights = self.weights
+        weights, by = self.weights, partial(times, is_asymmetric=self.is_asymmetric)
 
         def before_activation(gate: Gate, seen: Value) -> Value:
-            total = compute("add", times(x, gate.weight), times(hidden, gate.recurrent))
+            total = compute("add", by(x, gate.weight), by(hidden, gate.recurrent))
             if gate.peephole:
                 total = compute("add", total, elementwise("mul", seen, gate.peephole.as_weights()))
             if gate.norm:
@@ -97,7 +101,7 @@ class FloatCell:
             activated(cell, self.activation),
         )
         if weights.projection:
-            result = times(result, weights.projection)
+            result = by(result, weights.projection)
             if weights.projection_bias:
                 result = elementwise("add", result, weights.projection_bias.value)
             result = _clipped(result, self.projection_clip)

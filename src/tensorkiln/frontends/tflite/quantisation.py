@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, limits
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, limits
+from tensorkiln.base.scalars import ALMOST_HALF
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.graph import Value
 from tensorkiln.ops import compute
@@ -217,5 +218,23 @@ def rescale_by(x: Value, multiplier: ArrayLike, shift: ArrayLike) -> Value:
 
 def rescale_once(x: Value, factor: ArrayLike) -> Value:
     """The same through float64."""
+    if x.dtype == INT64:
+        real = compute("mul", ops.cast(x, FLOAT64), spread(factor, x, FLOAT64))
+        real = clamped(real, (-(2.0**30), 2.0**30))
+        return ops.cast(
+            compute("add", real, compute("mul", compute("sign", real), ALMOST_HALF)), INT32
+        )
     halves = np.atleast_1d(np.asarray(factor, "<f8")).view("<i4").reshape(-1, 2)
     return compute("mul_double", x, spread(halves[:, 1], x), spread(halves[:, 0], x))
+
+
+def rescale_long(x: Value, factor: ArrayLike) -> Value:
+    """From int64, with a multiplier of 16 bits. The result saturates far outside of int16."""
+    multiplier, shift = as_fixed_point(factor)
+    require((shift < 8).all(), "the scales of its tensors are too far apart")
+    short = spread(np.minimum(multiplier + 2**15 >> 16, 2**15 - 1), x, INT64)
+    scaled = compute(
+        "add", compute("mul", x, short), spread(1 << 14 - shift.astype(INT64), x, INT64)
+    )
+    whole = compute("shift_right", scaled, spread(15 - shift, x, INT64))
+    return ops.cast(clamped(whole, (-(2**30), 2**30)), INT32)

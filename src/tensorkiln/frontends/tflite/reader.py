@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -14,11 +14,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from tensorkiln.base.dtypes import Array, DType
 from tensorkiln.base.metadata import Metadata
 from tensorkiln.errors import ModelError, OptionError, UnsupportedError, require
 from tensorkiln.frontends.tflite.quantisation import Quantisation
+from tensorkiln.frontends.tflite.stored import Level, Sparsity, nibbles
 
 Item = TypeVar("Item")
 
@@ -39,15 +41,20 @@ class TensorInfo:
     is_variable: bool
     obstacle: str | None
     """Why it cannot be used. A model may be cut before it."""
+    sparsity: Sparsity | None
 
     @property
     def dtype(self) -> DType:
         if self.obstacle:
             raise UnsupportedError(f"tensor {self.name!r} {self.obstacle}")
-        return np.dtype(self.type_name.lower())
+        return np.dtype(self.type_name.lower().replace("int4", "int8"))
 
     def array(self) -> Array:
         data = np.empty(0, np.uint8) if self.data is None else self.data
+        if self.type_name == "INT4" and data.size == (math.prod(self.shape) + 1) // 2:
+            data = nibbles(data)[: math.prod(self.shape)]
+        if self.sparsity and data.size % self.dtype.itemsize == 0:
+            return self.sparsity.dense(data.view(self.dtype), self.shape)
         fits = data.size == math.prod(self.shape) * self.dtype.itemsize
         require(fits, f"tensor {self.name!r} does not hold the {list(self.shape)} that it declares")
         return np.require(data.view(self.dtype).reshape(self.shape), requirements="A")
@@ -92,12 +99,15 @@ def is_tflite(source: object) -> bool:
     return isinstance(source, bytes | bytearray | memoryview) and bytes(source[4:8]) == b"TFL3"
 
 
-def read(source: object) -> tuple[list[Subgraph], Metadata]:
+def read(source: object, signature: str | None = None) -> tuple[list[Subgraph], Metadata]:
+    """The first subgraph is the one to compile."""
     data = _contents(source)
     require(data[4:8] == b"TFL3", "this is not a TFLite model. Check the file.")
     try:
         reader = _Reader(data)
         subgraphs, metadata = reader.subgraphs(), reader.metadata()
+        if signature is not None:
+            subgraphs[0] = reader.signed(signature, subgraphs)
     except (
         struct.error,
         IndexError,
@@ -109,6 +119,10 @@ def read(source: object) -> tuple[list[Subgraph], Metadata]:
         raise ModelError(_DAMAGED) from error
     require(subgraphs and subgraphs[0].outputs, "the model has no outputs.")
     return subgraphs, metadata
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")
 
 
 def _is_text(text: str) -> bool:
@@ -135,11 +149,29 @@ class _Reader:
     def subgraphs(self) -> list[Subgraph]:
         return self._each(self._model, "Subgraphs", self._subgraph)
 
+    def signed(self, name: str, subgraphs: list[Subgraph]) -> Subgraph:
+        """A signature's subgraph, with the names that it gives the inputs and outputs."""
+        tables = dict(
+            self._each(self._model, "SignatureDefs", lambda x: (_text(x.SignatureKey()), x))
+        )
+        if not (isinstance(name, str) and name in tables):
+            choices = f"Choose from: {', '.join(map(repr, tables))}" if tables else "Leave that out"
+            raise OptionError(f"the model has no signature {name!r}. {choices}.")
+        subgraph: Subgraph = subgraphs[tables[name].SubgraphIndex()]
+        inputs, outputs = (
+            self._each(tables[name], side, lambda x: (x.TensorIndex(), _text(x.Name())))
+            for side in ("Inputs", "Outputs")
+        )
+        tensors = list(subgraph.tensors)
+        for at, own in (*outputs, *inputs):
+            tensors[at] = replace(tensors[at], name=own)
+        return replace(subgraph, tensors=tensors)
+
     def metadata(self) -> Metadata:
         """Of the named entries, those that are text."""
         entries = self._each(self._model, "Metadata", self._entry)
         return Metadata(
-            description=(self._model.Description() or b"").decode(errors="replace"),
+            description=_text(self._model.Description()),
             custom_metadata_map={name: text for name, text in entries if _is_text(text)},
         )
 
@@ -149,7 +181,7 @@ class _Reader:
         self._budget -= buffer.DataLength() // 8
         require(self._budget >= 0, _DAMAGED)
         data = buffer.DataAsNumpy().tobytes().rstrip(b"\0") if buffer.DataLength() else b""
-        return (table.Name() or b"").decode(errors="replace"), data.decode(errors="replace")
+        return _text(table.Name()), data.decode(errors="replace")
 
     def _each(self, table: Any, field: str, convert: Callable[[Any], Item]) -> list[Item]:
         """Tables can be shared, so a small file could otherwise describe a huge model."""
@@ -176,7 +208,7 @@ class _Reader:
         return Subgraph(tensors, inputs, outputs, operators)
 
     def _tensor(self, table: Any) -> TensorInfo:
-        name = (table.Name() or b"").decode(errors="replace")
+        name = _text(table.Name())
         shape, signature = (self._each(table, field, int) for field in ("Shape", "ShapeSignature"))
         require(
             min(shape, default=0) >= 0 and len(shape) <= _MOST_AXES,
@@ -188,10 +220,17 @@ class _Reader:
             tuple(shape),
             tuple(axis for axis, size in enumerate(signature[: len(shape)]) if size < 0),
             _quantisation(table.Quantization(), len(shape)),
-            self._buffer(table.Buffer()),
+            data := self._buffer(table.Buffer()),
             table.IsVariable(),
-            _obstacle(table),
+            _obstacle(table, data is not None),
+            self._sparsity(table.Sparsity()),
         )
+
+    def _sparsity(self, table: Any) -> Sparsity | None:
+        if table is None:
+            return None
+        order, blocked = (self._each(table, field, int) for field in ("TraversalOrder", "BlockMap"))
+        return Sparsity(order, blocked, self._each(table, "DimMetadata", _level))
 
     def _buffer(self, number: int) -> Array | None:
         if number == 0:
@@ -212,15 +251,34 @@ class _Reader:
             (given := kind()).Init(stored.Bytes, stored.Pos)
             options, obstacle = _options(given), _newer_field(given)
         name = self._names[table.OpcodeIndex()]
+        if name == custom_name("TFLite_Detection_PostProcess"):
+            options = dict(flexbuffers.Loads(table.CustomOptionsAsNumpy().tobytes()))
+            defaults = dict.fromkeys(options)
         return Operator(number, name, inputs, outputs, intermediates, options, defaults, obstacle)
+
+
+def _level(table: Any) -> Level:
+    def numbers(field: str) -> Array | None:
+        if table.Format() == tflite.DimensionType.DENSE:
+            return None
+        kind = enum_name(tflite.SparseIndexVector, getattr(table, f"{field}Type")())
+        stored, vector = getattr(table, field)(), getattr(tflite, kind)()
+        vector.Init(stored.Bytes, stored.Pos)
+        return np.array(vector.ValuesAsNumpy() if vector.ValuesLength() else [], np.int64)
+
+    return Level(table.DenseSize(), numbers("ArraySegments"), numbers("ArrayIndices"))
 
 
 def _operator_name(table: Any) -> str:
     name = enum_name(
         tflite.BuiltinOperator, max(table.BuiltinCode(), table.DeprecatedBuiltinCode())
     )
-    custom = (table.CustomCode() or b"").decode(errors="replace")
-    return f"{custom!r} (custom)" if name == "CUSTOM" else name
+    custom = _text(table.CustomCode())
+    return custom_name(custom) if name == "CUSTOM" else name
+
+
+def custom_name(code: str) -> str:
+    return f"{code!r} (custom)"
 
 
 def _quantisation(table: Any, rank: int) -> Quantisation | None:
@@ -233,12 +291,12 @@ def _quantisation(table: Any, rank: int) -> Quantisation | None:
     return Quantisation(scales, np.broadcast_to(zeros, scales.shape), axis)
 
 
-def _obstacle(tensor: Any) -> str | None:
+def _obstacle(tensor: Any, is_constant: bool) -> str | None:
     type_name = enum_name(tflite.TensorType, tensor.Type())
-    if not re.fullmatch(r"BOOL|U?INT(8|16|32|64)|FLOAT(16|32|64)|BFLOAT16", type_name):
+    if not is_constant and (type_name == "INT4" or tensor.Sparsity()):
+        return "is INT4 or sparse, which only constants may be."
+    if not re.fullmatch(r"BOOL|INT4|U?INT(8|16|32|64)|FLOAT(16|32|64)|BFLOAT16", type_name):
         return f"has type {type_name}, which is not supported."
-    if tensor.Sparsity():
-        return "is sparse. Convert the model without sparsity."
     if (quantisation := tensor.Quantization()) and quantisation.DetailsType():
         return "is quantised by blocks, or in another special way. Quantise it by channel."
     return (problem := _newer_field(tensor)) and f"cannot be read: {problem}"

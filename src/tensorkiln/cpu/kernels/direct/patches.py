@@ -13,7 +13,7 @@ from tensorkiln.cpu.kernels.matrix import Matrix
 from tensorkiln.cpu.ops.direct import PatchConv
 from tensorkiln.graph import Value
 from tensorkiln.ops.movement import concrete
-from tensorkiln.symbolic import Dim, Index, flatten, product, round_up, unflatten
+from tensorkiln.symbolic import Dim, Index, flatten, product, provably_le, round_up, unflatten
 
 
 @generates(PatchConv, Role.STORED)
@@ -36,7 +36,7 @@ class _Patches:
         (self.count,) = concrete([product(result.shape[len(context.line) : -1])])
         self.widens = self.step == 4 and self.count > 1
         self.is_in_place = self.x.shape[-1] == self.depth and all(
-            each.taps == 1 and each.before == 0 and each.extent <= size
+            each.taps == 1 and each.before == 0 and provably_le(each.extent, size)
             for each, size in zip(self.op.axes, self.x.shape[1:])
         )
         copies = 1 if self.widens else min(self.count, 2)

@@ -19,7 +19,7 @@ _BLOCK = 4
 """How many output channels share each element that is loaded."""
 
 
-@generates(DirectConv, Role.STORED)
+@generates(DirectConv, Role.STORED_AS_ANY_TYPE, Role.STORED)
 def direct_kernel(context: KernelContext, result: Value) -> None:
     _Scalar(context, result).generate()
     note_lead(context, result)

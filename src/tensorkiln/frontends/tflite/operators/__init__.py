@@ -8,6 +8,7 @@ from tensorkiln.frontends.tflite.operators import (  # noqa: F401
     arithmetic,
     control,
     convolution,
+    detection,
     indexing,
     pooling,
     products,

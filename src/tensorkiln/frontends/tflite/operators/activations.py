@@ -8,11 +8,14 @@ from functools import partial
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT32, Array, limits
+from tensorkiln.base.dtypes import INT16, INT32, Array, limits
 from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.formula import Term, call, where
+from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.shared import activations as real
-from tensorkiln.frontends.tflite.fixed_point import FixedPoint, shifted
+from tensorkiln.frontends.tflite import shorts
+from tensorkiln.frontends.tflite.fixed_point import FixedPoint, inverse_root, logarithm, shifted
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
@@ -23,7 +26,7 @@ from tensorkiln.frontends.tflite.quantisation import (
     rescale_by,
     rounded,
 )
-from tensorkiln.frontends.tflite.registry import computes, converts
+from tensorkiln.frontends.tflite.registry import converts
 from tensorkiln.graph import Graph, Value, interpret
 from tensorkiln.ops import compute
 
@@ -62,9 +65,30 @@ def gelu(x: Tensor, *, approximate: bool = False, out: Format) -> Value:
     )
 
 
-@computes("RSQRT")
-def rsqrt(x: Value) -> Value:
-    return compute("div", 1, compute("sqrt", x))
+@converts("SQRT")
+def sqrt(x: Tensor, *, out: Format, scope: Scope) -> Value:
+    return through_floats(partial(compute, "sqrt"), _not_negative(x, scope), out=out)
+
+
+@converts("RSQRT")
+def rsqrt(x: Tensor, *, out: Format, scope: Scope) -> Value:
+    def entries(every: Tensor) -> Value:
+        multiplier, places = inverse_root(every.centred())
+        root = call("mul_high", call("shift_left", 1, 20 - places), multiplier)
+        factor = 1 / float(np.sqrt(x.scale) * out.scale) / 2**20
+        steps = Term(rescale(root.value, factor))
+        return out.finished(where(Term(every.centred()) <= 0, 512, steps).value)
+
+    if not x.is_quantised:
+        return compute("div", 1, compute("sqrt", x.value))
+    return _tabulated(_not_negative(x, scope), entries)
+
+
+def _not_negative(x: Tensor, scope: Scope) -> Tensor:
+    """No integer stands for NaN, so the references fail."""
+    if x.is_quantised and x.zero > limits(x.dtype)[0]:
+        scope.require(compute("less_equal", x.zero, x.value), "a number under a root is negative")
+    return x
 
 
 def squashing(name: str, x: Tensor, *, out: Format, rounding: str) -> Value:
@@ -83,6 +107,8 @@ def squashing(name: str, x: Tensor, *, out: Format, rounding: str) -> Value:
             compute("select", compute("less_equal", centred, -radius), -128, result)
         )
 
+    if x.is_quantised and x.dtype == INT16:
+        return shorts.squashed(name, x)
     if x.is_quantised and rounding == "tflite-micro" and x.dtype.kind == "i":
         return _tabulated(x, entries)
     return through_floats(partial(compute, "tanh") if name == "tanh" else real.sigmoid, x, out=out)
@@ -167,33 +193,48 @@ def softmax(x: Tensor, *, beta: float, out: Format) -> Value:
     last, fixed = x.value.rank - 1, FixedPoint()
     if not x.is_quantised:
         return ops.softmax(compute("mul", x.value, beta), last)
-    require_bytes(x)
     require(out.is_quantised, f"its result cannot be {out.dtype}")
-    wide = ops.cast(x.value, INT32)
-    below_peak = compute("sub", ops.broadcast(ops.reduce("max", wide, [last]), wide.shape), wide)
-    weights = ops.gather(_exponentials(beta * float(x.scale)), [below_peak])
-    total = ops.reduce("add", shifted(weights, 12), [last])
-    headroom = compute("leading_zeros", total)
-    fraction = compute("bit_and", compute("shift_left", total, headroom), 2**31 - 1)
-    share = fixed.times(weights, ops.broadcast(fixed.reciprocal_of_one_plus(fraction), wide.shape))
-    places = ops.broadcast(compute("sub", 43 - 8 * out.dtype.itemsize, headroom), wide.shape)
+    if x.dtype == INT16:
+        return shorts.softmax(x, beta)
+    weights = ops.gather(_exponentials(beta * float(x.scale)), [_below_peak(x)])
+    reciprocal, headroom = fixed.reciprocal(ops.reduce("add", shifted(weights, 12), [last]))
+    share = fixed.times(weights, ops.broadcast(reciprocal, weights.shape))
+    places = ops.broadcast(compute("sub", 43 - 8 * out.dtype.itemsize, headroom), weights.shape)
     steps = compute("shift_rounding", share, compute("min", places, 31))
     steps = compute("select", compute("less", 31, places), 0, steps)
     return out.saturated(compute("add", steps, int(limits(out.dtype)[0])))
 
 
-def _exponentials(unit: float) -> Value:
-    """For each distance below the peak."""
+def _below_peak(x: Tensor) -> Value:
+    wide = Term(x.value).to(INT32)
+    return (wide.reduce("max", -1) - wide).value
+
+
+def _exponents(unit: float) -> tuple[Value, Array]:
+    """For each distance below the peak, with five bits before the point, and whether it fits."""
     if not 2.0**-26 < unit < math.inf:
         raise UnsupportedError(f"beta times the scale is {unit}, which fixed point cannot hold.")
     multiplier, shift = as_fixed_point(min(unit * 2**26, 2**31 - 1))
     distances = np.arange(256)
     counts = distances <= math.floor(31 * 2.0 ** (26 - shift))
-    scaled = rescale_by(ops.constant(-distances * counts, INT32), multiplier, shift)
+    return rescale_by(ops.constant(-distances * counts, INT32), multiplier, shift), counts
+
+
+def _exponentials(unit: float) -> Value:
+    scaled, counts = _exponents(unit)
     return ops.constant(_evaluated(FixedPoint().exp(scaled, 5)) * counts)
 
 
-@computes("LOG_SOFTMAX")
-def log_softmax(x: Value) -> Value:
-    require(x.rank, "it needs an axis")
-    return ops.log_softmax(x, x.rank - 1)
+@converts("LOG_SOFTMAX")
+def log_softmax(x: Tensor, *, out: Format) -> Value:
+    """A quantised result is in sixteenths below the greatest integer."""
+    require(x.value.rank, "it needs an axis")
+    if not x.is_quantised:
+        return ops.log_softmax(x.value, x.value.rank - 1)
+    require_bytes(x)
+    distances, (scaled, counts) = _below_peak(x), _exponents(float(x.scale))
+    weights = ops.gather(_exponentials(float(x.scale)), [distances])
+    total = logarithm(Term(shifted(weights, 12)).reduce("add", -1).value)
+    table = np.where(counts, np.maximum(_evaluated(scaled), -(2**30)), -(2**30))
+    own = Term(ops.gather(ops.constant(table, INT32), [distances])) - total
+    return out.saturated((call("shift_rounding", own, 22) + int(limits(out.dtype)[1])).value)

@@ -7,14 +7,18 @@ import numpy as np
 
 from tensorkiln import ops
 from tensorkiln.base import narrow
-from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer, limits
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT16, INT32, is_float, is_integer, limits
 from tensorkiln.base.scalars import identity_of
-from tensorkiln.errors import UnsupportedError
+from tensorkiln.errors import UnsupportedError, require
 from tensorkiln.frontends.conventions import elementwise
+from tensorkiln.frontends.formula import Term, call, where
+from tensorkiln.frontends.scope import Scope
+from tensorkiln.frontends.tflite.fixed_point import FixedPoint
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
     Tensor,
     activation_range,
+    as_fixed_point,
     clamped,
     limited,
     nearest_integer,
@@ -33,13 +37,13 @@ def require_bytes(*tensors: Format) -> None:
 
 def _on_one_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value, float]:
     """Both operands, and the real number that their unit stands for."""
-    require_bytes(a, b)
     common = 2 * float(max(a.scale, b.scale))
 
     def scaled(tensor: Tensor) -> Value:
         if (factor := float(tensor.scale) / common) == 0.5:
             return compute("shift_left", tensor.centred(), headroom - 1)
-        return rescale(compute("shift_left", tensor.centred(), headroom), factor, 255 << headroom)
+        largest = 256**tensor.dtype.itemsize - 1 << headroom
+        return rescale(compute("shift_left", tensor.centred(), headroom), factor, largest)
 
     return scaled(a), scaled(b), common / 2**headroom
 
@@ -55,9 +59,19 @@ def add_or_subtract(
 ) -> Value:
     if not out.is_quantised:
         return limited(elementwise(function, a.value, b.value), fused_activation_function)
-    x, y, unit = _on_one_scale(a, b, 20)
-    bounds = activation_range(fused_activation_function)
-    return out.requantised(elementwise(function, x, y), unit / float(out.scale), bounds, 255 << 20)
+    bounds, is_short = activation_range(fused_activation_function), out.dtype == INT16
+    powers = [np.log2(each.scale / out.scale) for each in (a, b, out)] if is_short else []
+    if is_short and pot_scale_int16 and all(_is_power_of_two(each.scale) for each in (a, b, out)):
+        require(max(powers) < 0.5, "an operand's scale is larger than the result's")
+        x, y = (compute("shift_rounding", x.centred(), -round(n)) for x, n in zip((a, b), powers))
+        return out.finished(elementwise(function, x, y), bounds)
+    x, y, unit = _on_one_scale(a, b, 15 if is_short else 20)
+    largest = 2**31 if is_short else 255 << 20
+    return out.requantised(elementwise(function, x, y), unit / float(out.scale), bounds, largest)
+
+
+def _is_power_of_two(scale: np.float32) -> bool:
+    return bool(abs(np.log2(scale) - np.round(np.log2(scale))) < 1e-3)
 
 
 converts("ADD")(partial(add_or_subtract, "add"))
@@ -70,24 +84,41 @@ def mul(
 ) -> Value:
     if not out.is_quantised:
         return limited(elementwise("mul", a.value, b.value), fused_activation_function)
-    require_bytes(a, b)
     number = np.float32 if rounding == "litert" else np.float64
     factor = number(a.scale) * number(b.scale) / number(out.scale)
     product = elementwise("mul", a.centred(), b.centred())
-    return out.requantised(product, factor, activation_range(fused_activation_function), 255 * 255)
+    largest = (256**a.dtype.itemsize - 1) ** 2
+    return out.requantised(product, factor, activation_range(fused_activation_function), largest)
 
 
 @converts("SQUARED_DIFFERENCE")
 def squared_difference(a: Tensor, b: Tensor, *, out: Format) -> Value:
     if not out.is_quantised:
         return square(elementwise("sub", a.value, b.value))
-    x, y, unit = _on_one_scale(a, b, 7)
+    x, y, unit = _on_one_scale(a, b, 0 if out.dtype == INT16 else 7)
     return out.finished(rescale(square(elementwise("sub", x, y)), unit**2 / float(out.scale)))
 
 
-@computes("DIV")
-def div(a: Value, b: Value, *, fused_activation_function: int = 0) -> Value:
-    return limited(elementwise("div", a, b), fused_activation_function)
+@converts("DIV")
+def div(
+    a: Tensor, b: Tensor, *, fused_activation_function: int = 0, out: Format, scope: Scope
+) -> Value:
+    """Quantised numbers are multiplied by the reciprocal, with all bits in use."""
+    if not out.is_quantised:
+        return limited(elementwise("div", a.value, b.value), fused_activation_function)
+    require_bytes(a, b)
+    below = Term(b.centred())
+    scope.require((~below.equals(0)).value, "a divisor is zero")
+    above, size = Term(a.centred()) * call("sign", below), call("abs", below)
+    reciprocal, spare = FixedPoint().reciprocal(size.value)
+    headroom = call("leading_zeros", call("max", above, -1 - above)) - 1
+    multiplier, shift = map(int, as_fixed_point(a.scale / (b.scale * out.scale)))
+    quotient = call(
+        "mul_high", call("mul_high", call("shift_left", above, headroom), reciprocal), multiplier
+    )
+    places = 31 - Term(spare) + headroom - shift
+    steps = where(places > 31, 0, call("shift_rounding", quotient, places.clamp(0, 31)))
+    return out.finished(steps.value, activation_range(fused_activation_function))
 
 
 @moves("FLOOR_DIV")
@@ -118,7 +149,7 @@ def binary(function: str, a: Value, b: Value) -> Value:
     return elementwise(function, a, b)
 
 
-for name in ("SIGN", "FLOOR", "CEIL", "ROUND", "SQRT", "SIN", "COS"):
+for name in ("SIGN", "FLOOR", "CEIL", "ROUND", "SIN", "COS"):
     computes(name)(partial(unary, name.lower()))
 moves("NEG")(partial(unary, "neg"))
 computes("LOGICAL_NOT")(partial(unary, "not"))
@@ -204,6 +235,12 @@ def cast(x: Value, *, in_data_type: int = 0, out_data_type: int = 0, out: Format
     low, high = limits(out.dtype)
     fitting = ops.cast(compute("greater_of", x, float(low)), out.dtype)
     return compute("select", compute("less", x, float(high + 1)), fitting, high)
+
+
+@moves("DENSIFY")
+def densify(x: Value) -> Value:
+    """The reader has done that."""
+    return x
 
 
 @converts("DEQUANTIZE")

@@ -1,18 +1,22 @@
-"""Convolutions. Hybrid ones use their weights as floats."""
+"""Convolutions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT8, INT32
+from tensorkiln.base.dtypes import INT16, INT32, INT64, UINT8
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform
 from tensorkiln.frontends.scope import Scope
-from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
+from tensorkiln.frontends.tflite.hybrid import as_data_for
 from tensorkiln.frontends.tflite.operators.products import (
     biased,
     centred_weights,
+    integer_conv,
     largest_sum,
+    requantised_shorts,
     rescaling_factors,
 )
 from tensorkiln.frontends.tflite.quantisation import (
@@ -24,7 +28,7 @@ from tensorkiln.frontends.tflite.quantisation import (
 )
 from tensorkiln.frontends.tflite.registry import converts
 from tensorkiln.frontends.windows import Windows
-from tensorkiln.graph import Value, apply
+from tensorkiln.graph import Value
 from tensorkiln.ops import Sliding
 from tensorkiln.symbolic import Dim, maximum, product
 
@@ -73,12 +77,18 @@ def _convolved(
     filters = filters if is_depthwise else ops.move_axis(filters, 0, -1)
     filters = ops.reshape(filters, (*taps, inputs, groups, outputs // groups))
     if not x.is_quantised:
+        scales = weight.quantisation.scales if weight.quantisation else np.ones(1)
+        data = as_data_for(weight, data, is_depthwise or (scales != scales[0]).any())
         return limited(biased(ops.conv(data, filters, axes), bias), activation)
-    require_bytes(x)
-    sums = biased(apply(ops.IntegerConv(tuple(axes), x.zero), data, filters), bias)
-    factors = rescaling_factors(x, weight, axis, out, in_floats=x.dtype != INT8)
+    sums = integer_conv(x, data, filters, axes)
+    factors = rescaling_factors(x, weight, axis, out, in_floats=x.dtype == UINT8)
+    if x.dtype == INT16:
+        return requantised_shorts(sums, bias, factors, activation, out)
     return out.requantised(
-        sums, factors, activation_range(activation), largest_sum(product(taps) * inputs, bias)
+        biased(sums, bias),
+        factors,
+        activation_range(activation),
+        largest_sum(product(taps) * inputs, bias),
     )
 
 
@@ -178,9 +188,12 @@ def transpose_conv(
     )
     data = _with_channels(data, filters.shape[-1])
     filters = ops.reshape(ops.move_axis(filters, 0, -1), (*filters.shape[1:], 1, filters.shape[0]))
-    sums = biased(ops.conv_transpose(data, filters, axes), bias)
     if not x.is_quantised:
-        return limited(sums, fused_activation_function)
-    require_bytes(x)
-    factors = rescaling_factors(x, weight, 0, out, in_floats=x.dtype != INT8)
+        sums = ops.conv_transpose(as_data_for(weight, data, True), filters, axes)
+        return limited(biased(sums, bias), fused_activation_function)
+    factors = rescaling_factors(x, weight, 0, out, in_floats=x.dtype == UINT8)
+    if x.dtype == INT16:
+        sums = ops.conv_transpose(ops.cast(data, INT64), ops.cast(filters, INT64), axes)
+        return requantised_shorts(sums, bias, factors, fused_activation_function, out)
+    sums = biased(ops.conv_transpose(data, filters, axes), bias)
     return out.finished(rescale(sums, factors), activation_range(fused_activation_function))

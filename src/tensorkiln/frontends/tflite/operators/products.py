@@ -1,14 +1,16 @@
 """Matrix products, and the arithmetic that convolutions share."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT8, INT16, INT32, Array
+from tensorkiln.base.dtypes import INT8, INT16, INT32, INT64, Array
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import broadcast_to, conform
 from tensorkiln.frontends.shared.products import matmul
+from tensorkiln.frontends.tflite.hybrid import as_data_for
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
@@ -16,6 +18,7 @@ from tensorkiln.frontends.tflite.quantisation import (
     activated,
     activation_range,
     rescale,
+    rescale_long,
     rescale_once,
     spread,
 )
@@ -41,8 +44,30 @@ def integer_dense(x: Tensor, rows: Value, weights: Value) -> Value:
     """`rows` is [M, K] of `x`'s format, and `weights` is [N, K] and centred."""
     (count, depth), columns = rows.shape, weights.shape[0]
     filters = ops.reshape(ops.transpose(weights, [1, 0]), (1, weights.shape[1], 1, columns))
-    op = ops.IntegerConv((Sliding(1, count),), x.zero)
-    return ops.reshape(apply(op, ops.reshape(rows, (1, count, depth)), filters), (count, columns))
+    sums = integer_conv(x, ops.reshape(rows, (1, count, depth)), filters, [Sliding(1, count)])
+    return ops.reshape(sums, (count, columns))
+
+
+def integer_conv(x: Tensor, data: Value, filters: Value, axes: Sequence[Sliding]) -> Value:
+    """Products of int16 are summed in int64, unless the weights show that int32 will do."""
+    if x.dtype.itemsize == 1:
+        return apply(ops.IntegerConv(tuple(axes), x.zero), data, filters)
+    require(x.zero == 0, "16-bit data cannot have a zero point")
+    sizes = np.abs(ops.contents(filters), dtype=INT32) if ops.is_known(filters) else None
+    fits = sizes is not None and (sizes.sum(tuple(range(sizes.ndim - 2))) < 2**16).all()
+    data, filters = (ops.cast(each, INT32 if fits else INT64) for each in (data, filters))
+    return ops.conv(data, filters, axes)
+
+
+def requantised_shorts(
+    sums: Value, bias: Tensor | None, factors: Array, activation: int, out: Format
+) -> Value:
+    """The type of the bias decides that of the arithmetic."""
+    if bias and bias.dtype == INT32:
+        scaled = rescale(biased(ops.cast(sums, INT32), bias), factors)
+    else:
+        scaled = rescale_long(biased(ops.cast(sums, INT64), bias), factors)
+    return out.finished(scaled, activation_range(activation))
 
 
 def biased(sums: Value, bias: Tensor | None) -> Value:
@@ -92,17 +117,21 @@ def fully_connected(
     rows = ops.reshape(flat, (count, depth))
     shape = x.value.shape[:-1] if keep_num_dims else (count,)
     if not x.is_quantised:
+        rows = as_data_for(weight, rows, asymmetric_quantize_inputs)
         sums = biased(ops.dense(rows, ops.transpose(weight.as_offset_weights(), [1, 0])), bias)
         return ops.reshape(activated(sums, fused_activation_function), (*shape, columns))
-    require_bytes(x)
-    sums = biased(integer_dense(x, rows, centred_weights(weight, 0)), bias)
-    rounds_once = rounding == "litert"
+    sums, rounds_once = integer_dense(x, rows, centred_weights(weight, 0)), rounding == "litert"
     factors = rescaling_factors(x, weight, 0, out, in_floats=not rounds_once)
     bounds = activation_range(fused_activation_function)
-    if rounds_once:
-        result = out.finished(rescale_once(sums, factors), bounds)
+    if x.dtype == INT16 and rounds_once:
+        total = biased(ops.cast(sums, bias.dtype if bias else INT64), bias)
+        result = out.finished(rescale_once(total, factors), bounds)
+    elif x.dtype == INT16:
+        result = requantised_shorts(sums, bias, factors, fused_activation_function, out)
+    elif rounds_once:
+        result = out.finished(rescale_once(biased(sums, bias), factors), bounds)
     else:
-        result = out.requantised(sums, factors, bounds, largest_sum(depth, bias))
+        result = out.requantised(biased(sums, bias), factors, bounds, largest_sum(depth, bias))
     return ops.reshape(result, (*shape, columns))
 
 
@@ -125,7 +154,12 @@ def batch_matmul(
     if out.dtype == INT32:  # the raw sums, which know of no zero point
         return product(ops.cast(a.value, INT32), ops.cast(b.value, INT32))
     if not a.is_quantised:
-        return product(a.value, b.as_offset_weights())
-    require_bytes(a, b)
+        rows = ops.move_axis(a.value, -1, -2) if adj_x else a.value
+        rows = as_data_for(b, rows, asymmetric_quantize_inputs, rows.rank - 1)
+        return product(ops.move_axis(rows, -1, -2) if adj_x else rows, b.as_offset_weights())
+    if a.dtype == INT16:
+        sums = product(*(ops.cast(each.centred(), INT64) for each in (a, b)))
+        return out.finished(rescale_long(sums, float(a.scale * b.scale) / float(out.scale)))
+    require_bytes(b)
     sums = product(a.centred(), b.centred())
     return out.finished(rescale(sums, float(a.scale * b.scale) / float(out.scale)))

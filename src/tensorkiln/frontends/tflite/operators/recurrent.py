@@ -1,14 +1,23 @@
 """Recurrent layers. Their state is in variable tensors, and so carries over from run to run."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tensorkiln import ops
-from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import conform, elementwise
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.integer_lstm import IntegerCell
 from tensorkiln.frontends.tflite.lstm import FloatCell, LstmWeights, times
-from tensorkiln.frontends.tflite.quantisation import Quantisation, Tensor, activated
+from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes
+from tensorkiln.frontends.tflite.operators.products import biased, centred_weights, integer_dense
+from tensorkiln.frontends.tflite.quantisation import (
+    Format,
+    Quantisation,
+    Tensor,
+    activated,
+    rescale,
+)
 from tensorkiln.frontends.tflite.registry import converts
 from tensorkiln.frontends.tflite.variables import Model
 from tensorkiln.graph import Value
@@ -68,7 +77,8 @@ def rnn(
     scope: Scope,
 ) -> Value:
     def step(item: Value, before: Value) -> list[Value]:
-        total = compute("add", times(item, weight), times(before, recurrent))
+        sides = ((item, weight), (before, recurrent))
+        total = compute("add", *(times(*side, asymmetric_quantize_inputs) for side in sides))
         return [activated(elementwise("add", total, bias.value), fused_activation_function)]
 
     return _through_time(step, x.value, [hidden], time_major, model, scope)
@@ -91,7 +101,9 @@ def lstm(
 ) -> Value:
     """The weights' ranks tell whether they are diagonals."""
     weights = LstmWeights.of(given)
-    cell: Step = FloatCell(weights, fused_activation_function, cell_clip, proj_clip)
+    cell: Step = FloatCell(
+        weights, fused_activation_function, cell_clip, proj_clip, asymmetric_quantize_inputs
+    )
     if x.is_quantised:
         cell = IntegerCell.of(
             x, weights, fused_activation_function, cell_clip, intermediates, rounding
@@ -110,25 +122,33 @@ def svdf(
     rank: int,
     fused_activation_function: int,
     asymmetric_quantize_inputs: bool = False,
+    out: Format,
     model: Model,
     scope: Scope,
 ) -> Value:
-    if x.is_quantised:
-        raise UnsupportedError("it is not supported on quantised tensors. Leave it in float32.")
     require(
         memory.value.rank == 2 and rank > 0 and memory.value.shape[0] % rank == 0,
         f"the rank is {rank}",
     )
-    newest, (filters, length) = times(x.value, features), memory.value.shape
+    filters, length = memory.value.shape
+    if x.is_quantised:
+        require_bytes(x)
+        require(x.value.rank == features.value.rank == 2, "it needs matrices")
+        sums = integer_dense(x, x.value, centred_weights(features, 0))
+        newest = state.finished(rescale(sums, x.scale * features.scale / state.scale))
+    else:
+        newest = times(x.value, features, asymmetric_quantize_inputs)
     batch = state.value.type.size // maximum(filters * length, 1)
     newest = conform(newest, 0, batch, f"its state is for a batch of {batch}")
     history = ops.slice_axis(ops.reshape(state.value, (batch, filters, length)), 2, 1, length - 1)
     history = ops.concat([history, ops.reshape(newest, (batch, filters, 1))], 2)
     model.variables.assign(state, ops.reshape(history, state.value.shape), scope)
-    weighted = ops.reshape(
-        elementwise("mul", history, memory.as_weights()), (batch, filters // rank, rank * length)
-    )
-    sums = ops.reshape(ops.reduce("add", weighted, [2]), weighted.shape[:2])
-    return activated(
-        elementwise("add", sums, bias.value) if bias else sums, fused_activation_function
-    )
+    if x.is_quantised:
+        weighted = elementwise("mul", replace(state, value=history).centred(), memory.centred())
+    else:
+        weighted = elementwise("mul", history, memory.as_weights())
+    sums = ops.reduce("add", ops.reshape(weighted, (batch, filters // rank, rank * length)), [2])
+    sums = biased(ops.reshape(sums, sums.shape[:2]), bias)
+    if x.is_quantised:  # the references leave the activation to the result's range
+        return out.finished(rescale(sums, state.scale * memory.scale / out.scale))
+    return activated(sums, fused_activation_function)

@@ -6,8 +6,9 @@ from tensorkiln import ops
 from tensorkiln.base.dtypes import BOOL, INT32, INT64, UINT8, is_integer
 from tensorkiln.errors import require
 from tensorkiln.frontends.conventions import known_ints, known_number, wrap_axis
-from tensorkiln.frontends.formula import call, number
+from tensorkiln.frontends.formula import Term, call, number
 from tensorkiln.frontends.shared import reductions as shared
+from tensorkiln.frontends.tflite.fixed_point import inverse_root
 from tensorkiln.frontends.tflite.operators.arithmetic import require_bytes, skipping_nan
 from tensorkiln.frontends.tflite.quantisation import (
     Format,
@@ -46,7 +47,6 @@ computes("REDUCE_PROD")(partial(plain, "mul"))
 def total(x: Tensor, axes: Tensor, *, keep_dims: bool = False, out: Format) -> Value:
     if not x.is_quantised:
         return plain("add", x.value, axes.value, keep_dims=keep_dims)
-    require_bytes(x)
     sums = plain("add", x.centred(), axes.value, keep_dims=keep_dims)
     return out.finished(rescale(sums, float(x.scale) / float(out.scale)))
 
@@ -55,7 +55,6 @@ def total(x: Tensor, axes: Tensor, *, keep_dims: bool = False, out: Format) -> V
 def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False, out: Format) -> Value:
     """The mean of no integers is zero."""
     if x.is_quantised:
-        require_bytes(x)
         sums, count = _reduced("add", x.centred(), axes.value, keep_dims)
         return out.finished(_shared(sums, float(x.scale) / float(out.scale), maximum(count, 1)))
     if is_integer(x.dtype):
@@ -86,11 +85,21 @@ moves("ARG_MIN")(partial(arg_reduce, "min"))
 computes("CUMSUM")(partial(shared.cumulative, "add"))
 
 
-@computes("L2_NORMALIZATION")
-def l2_normalization(x: Value, *, fused_activation_function: int = 0) -> Value:
-    length = compute("sqrt", ops.reduce("add", compute("mul", x, x), [wrap_axis(-1, x.rank)]))
-    unit = compute("div", x, ops.broadcast(compute("max", length, 1e-6), x.shape))
-    return limited(unit, fused_activation_function)
+@converts("L2_NORMALIZATION")
+def l2_normalization(x: Tensor, *, fused_activation_function: int = 0, out: Format) -> Value:
+    """A quantised result is in 128ths."""
+    require(x.value.rank, "it needs an axis")
+    data = Term(x.centred() if x.is_quantised else x.value)
+    squares = (data * data).reduce("add", -1)
+    if not x.is_quantised:
+        unit = data / call("max", call("sqrt", squares), 1e-6)
+        return limited(unit.value, fused_activation_function)
+    require_bytes(x)
+    multiplier, places = inverse_root(squares.value)
+    left = 7 if x.dtype == UINT8 else call("max", 7 - places, 0)
+    scaled = call("mul_high", call("shift_left", data, left), multiplier)
+    steps = call("shift_rounding", scaled, places - 7 + left)
+    return out.saturated((steps + 128 * (x.dtype == UINT8)).value)
 
 
 @computes("LOCAL_RESPONSE_NORMALIZATION")

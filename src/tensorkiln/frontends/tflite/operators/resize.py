@@ -1,8 +1,9 @@
 """Resizing images. Positions are worked out in float32 or in fixed point, as the references do."""
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import FLOAT32, INT8, INT32, INT64
+from tensorkiln.base.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from tensorkiln.errors import UnsupportedError, require
+from tensorkiln.frontends.formula import Term, call, total
 from tensorkiln.frontends.scope import Scope
 from tensorkiln.frontends.tflite.quantisation import nearest_integer
 from tensorkiln.frontends.tflite.registry import moves
@@ -77,10 +78,14 @@ def bilinear(
     scope: Scope,
 ) -> Value:
     x, sizes = _checked(x, size, scope)
-    if x.dtype == INT8:
+    if x.dtype == UINT8:
+        return _bilinear_through_floats(x, sizes, align_corners, half_pixel_centers)
+    if x.dtype in (INT8, INT16):
         return _bilinear_in_fixed_point(x, sizes, align_corners, half_pixel_centers)
     if x.dtype != FLOAT32:
-        raise UnsupportedError(f"it is supported on float32 and int8, not on {x.dtype}.")
+        raise UnsupportedError(
+            f"it is supported on float32, int8, uint8 and int16, not on {x.dtype}."
+        )
     for axis, wanted in enumerate(sizes, 1):
         at = compute(
             "sub",
@@ -96,7 +101,7 @@ def _bilinear_in_fixed_point(
     x: Value, sizes: list[Dim], align_corners: bool, half_pixel: bool
 ) -> Value:
     """Ten bits after the point for each axis."""
-    x = ops.cast(x, INT32)
+    dtype, x = x.dtype, ops.cast(x, INT32 if x.dtype == INT8 else INT64)
     for axis, wanted in enumerate(sizes, 1):
         length, size = _ratio(x.shape[axis], wanted, align_corners)
         step = (1024 * length + size // 2) // size
@@ -105,4 +110,22 @@ def _bilinear_in_fixed_point(
         )
         below = compute("shift_right", at, 10)
         x = _blend(x, axis, (below, compute("add", below, 1)), compute("bit_and", at, 1023), 1024)
-    return ops.cast(compute("shift_rounding", x, 20), INT8)
+    return call("shift_right", Term(x) + 2**19 - (Term(x) < 0).to(x.dtype), 20).to(dtype).value
+
+
+def _bilinear_through_floats(
+    x: Value, sizes: list[Dim], align_corners: bool, half_pixel: bool
+) -> Value:
+    """The four corners are summed in the reference's order, since the sum is rounded."""
+    ends = []
+    for axis, wanted in enumerate(sizes, 1):
+        at = Term(_positions(x.shape[axis], wanted, align_corners, half_pixel)) - 0.5 * half_pixel
+        below = call("max", call("floor", at), 0)
+        share = (at - below).reshape(wanted, *[1] * (3 - axis))
+        ends.append([(below.value, 1 - share), (call("ceil", at).value, share)])
+    corners = (
+        Term(_take(_take(x, 1, row), 2, column)).to(FLOAT32) * down * across
+        for column, across in ends[1]
+        for row, down in ends[0]
+    )
+    return (total(corners) + 0.5).to(INT32).to(UINT8).value
