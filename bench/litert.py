@@ -1,6 +1,9 @@
 """LiteRT and TFLite Micro as oracles and rivals, and the public models that are run on them."""
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,8 @@ MLPERF_TINY = (
     "ad01_int8",
     "str_ww_ref_model",
 )
+
+_ARENA = 1 << 26
 
 
 def folder() -> Path:
@@ -46,13 +51,25 @@ class Micro:
         from tflite_micro import runtime
 
         self._count = tflite.Model.GetRootAs(model).Subgraphs(0).OutputsLength()
-        self._inner = runtime.Interpreter.from_bytes(model, arena_size=1 << 22)
+        self._inner = runtime.Interpreter.from_bytes(model, arena_size=_ARENA)
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         for at, array in enumerate(inputs):
             self._inner.set_input(array, at)
         self._inner.invoke()
         return [self._inner.get_output(at).copy() for at in range(self._count)]
+
+
+def micro_arena_bytes(path: Path) -> int | None:
+    """`None` if TFLite Micro cannot run the file. It prints the figure from C, and may abort."""
+    program = (
+        "import sys; from tflite_micro import runtime; "
+        f"it = runtime.Interpreter.from_file(sys.argv[1], arena_size={_ARENA}); "
+        "it.invoke(); it.print_allocations()"
+    )
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    found = re.search(r"allocation total (\d+)", done.stdout + done.stderr)
+    return int(found[1]) if found else None
 
 
 ORACLES = {"litert": LiteRt, "tflite-micro": Micro}

@@ -81,7 +81,7 @@ class Flat:
             assert fields.keys() <= vars(operator.builtinOptions).keys()
             vars(operator.builtinOptions).update(fields)
         self.graph.operators.append(operator)
-        return operator.outputs
+        return list(operator.outputs)
 
     def finish(self, *outputs):
         self.graph.outputs = list(outputs)

@@ -10,48 +10,102 @@ import pytest
 import tensorkiln
 from bench import board, litert
 from bench.tiny import MOST_WORKSPACE
-from tensorkiln.targets.arm import MICROCONTROLLERS
+from tensorkiln.targets.microcontrollers import TARGETS
 from tensorkiln.workbench.demo_model import demo_inputs, demo_model
 from tests.flatbuffers_support import ROUNDINGS
+from tests.quantised_networks import Network, random_network
 from tests.random_cnns import RandomCnn
 from tests.support import assert_close, onnx_runtime
+from tests.tflite import test_shorts
 from tests.tflite.test_files import needs_public_models, small_model
 from tests.tflite.test_quantised import layers, lstm, pointwise
 
 pytestmark = pytest.mark.toolchains
 
 
-def firmware(source, **options):
-    return tensorkiln.compile(
-        source, target="cortex-m4", io_in_workspace=True, name="model", **options
-    )
+BOARDS = ["cortex-m4", "cortex-m55", "cortex-m85", "riscv32"]
 
 
-def check_on_board(folder, model, inputs, expected, tolerance=1e-5):
-    outcome = board.run_on_board(model, inputs, folder)
+def firmware(source, target="cortex-m4", **options):
+    return tensorkiln.compile(source, target=target, io_in_workspace=True, name="model", **options)
+
+
+def check_on_board(folder, model, inputs, expected, tolerance=1e-5, compiler=()):
+    """Vectors and chains each take some stack."""
+    outcome = board.run_on_board(model, inputs, folder, compiler)
     assert_close(outcome.outputs, expected, tolerance)
-    assert 0 < outcome.stack_bytes <= 1024
+    is_plain = model.target == "cortex-m4" and not any(
+        "lines" in x.ops for x in model.report.kernels
+    )
+    assert 0 < outcome.stack_bytes <= (1024 if is_plain and not compiler else 2560)
 
 
 @needs_public_models
-@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize(
+    ("target", "rounding"), [("cortex-m4", "litert"), *((x, ROUNDINGS[-1]) for x in BOARDS)]
+)
 @pytest.mark.parametrize("name", litert.MLPERF_TINY)
-def test_mlperf_tiny_is_exact_in_its_stated_workspace(tmp_path, name, rounding):
+def test_mlperf_tiny_is_exact_in_its_stated_workspace(tmp_path, name, target, rounding):
     data = (litert.folder() / f"{name}.tflite").read_bytes()
-    model = firmware(data, rounding=rounding)
+    model = firmware(data, target, rounding=rounding)
     assert model.report.workspace_bytes <= MOST_WORKSPACE[name]
     inputs = litert.random_inputs(model, 3)
     check_on_board(tmp_path, model, inputs, litert.ORACLES[rounding](data)(*inputs))
 
 
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "riscv32"])
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-@pytest.mark.parametrize("build", [layers, pointwise, lstm])
-def test_integer_operators_are_exact(tmp_path, build, rounding):
+@pytest.mark.parametrize("build", [layers, pointwise, lstm, test_shorts.layers])
+def test_integer_operators_are_exact(tmp_path, build, rounding, target):
     flat, outputs = build()
     data, inputs = flat.finish(*outputs), list(flat.feeds.values())
-    check_on_board(
-        tmp_path, firmware(data, rounding=rounding), inputs, litert.ORACLES[rounding](data)(*inputs)
-    )
+    model = firmware(data, target, rounding=rounding)
+    check_on_board(tmp_path, model, inputs, litert.ORACLES[rounding](data)(*inputs))
+
+
+@pytest.mark.parametrize("target", BOARDS)
+@pytest.mark.parametrize("seed", range(4))
+def test_random_networks_are_exact(tmp_path, seed, target):
+    data, x = random_network(seed)
+    model = firmware(data, target, rounding="litert")
+    check_on_board(tmp_path, model, [x], litert.LiteRt(data)(x))
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("depth", [1, 16, 36, 40, 76, 160, 304, 1030, 4112])
+def test_the_inner_loops_at_every_kind_of_depth(tmp_path, depth, target):
+    net = Network(depth, 1, 3, depth)
+    net.conv(35, 1)
+    data, x = net.finish()
+    model = firmware(data, target, rounding="litert")
+    check_on_board(tmp_path, model, [x], litert.LiteRt(data)(x))
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("way", ["gcc -O0", "gcc -Os -ffreestanding", "gcc -Ofast", "clang -O2"])
+def test_a_projects_own_flags_change_no_result(tmp_path, target, way):
+    (data, x), (name, *flags) = random_network(5), way.split()
+    compiler = [*{"gcc": board.gcc_for, "clang": board.clang_for}[name](target), *flags]
+    model = firmware(data, target, rounding="litert")
+    check_on_board(tmp_path, model, [x], litert.LiteRt(data)(x), compiler=compiler)
+    symbols = subprocess.check_output(["nm", "model.o"], cwd=tmp_path, text=True)
+    assert "tk_dot" in symbols and not re.search(r"tk_\w+_i32", symbols)
+
+
+def test_an_integer_model_needs_no_floats_and_others_refuse_fast_math(tmp_path):
+    for name, source in {
+        "whole": (flat := layers())[0].finish(*flat[1]),
+        "real": demo_model(),
+    }.items():
+        shapes = {x: each.shape for x, each in demo_inputs().items()} if name == "real" else None
+        tensorkiln.compile(source, target="cortex-m0", name=name, shapes=shapes).save(
+            tmp_path / name
+        )
+    build = [*board.gcc_for("cortex-m0"), "-Ofast", "-S", "-o", "-"]
+    assembly = subprocess.check_output([*build, tmp_path / "whole/whole.c"], text=True)
+    assert "whole_run" in assembly and not re.search(r"__aeabi_([df]|\w+2[df])", assembly)
+    refused = subprocess.run([*build, tmp_path / "real/real.c"], capture_output=True, text=True)
+    assert "counts on IEEE arithmetic" in refused.stderr
 
 
 def test_onnx_models_run_too(tmp_path):
@@ -64,14 +118,15 @@ def test_onnx_models_run_too(tmp_path):
         check_on_board(tmp_path, model, list(feeds.values()), onnx_runtime(proto, feeds), 1e-4)
 
 
-@pytest.mark.parametrize("target", [each.name for each in MICROCONTROLLERS])
+@pytest.mark.parametrize("target", [each.name for each in TARGETS])
 def test_the_source_is_strict_and_needs_no_heap_or_writable_data(tmp_path, target):
     flat, outputs = small_model()
     model = tensorkiln.compile(
         flat.finish(*outputs), target=target, io_in_workspace=target < "cortex-m4"
     )
     model.save(tmp_path)
-    for compiler in (["arm-none-eabi-gcc", f"-mcpu={target}", "-mthumb"], ["clang"], ["gcc"]):
+    own = [*board.gcc_for(target), *["--specs=picolibc.specs"] * (target == "riscv32")]
+    for compiler in (own, ["clang"], ["gcc"]):
         subprocess.run(
             [*compiler, "-std=c99", "-O2", *board.STRICT, "-c", "model.c"], cwd=tmp_path, check=True
         )
@@ -82,6 +137,7 @@ def test_the_source_is_strict_and_needs_no_heap_or_writable_data(tmp_path, targe
                 ["arm-none-eabi-objdump", "-d", "model.o"], cwd=tmp_path
             )
             assert (b"smlad" in assembly) == (target in ("cortex-m4", "cortex-m7", "cortex-m33"))
+            assert (b"vmla" in assembly) == (target in ("cortex-m55", "cortex-m85"))
     assert model.report.weight_bytes < model.report.flash_bytes < 20_000
 
 
@@ -93,14 +149,16 @@ def test_two_models_share_a_pool_in_one_program_in_cpp(tmp_path):
         {"name": "rom", "constant": True, "section": ".rodata.net"},
     ]
     for name in ("one", "two"):
-        tensorkiln.compile(data, target="cortex-m4", name=name, pools=pools).save(tmp_path / name)
+        tensorkiln.compile(
+            data, target="cortex-m4", name=name, pools=pools, rounding=ROUNDINGS[-1]
+        ).save(tmp_path / name)
     (tmp_path / "main.cpp").write_text(TWO_MODELS)
     (tmp_path / "CMakeLists.txt").write_text(PROJECT)
     subprocess.run(["cmake", "-B", "build"], cwd=tmp_path, check=True)
     subprocess.run(["cmake", "--build", "build"], cwd=tmp_path, check=True)
     (x,) = flat.feeds.values()
     printed = subprocess.check_output([tmp_path / "build" / "main"], input=x.tobytes())
-    assert printed == litert.LiteRt(data)(x)[0].tobytes() * 2
+    assert printed == litert.ORACLES[ROUNDINGS[-1]](data)(x)[0].tobytes() * 2
     assert b".rodata.net" in (tmp_path / "build" / "one" / "libone.a").read_bytes()
 
 
@@ -114,7 +172,7 @@ def test_the_example_in_the_manual(tmp_path):
     printed = subprocess.check_output(
         ["bash", "-ec", commands], cwd=tmp_path, stdin=subprocess.DEVNULL, text=True
     )
-    (scores,) = litert.LiteRt(path.read_bytes())(
+    (scores,) = litert.Micro(path.read_bytes())(
         np.int8(83 - np.arange(490) % 10).reshape(1, 49, 10, 1)
     )
     assert f"class {scores.argmax()}, {(int(scores.max()) + 128) * 100 // 256}%" in printed

@@ -30,7 +30,7 @@ def test_the_refusal_names_a_cut_that_compiles():
 def test_no_cut_is_advised_if_nothing_comes_before_the_operator():
     flat = Flat()
     data = flat.finish(*flat.op("CUSTOM", [flat.input(X)], [X], custom="Boxes"))
-    with pytest.raises(tensorkiln.Error, match=r"without them\.$"):
+    with pytest.raises(tensorkiln.Error, match=r"without them\. Or supply"):
         tensorkiln.from_tflite(data)
 
 

@@ -43,10 +43,8 @@ def test_the_format_is_told_from_the_content_and_scales_are_kept(tmp_path):
 
 def test_all_missing_operators_are_listed():
     flat = Flat()
-    y = flat.op("CUSTOM", [flat.input(normal(2))], [F], custom="TFLite_Detection_PostProcess")
-    with pytest.raises(
-        tensorkiln.Error, match=r"'TFLite_Detection_PostProcess' \(custom\), RFFT2D"
-    ):
+    y = flat.op("CUSTOM", [flat.input(normal(2))], [F], custom="Landmarks")
+    with pytest.raises(tensorkiln.Error, match=r"'Landmarks' \(custom\), RFFT2D"):
         tensorkiln.compile(flat.finish(*flat.op("RFFT2D", y, [F])))
 
 
@@ -95,8 +93,8 @@ def test_an_inconsistent_model_is_explained(change, problem):
 def test_a_quantised_form_that_would_not_be_exact_is_refused():
     flat = Flat()
     x = flat.input(Quantised(integers(4), 0.1))
-    with pytest.raises(tensorkiln.Error, match=r"RSQRT.*not supported on quantised"):
-        tensorkiln.compile(flat.finish(*flat.op("RSQRT", [x], [like(4)])))
+    with pytest.raises(tensorkiln.Error, match=r"COS.*not supported on quantised"):
+        tensorkiln.compile(flat.finish(*flat.op("COS", [x], [like(4)])))
 
 
 def with_inner_tensors_as_outputs(data):

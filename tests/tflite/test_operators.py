@@ -43,11 +43,10 @@ def test_every_operator_has_a_case_and_is_in_the_manual():
     named = set(
         re.findall(r'"([A-Z_0-9]+)"', "".join(x.read_text() for x in here.glob("test_*.py")))
     )
-    assert {given[0] for each in CASES.values() for given in each} | named >= CONVERTERS.keys()
+    built_in = {name for name in CONVERTERS if name.isupper()}
+    assert {given[0] for each in CASES.values() for given in each} | named >= built_in
     manual = (here.parents[1] / "docs" / "tflite.md").read_text()
-    assert re.findall(r"\w+", manual.split("## Operators")[1].split("\n\n")[1]) == sorted(
-        CONVERTERS
-    )
+    assert re.findall(r"\w+", manual.split("## Operators")[1].split("\n\n")[1]) == sorted(built_in)
     assert len(CONVERTERS) >= 100
 
 
@@ -196,21 +195,19 @@ def test_resource_variables_form_a_delay_line():
     flat.check(older, calls=5)
 
 
-def test_half_precision_and_hybrid_weights_are_used_as_floats():
+def test_half_precision_and_hybrid_weights():
     flat, x, half = Flat(), normal(3, 20), normal(7, 20).astype(np.float16)
-    coarse = Quantised(integers(7, 20), np.linspace(0.01, 0.02, 7))
+    coarse = Quantised(integers(7, 20, most=127), np.linspace(0.01, 0.02, 7))
     weights = (*flat.op("DEQUANTIZE", [half], [F]), coarse)
     outputs = [
         flat.op("FULLY_CONNECTED", [flat.input(x), each, None], [F], "FullyConnected")[0]
         for each in weights
     ]
-    results = tensorkiln.compile(flat.finish(*outputs)).run(flat.feeds).values()
-    assert_close(results, [x @ np.float64(half.T), x @ (coarse.data.T * coarse.scale)])
+    flat.check(*outputs)
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [(np.uint8, 0), (np.uint8, 128), (np.int8, 20)])
 def test_hybrid_weights_are_signed_and_symmetric(dtype, zero):
-    """The tolerance is for LiteRT's rounding of each layer's input."""
     flat = Flat()
     x, image = flat.input(normal(2, 16)), flat.input(normal(1, 4, 3, 2))
 
@@ -230,9 +227,7 @@ def test_hybrid_weights_are_signed_and_symmetric(dtype, zero):
     if not zero:
         outputs += flat.op("FULLY_CONNECTED", [x, coarse(4, 16), None], [F], "FullyConnected")
         outputs += flat.op("EMBEDDING_LOOKUP", [flat.input(np.int32([3, 0])), coarse(4, 6)], [F])
-    data = flat.finish(*outputs)
-    results = tensorkiln.compile(data).run(flat.feeds).values()
-    assert_close(results, LiteRt(data)(*flat.feeds.values()), 0.03)
+    flat.check(*outputs, calls=3)
 
 
 def test_a_shape_that_the_graph_computes_is_static_and_an_open_axis_can_change():

@@ -41,7 +41,15 @@ def test_quotients(dtype):
     operands = [
         flat.input(Quantised(x, scale, zero)) for x, scale in ((above, 0.05), (below, 0.03))
     ]
-    model = flat.check(*flat.op("DIV", operands, [Quantised(above, 0.11, zero)], "Div"))
+    data = flat.finish(*flat.op("DIV", operands, [Quantised(above, 0.11, zero)], "Div"))
+    model, (theirs,) = tensorkiln.compile(data), LiteRt(data)(above, below)
+    (ours,), real = (
+        model(above, below).values(),
+        (above * 1.0 - zero) / (below * 1.0 - zero) / 0.066,
+    )
+    is_defined = np.abs(real) > 1  # for less, LiteRT shifts by more than 31 places
+    np.testing.assert_array_equal(ours[is_defined], theirs[is_defined])
+    assert np.abs(ours - real - zero)[~is_defined].max() < 0.501
     with pytest.raises(tensorkiln.Error, match="divisor is zero"):
         model(above, np.full_like(below, zero))
 
@@ -156,7 +164,8 @@ def test_hybrid_layers_round_their_data(by_channel, is_asymmetric):
         "FULLY_CONNECTED", [x, matrix, bias], [normal(2, 4)], "FullyConnected", **option
     )
     matrix = Quantised(integers(4, 4, most=127), 0.01)
-    flat.check(*outputs, *flat.op("BATCH_MATMUL", [x, matrix], [image], "BatchMatMul", **option))
+    operands = [flat.input(image[0]), matrix]
+    flat.check(*outputs, *flat.op("BATCH_MATMUL", operands, [image[0]], "BatchMatMul", **option))
 
 
 def boxes(count):
@@ -164,10 +173,10 @@ def boxes(count):
     return np.concatenate([corners, corners + 0.3 + np.abs(normal(2, count).T) / 5], 1)
 
 
-@pytest.mark.parametrize("version", [4, 5])
+@pytest.mark.parametrize("name", ["NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"])
 @pytest.mark.parametrize(("most", "overlap"), [(5, 0.5), (60, 0.3), (60, 1.0), (9, 0.0)])
-def test_suppression(version, most, overlap):
-    flat, twice = Flat(), np.concatenate([boxes(20)] * 2)
+def test_suppression(name, most, overlap):
+    flat, twice, version = Flat(), np.concatenate([boxes(20)] * 2), int(name[-1])
     given = [
         flat.input(twice),
         flat.input(normal(40)),
@@ -176,7 +185,7 @@ def test_suppression(version, most, overlap):
     ]
     given += [np.float32(-0.5), np.float32(0)][: version - 3]
     results = [np.zeros(most, np.int32), *[normal(most)] * (version - 4), np.int32(0)]
-    flat.check(*flat.op(f"NON_MAX_SUPPRESSION_V{version}", given, results))
+    flat.check(*flat.op(name, given, results))
 
 
 @pytest.mark.parametrize(("is_regular", "ranked"), [(False, 1), (True, 1), (False, 2)])

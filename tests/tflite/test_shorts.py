@@ -67,6 +67,8 @@ def test_activations_on_every_number(scale, rounding):
 @pytest.mark.parametrize("scales", [(1e-3, 7e-4, 1.5e-3), (2.0**-12, 2.0**-13, 2.0**-12)])
 @pytest.mark.parametrize("name", ["Add", "Sub", "Mul", "SquaredDifference"])
 def test_arithmetic(name, scales, rounding):
+    if (name, rounding) == ("SquaredDifference", "litert"):
+        pytest.skip("LiteRT has no such kernel")
     flat = Flat()
     operands = [flat.input(shorts(40, 9, scale=scales[at], seed=at)) for at in range(2)]
     result = shorts(40, 9, scale=scales[2] * (1 if len(name) == 3 else 16))

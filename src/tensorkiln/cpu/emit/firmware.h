@@ -1,4 +1,6 @@
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED)
+/* These cores load words from any address, though Clang does not assume so. Only an input can be unaligned. */
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && \
+    (defined(__ARM_FEATURE_UNALIGNED) || defined(__clang__))
 #define TK_HAS_DSP 1
 #else
 #define TK_HAS_DSP 0

@@ -74,6 +74,10 @@ class VectorHelpers(Helpers):
 
     def word(self) -> str:
         body = "int32_t a; TK_MOVE(&a, from, 4); return a;"
+        if self.target.has_dsp:
+            load = '__asm__("ldr %0, %1" : "=r"(a) : "m"(*(const char(*)[4])from));'
+            for_clang = as_statements(f"int32_t a; {load} return a;")
+            body = f"\n#if TK_HAS_DSP && defined(__clang__){for_clang}\n#else\n    {body}\n#endif"
         return self.define("tk_word", "int32_t", "const void *from", lambda: body)
 
     def widening(self, load: Load) -> str:

@@ -251,7 +251,7 @@ class _Reader:
             (given := kind()).Init(stored.Bytes, stored.Pos)
             options, obstacle = _options(given), _newer_field(given)
         name = self._names[table.OpcodeIndex()]
-        if name == custom_name("TFLite_Detection_PostProcess"):
+        if name == custom_name("TFLite_Detection_PostProcess") and table.CustomOptionsLength():
             options = dict(flexbuffers.Loads(table.CustomOptionsAsNumpy().tobytes()))
             defaults = dict.fromkeys(options)
         return Operator(number, name, inputs, outputs, intermediates, options, defaults, obstacle)

@@ -74,9 +74,9 @@ def softmax(x: Tensor, beta: float) -> Value:
 
 def _interpolated(function: Callable[[Array], Array], low: float, high: float, x: Term) -> Term:
     """All of int16 stands for `low` to `high`. Each entry halves the error after it."""
-    exact = function(np.linspace(low, high, 1025, dtype=np.float32)) * np.float32(2**15)
+    exact = function(np.linspace(low, high, 1025)) * 2**15
     ends, middles = rounded(exact[::2]), rounded(exact[1::2])
-    errors = rounded((exact[2::2] + ends[:-1].astype(np.float32)) / 2) - middles
+    errors = rounded((exact[2::2] + ends[:-1]) / 2) - middles
     table = np.clip(ends - np.append(rounded(errors / 2), 0), *SHORT)
     x = x.clamp(*SHORT)
     below, above = _neighbours(table, call("shift_right", x, 7) + 256)

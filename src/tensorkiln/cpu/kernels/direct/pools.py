@@ -27,8 +27,10 @@ def pool_kernel(context: KernelContext, result: Value) -> None:
     lanes = context.lanes(result.dtype)
     with each_pixel(context, result) as pixel:
         window = Window(k, result.op.axes, x, pixel)
-        for first, count in _blocks(context, size, _BLOCK):
-            steps = list(sweep(k, size, min(lanes, count), first, count, max(count // lanes, 1)))
+        for first, count in _blocks(context, size, max(_BLOCK, lanes)):
+            steps = list(
+                sweep(k, size, lanes if count > 1 else 1, first, count, max(count // lanes, 1))
+            )
             totals = [k.variable(_start(result, step), "sum") for step in steps]
             with window.each_tap() as (place, _):
                 for step, total in zip(steps, totals):

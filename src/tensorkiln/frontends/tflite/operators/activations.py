@@ -67,7 +67,13 @@ def gelu(x: Tensor, *, approximate: bool = False, out: Format) -> Value:
 
 @converts("SQRT")
 def sqrt(x: Tensor, *, out: Format, scope: Scope) -> Value:
-    return through_floats(partial(compute, "sqrt"), _not_negative(x, scope), out=out)
+    def entries(every: Tensor) -> Value:
+        steps = call("sqrt", call("max", every.real(), 0)) / float(out.scale)
+        return out.finished(call("min", steps, 512).to(INT32).value)  # LiteRT rounds down
+
+    return (
+        _tabulated(_not_negative(x, scope), entries) if x.is_quantised else compute("sqrt", x.value)
+    )
 
 
 @converts("RSQRT")

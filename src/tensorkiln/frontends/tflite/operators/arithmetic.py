@@ -40,7 +40,7 @@ def _on_one_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value, fl
     common = 2 * float(max(a.scale, b.scale))
 
     def scaled(tensor: Tensor) -> Value:
-        if (factor := float(tensor.scale) / common) == 0.5:
+        if (factor := float(tensor.scale) / common) == 0.5 and headroom:
             return compute("shift_left", tensor.centred(), headroom - 1)
         largest = 256**tensor.dtype.itemsize - 1 << headroom
         return rescale(compute("shift_left", tensor.centred(), headroom), factor, largest)
@@ -56,12 +56,14 @@ def add_or_subtract(
     fused_activation_function: int = 0,
     pot_scale_int16: bool = True,
     out: Format,
+    rounding: str,
 ) -> Value:
     if not out.is_quantised:
         return limited(elementwise(function, a.value, b.value), fused_activation_function)
     bounds, is_short = activation_range(fused_activation_function), out.dtype == INT16
-    powers = [np.log2(each.scale / out.scale) for each in (a, b, out)] if is_short else []
-    if is_short and pot_scale_int16 and all(_is_power_of_two(each.scale) for each in (a, b, out)):
+    may_shift = is_short and pot_scale_int16 and rounding == "litert"
+    if may_shift and all(_is_power_of_two(each.scale) for each in (a, b, out)):
+        powers = [np.log2(each.scale / out.scale) for each in (a, b)]
         require(max(powers) < 0.5, "an operand's scale is larger than the result's")
         x, y = (compute("shift_rounding", x.centred(), -round(n)) for x, n in zip((a, b), powers))
         return out.finished(elementwise(function, x, y), bounds)
@@ -109,10 +111,13 @@ def div(
     require_bytes(a, b)
     below = Term(b.centred())
     scope.require((~below.equals(0)).value, "a divisor is zero")
-    above, size = Term(a.centred()) * call("sign", below), call("abs", below)
-    reciprocal, spare = FixedPoint().reciprocal(size.value)
+    above, size = Term(a.centred()), call("abs", below)
+    inverse, spare = FixedPoint().reciprocal(size.value)
+    reciprocal = call("sign", below) * inverse
     headroom = call("leading_zeros", call("max", above, -1 - above)) - 1
-    multiplier, shift = map(int, as_fixed_point(a.scale / (b.scale * out.scale)))
+    multiplier, shift = map(
+        int, as_fixed_point(float(a.scale) / (float(b.scale) * float(out.scale)))
+    )
     quotient = call(
         "mul_high", call("mul_high", call("shift_left", above, headroom), reciprocal), multiplier
     )
