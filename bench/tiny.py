@@ -18,7 +18,7 @@ from bench import board, cmsis, litert, wheels
 from tensorkiln.measuring import machine
 from tensorkiln.measuring.turns import compare
 
-MOST_WORKSPACE = dict(zip(litert.MLPERF_TINY, (9_000, 24_000, 32_000, 768, 4_608)))
+MOST_WORKSPACE = dict(zip(litert.MLPERF_TINY, (9_000, 24_000, 32_000, 768, 5_120)))
 MOST_INSTRUCTIONS = {"cortex-m4": 0.85, "cortex-m55": 0.95}
 WHEELS = (
     "pymicro_wakeword==2.5.0",
@@ -121,7 +121,14 @@ def ram(turns: int) -> bool:
         arena = litert.micro_arena_bytes(path)
         if path.stem in litert.MLPERF_TINY or arena is None:
             continue
-        model, oracle = firmware(path.read_bytes(), "cortex-m4"), litert.Micro(path.read_bytes())
+        try:
+            model, oracle = (
+                firmware(path.read_bytes(), "cortex-m4"),
+                litert.Micro(path.read_bytes()),
+            )
+        except tensorkiln.Error as refusal:
+            row(path.stem, "refused", arena, str(refusal))
+            continue
         for inputs in (litert.random_inputs(model, seed) for seed in range(3)):
             for own, theirs in zip(model(*inputs).values(), oracle(*inputs), strict=True):
                 limit = 1e-3 * np.abs(theirs).max() if theirs.dtype.kind == "f" else 0

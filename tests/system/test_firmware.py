@@ -134,7 +134,7 @@ def test_the_source_is_strict_and_needs_no_heap_or_writable_data(tmp_path, targe
         assert not re.search(r" [bBdD] |alloc|free\b|pthread", symbols)
         if compiler[0].startswith("arm"):
             assembly = subprocess.check_output(
-                ["arm-none-eabi-objdump", "-d", "model.o"], cwd=tmp_path
+                ["arm-none-eabi-objdump", "-marmv8.1-m.main", "-d", "model.o"], cwd=tmp_path
             )
             assert (b"smlad" in assembly) == (target in ("cortex-m4", "cortex-m7", "cortex-m33"))
             assert (b"vmla" in assembly) == (target in ("cortex-m55", "cortex-m85"))

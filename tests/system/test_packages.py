@@ -11,7 +11,7 @@ import pytest
 
 import tensorkiln
 from bench.litert import LiteRt
-from tests.quantised_networks import random_network
+from tests.quantised_networks import Network, random_network
 from tests.support import Net, normal
 
 pytestmark = pytest.mark.toolchains
@@ -71,7 +71,10 @@ target_link_libraries(app main)
 
 def saved(folder, package, **options):
     """Gives what the example should print."""
-    data, x = random_network(1)
+    net = Network(2, 9, 9, 3)
+    net.conv(12, 3)
+    net.mean()
+    data, x = net.finish()
     options |= {"target": "riscv32", "name": "net", "rounding": "litert", "package": package}
     tensorkiln.compile(data, **options).save(folder)
     best = LiteRt(data)(0 * x)[0].argmax()

@@ -1,5 +1,6 @@
 """Group the nodes into kernels. `fusion_plan` decides; this builds the `Fused` nodes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -20,22 +21,25 @@ from tensorkiln.graph import (
 )
 
 
-def fuse(anchor_of: AnchorOf) -> GraphPass:
+def fuse(anchor_of: AnchorOf, fuses_tables: bool = False) -> GraphPass:
+    planned = partial(FusionPlan, anchor_of=anchor_of, fuses_tables=fuses_tables)
     return Pass(
         "fuse",
-        lambda graph, _: _in_groups(anchor_of, graph),
+        lambda graph, _: _in_groups(planned, graph),
         "group the nodes into kernels",
         optional=False,
     )
 
 
-def _in_groups(anchor_of: AnchorOf, graph: Graph, owner: str | None = None) -> Graph:
+def _in_groups(
+    planned: Callable[[Graph], FusionPlan], graph: Graph, owner: str | None = None
+) -> Graph:
     graph = _with_computed_outputs(graph, owner)
-    plan = FusionPlan(graph, anchor_of)
+    plan = planned(graph)
     new: dict[Value, Value] = {}
     for node in (node for node in graph.nodes if node in plan.stored or not node.operands):
         op, operands = (
-            node.op.with_regions(partial(_in_groups, anchor_of, owner=node.origin)),
+            node.op.with_regions(partial(_in_groups, planned, owner=node.origin)),
             list(node.operands),
         )
         if node in plan.stored and is_computed(op):

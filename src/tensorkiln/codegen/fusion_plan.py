@@ -28,6 +28,10 @@ def is_computed(op: Op) -> bool:
     return not (is_given or isinstance(op, ops.Extern) or op.binds or op.regions)
 
 
+def is_lookup(node: Node) -> bool:
+    return isinstance(node.op, ops.Gather) and node.operands[0].rank == 1
+
+
 @dataclass(eq=False)
 class Nest:
     """One loop nest of the kernel that computes `root`."""
@@ -53,11 +57,14 @@ class Route:
     repeats: bool = False
     length: int = field(default=0, compare=False)
 
+    def longer(self) -> Route:
+        return replace(self, length=self.length + 1)
+
     def through(self, node: Node, position: int) -> Route:
         """The route to an operand."""
         value, operand = node.results[0], node.operands[position]
         if isinstance(node.op, ops.Map | ops.Cast | ops.Reshape | ops.Reinterpret | ops.Insert):
-            return replace(self, length=self.length + 1)
+            return self.longer()
         is_data = isinstance(node.op, ops.Gather) and position == 0
         is_whole_row = ops.reduces_rows(value)
         spreads = (
@@ -83,8 +90,9 @@ def _repeats_along_rows(value: Value) -> bool:
 
 
 class FusionPlan:
-    def __init__(self, graph: Graph, anchor_of: AnchorOf) -> None:
-        self._anchor_of = anchor_of
+    def __init__(self, graph: Graph, anchor_of: AnchorOf, fuses_tables: bool = False) -> None:
+        """`fuses_tables` takes a lookup for pointwise work, though it has no vector form."""
+        self._anchor_of, self._fuses_tables = anchor_of, fuses_tables
         self.stored: set[Node] = set()
         self._routes: defaultdict[Value, dict[Route, None]] = defaultdict(dict)
         self._epilogues, self._row_work = epilogues(graph, anchor_of), _ends_of_row_work(graph)
@@ -118,7 +126,11 @@ class FusionPlan:
             return all(_is_read_in_place(value, nest) for nest in nests) and _is_modest(routes)
         if not value.operands:
             return not isinstance(op, Constant) or value.type.size == 1
-        if isinstance(op, ops.View) or _only_widens(value):
+        if _only_widens(value) or (
+            isinstance(op, ops.Broadcast) and ops.literal(value) is not None
+        ):
+            return True
+        if isinstance(op, ops.View):
             return _is_modest(routes)
         if not _is_modest(routes) or any(route.nest is not routes[0].nest for route in routes):
             return False
@@ -159,11 +171,13 @@ class FusionPlan:
             return
         if ops.reduces_rows(value):
             nest.rows = value.type.size
-        if len(routes) > 1 and not isinstance(value.op, ops.View):
+        if len(routes) > 1 and not (isinstance(value.op, ops.View) or _only_widens(value)):
             # A nest keeps a row of such a value, so it reaches the operands only once.
             routes = list({x.nest: x for x in sorted(routes, key=lambda x: x.length)}.values())
         for position, operand in enumerate(value.operands):
-            self._routes[operand].update((x.through(value.node, position), None) for x in routes)
+            is_key = self._fuses_tables and position > 0 and is_lookup(value.node)
+            onward = (x.longer() if is_key else x.through(value.node, position) for x in routes)
+            self._routes[operand].update(dict.fromkeys(onward))
 
 
 def _operand_nest(value: Value, role: Role, outer: Nest) -> Nest:

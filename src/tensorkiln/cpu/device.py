@@ -109,7 +109,7 @@ class Small(_Cpu):
             pack_weights(self.target, self.half, first=direct_rules(self.target)),
             self._narrow_casts,
             concat_in_place(self.target),
-            fuse(anchor_of),
+            fuse(anchor_of, fuses_tables=True),
         )
 
     def arranged(self, program: Program) -> Program:

@@ -61,7 +61,9 @@ def plan_memory(
     if program.caches and (symbols_in(*sizes.values()) or not has_workspace):
         raise OptionError("a cache needs a workspace of fixed size. Use the aot executor.")
     entry = _Entry(program, sizes)
-    plan, filled = closed_up(_plan_for_example(program, timeline, sizes, policy), pools)
+    plan, filled = closed_up(
+        _plan_for_example(program, timeline, sizes, policy), pools, timeline.steps
+    )
     places: Mapping[Lifetime, Dim] = plan
     if symbols_in(*sizes.values()):
         places = stack_like(plan, lambda piece: sizes[piece.buffers[0]], entry.highest)

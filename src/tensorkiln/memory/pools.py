@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from tensorkiln.errors import OptionError
 from tensorkiln.memory.liveness import Lifetime
 from tensorkiln.memory.placement import POOL_SPACING, Plan
-from tensorkiln.program import Buffer, FilledPool, MemoryPool
+from tensorkiln.program import Buffer, Call, FilledPool, MemoryPool
+from tensorkiln.program.steps import Step
 from tensorkiln.symbolic import round_up
 
 _NAMED_TENSORS = 6
@@ -17,13 +18,15 @@ class PoolOverflow(OptionError):
         self.needed = needed
 
 
-def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[FilledPool]]:
+def closed_up(
+    plan: Plan, pools: Sequence[MemoryPool], steps: Sequence[Step] = ()
+) -> tuple[Plan, list[FilledPool]]:
     filled, start = [], 0
     for number, pool in enumerate(pools):
         inside = {x: at % POOL_SPACING for x, at in plan.items() if at // POOL_SPACING == number}
         nbytes = max((at + piece.size for piece, at in inside.items()), default=0)
         if pool.size is not None and nbytes > pool.size:
-            raise PoolOverflow(_overflow(pool, inside, nbytes), start + nbytes)
+            raise PoolOverflow(_overflow(pool, inside, nbytes, steps), start + nbytes)
         filled.append(FilledPool(pool, start := round_up(start, pool.alignment), nbytes))
         start += nbytes
     return {
@@ -31,23 +34,20 @@ def closed_up(plan: Plan, pools: Sequence[MemoryPool]) -> tuple[Plan, list[Fille
     }, filled
 
 
-def _overflow(pool: MemoryPool, inside: Plan, nbytes: int) -> str:
-    def beside(piece: Lifetime) -> list[Lifetime]:
-        return [x for x in inside if x.first <= piece.first <= x.last and x.buffers]
+def _overflow(pool: MemoryPool, inside: Plan, nbytes: int, steps: Sequence[Step]) -> str:
+    def alive(time: int) -> list[Lifetime]:
+        return [x for x in inside if x.first <= time <= x.last and x.buffers]
 
-    pieces = sorted((x for x in inside if x.buffers), key=lambda piece: -piece.size)
-    worst = max(pieces, key=lambda piece: sum(x.size for x in beside(piece)), default=None)
-    largest = sorted(beside(worst), key=lambda piece: -piece.size) if worst else []
-    lines = [f"{x.size} bytes: {_describe(x.buffers[0])}" for x in largest[:_NAMED_TENSORS]]
-    head = f"pool {pool.name!r} has {pool.size} bytes, but needs {nbytes}."
-    if pool.constant or not worst:
-        return "\n  ".join(
-            [f"{head} The largest tensors there:", *lines, "Enlarge it or add a pool."]
-        )
-    made = (x.buffers[0].origin for x in reversed(largest) if x.first == worst.first)
-    layer = next(filter(None, made), worst.buffers[0].name)
-    advice = "Enlarge it or add a pool. A model needs least with goal='memory' and io_in_workspace."
-    return "\n  ".join([f"{head} {layer} needs most, with these tensors:", *lines, advice])
+    calls = {at: step for at, step in enumerate(steps) if isinstance(step, Call)}
+    worst = max(calls, key=lambda time: sum(x.size for x in alive(time)), default=0)
+    largest = sorted(alive(worst), key=lambda piece: -piece.size)[:_NAMED_TENSORS]
+    lines = [f"{piece.size} bytes: {_describe(piece.buffers[0])}" for piece in largest]
+    origins = calls[worst].source.origins if calls else ()
+    layers = " to ".join(dict.fromkeys((*origins[:1], *origins[-1:])))
+    where = f"{layers} needs most, for these tensors" if layers else "The largest tensors there"
+    advice = "" if pool.constant else " A model needs least with goal='memory' and io_in_workspace."
+    head = f"pool {pool.name!r} has {pool.size} bytes, but needs {nbytes}. {where}:"
+    return "\n  ".join([head, *lines, f"Enlarge it or add a pool.{advice}"])
 
 
 def _describe(buffer: Buffer) -> str:

@@ -8,7 +8,7 @@ from tensorkiln.memory import Policy, PoolOverflow
 
 _MOST_SLOWDOWN = 0.13
 """What saving memory may cost where no budget asks for more."""
-_MOST_TRIED = 8
+_TRIED = 3
 
 
 def fitted(graph: Graph, policy: Policy, workspace_of: Callable[[Graph], int]) -> Graph:
@@ -20,7 +20,7 @@ def fitted(graph: Graph, policy: Policy, workspace_of: Callable[[Graph], int]) -
     candidates = [Chaining(), *modest]
     if (budget := policy.budget) is not None:
         for front in fronts:
-            candidates += [*[x for x in front if x.peak <= budget][: _MOST_TRIED // 2], front[-1]]
+            candidates += [*[x for x in front if x.peak <= budget][:_TRIED], *front[-_TRIED:]]
     needs: dict[Graph, int] = {}
     for each in _distinct(sorted(candidates, key=lambda x: x.slowdown)):
         chained = each.applied(graph)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tensorkiln import ops
+from tensorkiln.codegen.fusion_plan import is_lookup
 from tensorkiln.cpu.ops.direct import DIRECT, PatchConv, pools_everything
 from tensorkiln.graph import Graph, Node, Value
 from tensorkiln.ops.movement import concrete
@@ -101,8 +102,8 @@ def _only_reshapes(node: Node) -> bool:
 
 def _is_pointwise(node: Node, images: set[Value]) -> bool:
     """Looking an image up in a table is, too."""
-    if isinstance(node.op, ops.Gather):
-        return node.operands[0].rank == 1 and node.operands[0] not in images
+    if is_lookup(node):
+        return node.operands[0] not in images
     return isinstance(node.op, ops.Map | ops.Cast | ops.Reinterpret)
 
 
