@@ -20,7 +20,8 @@ TOLERANCE = 2e-4
 _TARGETS = [
     x.name
     for x in TARGETS.values()
-    if runs_here(x) and x.name not in ("cortex-m0", "cortex-m3", "cortex-m7", "cortex-m33")
+    if runs_here(x)
+    and x.name not in ("cortex-m0", "cortex-m3", "cortex-m7", "cortex-m33", "cortex-m85")
 ]
 
 
@@ -47,11 +48,11 @@ class Trial:
         if on_a_gpu:
             self.options = replace(self.options, target="cuda", goal="speed")
         if g.suffix == "onnx":
-            target = self.options.target.replace("cortex-m4", "generic")
+            target = "generic" if TARGETS[self.options.target].firmware else self.options.target
             self.options = replace(
                 self.options, target=target, executor=self.options.executor.replace("graph", "vm")
             )
-        elif self.options.target == "cortex-m4":
+        elif TARGETS[self.options.target].firmware:
             self.options = replace(self.options, executor="aot")
 
     def failure(self, cut=None):

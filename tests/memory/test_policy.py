@@ -99,7 +99,7 @@ def test_pools_are_filled_in_order(options):
         {"name": "near", "size": 3000, "constant": True},
         {"name": "far", "constant": True, "alignment": 256},
     ]
-    report = chain(goal="memory", pools=pools, **options)
+    report = chain(goal="memory", pools=pools, disable=["chain_layers"], **options)
     assert (report.pools["fast"], report.pools["slow"]) == (TENSOR, TENSOR)
     assert 2304 < report.pools["near"] <= 3000 and report.pools["far"] > 0
 
@@ -108,8 +108,12 @@ def test_pools_are_filled_in_order(options):
     ("options", "problem"),
     [
         (
-            {"pools": [{"name": "sram", "size": 9000}], "goal": "memory"},
-            r"(?s)'sram' has 9000 bytes, but needs 19264.*18432 bytes: float32.*Relu node",
+            {
+                "pools": [{"name": "sram", "size": 9000}],
+                "goal": "memory",
+                "disable": ["chain_layers"],
+            },
+            r"(?s)'sram' has 9000 bytes, but needs 19264.*needs most.*18432 bytes: float32.*Relu node",
         ),
         ({"pools": [{"name": "rom", "size": 900, "constant": True}]}, "'rom' has 900 bytes"),
         ({"pools": [{"name": "a"}, {"name": "a"}]}, "same name"),

@@ -327,7 +327,9 @@ class TestControl:
 
     def test_the_listing_is_what_a_build_runs(self, net):
         stages = tensorkiln.compile(net.proto).report.stages
-        assert [name for name in stages if name in passes.ALL] == list(passes.ALL)
+        listed = [name for name in passes.ALL if name != "chain_layers"]
+        assert [name for name in stages if name in passes.ALL] == listed
+        assert "chain_layers" in tensorkiln.compile(net.proto, goal="memory").report.stages
 
     @pytest.mark.parametrize(
         "names", [*([name] for name in passes.OPTIONAL), list(passes.OPTIONAL)], ids=str
