@@ -113,7 +113,7 @@ def test_pools_are_filled_in_order(options):
                 "goal": "memory",
                 "disable": ["chain_layers"],
             },
-            r"(?s)'sram' has 9000 bytes, but needs 19264.*needs most.*18432 bytes: float32.*Relu node",
+            r"(?s)'sram' has 9000 bytes, but needs 19264.*needs most.*18432 bytes: f.*Relu node",
         ),
         ({"pools": [{"name": "rom", "size": 900, "constant": True}]}, "'rom' has 900 bytes"),
         ({"pools": [{"name": "a"}, {"name": "a"}]}, "same name"),

@@ -5,6 +5,7 @@ and a class stand in for the framework, and the example runs on this machine.
 """
 
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import tensorkiln
 from bench.litert import LiteRt
 from tests.quantised_networks import Network, random_network
 from tests.support import Net, normal
+from tests.tflite.test_quantised import layers
 
 pytestmark = pytest.mark.toolchains
 
@@ -159,3 +161,14 @@ def test_writing_firmware_needs_no_compiler(tmp_path, monkeypatch):
 def test_a_package_needs_a_microcontroller():
     with pytest.raises(tensorkiln.Error, match="Add a target"):
         tensorkiln.compile(random_network(1)[0], package="arduino")
+
+
+def test_verify_and_profile_take_firmware_and_its_rounding(tmp_path):
+    pytest.importorskip("tflite_micro")
+    flat, outputs = layers()
+    (file := tmp_path / "net.tflite").write_bytes(flat.finish(*outputs))
+    tensorkiln.compile(file, target="cortex-m55", package="zephyr").save(tmp_path / "net")
+    command = [sys.executable, "-m", "tensorkiln"]
+    for given in ([file, "--target", "cortex-m4"], ["net", "--against", file]):
+        assert "matches tflite-micro" in output_of([*command, "verify", *given], cwd=tmp_path)
+    assert "conv" in output_of([*command, "profile", "net", "--seconds", "0"], cwd=tmp_path)

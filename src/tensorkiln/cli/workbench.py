@@ -51,7 +51,8 @@ def verify(
     against: Annotated[
         str | None,
         typer.Option(
-            help="onnxruntime, litert, torch or interpreter. For a saved model, the file that it "
+            help="onnxruntime, litert, tflite-micro, torch or interpreter. "
+            "For a saved model, the file that it "
             "was made from, or one with the right outputs.",
             show_default="the format's own",
         ),
@@ -161,7 +162,8 @@ def _verified_as_saved(
         return shipped.verdict(model, feeds, read_outputs(against, model), against, tolerance)
     file = original(source, against)
     expected = shipped.oracle_results(model, file, feeds, options)
-    return shipped.verdict(model, feeds, expected, usual_rival(file.source), tolerance)
+    oracle = usual_rival(file.source, model.report.rounding)
+    return shipped.verdict(model, feeds, expected, oracle, tolerance)
 
 
 def _profile_as_saved(

@@ -51,7 +51,8 @@ class Helpers:
 
     def define(self, name: str, result: str, parameters: str, body: Callable[[], str]) -> str:
         if name not in self.definitions:
-            self.definitions[name] = inline_function(name, result, parameters, body())
+            is_forced = bool(self.target.firmware)
+            self.definitions[name] = inline_function(name, result, parameters, body(), is_forced)
         return name
 
 

@@ -21,12 +21,15 @@ _ON_INDICES = {
 class IndexFunctions:
     """The inline functions that sizes and indices need, written out only when one is used."""
 
-    def __init__(self) -> None:
+    def __init__(self, are_forced: bool = False) -> None:
+        self._are_forced = are_forced
         self.definitions: dict[str, str] = {}
 
     def __call__(self, function: str) -> str:
         name, body = f"tk_{function}", _ON_INDICES[function]
-        self.definitions[name] = inline_function(name, "int64_t", "int64_t a, int64_t b", body)
+        self.definitions[name] = inline_function(
+            name, "int64_t", "int64_t a, int64_t b", body, self._are_forced
+        )
         return name
 
 

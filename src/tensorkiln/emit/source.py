@@ -37,8 +37,9 @@ class Sources(ABC):
     ending: ClassVar[str] = ""
 
     def __init__(self, interface: Interface, is_stepped: bool, settings: Settings) -> None:
-        self.interface, self.settings, self.on_indices = interface, settings, IndexFunctions()
+        self.interface, self.settings = interface, settings
         self._is_firmware, name = bool(interface.target.firmware), interface.name
+        self.on_indices = IndexFunctions(are_forced=self._is_firmware)
         self.writer, self.files = self.step_writer(interface, self.on_indices), dict[str, str]()
         self._external = [each.code for each in interface.program.external_kernels().values()]
         kernels, externals = self.kernels(), external_functions(interface.program, self.on_indices)
@@ -176,7 +177,6 @@ class Sources(ABC):
             "clock": template(
                 "runtime", "clock.c" if target.has_threads or target.gpu else "no_clock.c"
             ),
-            "is_firmware": int(self._is_firmware),
             "built_in": self._built_in_weights(),
             "ending": self.ending,
             **self._seeding(),

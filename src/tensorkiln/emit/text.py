@@ -94,9 +94,13 @@ def template(package: str, file: str, **fields: object) -> str:
     return Template(files(f"tensorkiln.{package}").joinpath(file).read_text()).substitute(fields)
 
 
-def inline_function(name: str, result: str, parameters: str, body: str) -> str:
+def inline_function(
+    name: str, result: str, parameters: str, body: str, is_forced: bool = False
+) -> str:
+    """Firmware forces that, since it may be built without optimisation."""
     statements = as_statements(body, returns=result != "void")
-    return f"TK_INLINE {result} {name}({parameters}) {{{statements}\n}}\n"
+    kind = "TK_INLINE" if is_forced else "static inline"
+    return f"{kind} {result} {name}({parameters}) {{{statements}\n}}\n"
 
 
 def as_statements(body: str, returns: bool = True) -> str:

@@ -114,7 +114,7 @@ def _compiled(k: Builder) -> Callable[[ctypes.c_void_p], object]:
     target = find_target("native")
     kernel = KernelWriter(target, IndexFunctions()).functions({"kernel": k.finish([], [_DATA])})
     includes = "".join(f"#include <{name}>\n" for name in ("stdint.h", *target.headers))
-    source = includes + "#define TK_INLINE static inline\n" + _SURROUNDINGS.format(kernel=kernel)
+    source = includes + _SURROUNDINGS.format(kernel=kernel)
     with storage("load a test of the machine"), tempfile.NamedTemporaryFile(suffix=".so") as file:
         file.write(find_compiler(target).shared_library("peak", {"peak.c": source.encode()}))
         file.flush()

@@ -17,18 +17,20 @@ from tensorkiln.frontends.onnx import Source
 from tensorkiln.frontends.onnx.interface import with_outputs
 from tensorkiln.frontends.onnx.reader import path_of
 from tensorkiln.frontends.tflite import is_tflite
+from tensorkiln.frontends.tflite.reader import read as read_tflite
 from tensorkiln.pipeline.options import Options
 from tensorkiln.runtime import Model
 from tensorkiln.runtime.model import unflattened
 
 Runner: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 RIVALS = "onnxruntime", "litert", "torch"
+_MICRO_ARENA_BYTES = 1 << 28
 
 
-def usual_rival(source: Source | Program) -> str:
+def usual_rival(source: Source | Program, rounding: str | None = None) -> str:
     if isinstance(source, Program):
         return "torch"
-    return "litert" if is_tflite(source) else "onnxruntime"
+    return (rounding or "litert") if is_tflite(source) else "onnxruntime"
 
 
 def open_rival(
@@ -39,13 +41,13 @@ def open_rival(
     outputs: Sequence[str] | None = None,
 ) -> Runner:
     """An oracle is exact where the runtime's default trades that for speed."""
-    if name != usual_rival(source):
+    if name not in (usual_rival(source), usual_rival(source, "tflite-micro")):
         raise OptionError(f"{name!r} cannot run this model. Use {usual_rival(source)}.")
     with _explained(name):
         if isinstance(source, Program):
             run = source.runner(threads, outputs)
         else:
-            run = (_litert if name == "litert" else _onnx_runtime)(
+            run = {"litert": _litert, "tflite-micro": _micro}.get(name, _onnx_runtime)(
                 source, threads, is_oracle, outputs
             )
     return _explained(name)(run) if is_oracle else run
@@ -120,6 +122,28 @@ def _litert(source: Any, threads: int, is_oracle: bool, outputs: Sequence[str] |
             inner.set_tensor(inputs[name], array)
         inner.invoke()
         return {name: inner.get_tensor(at) for name, at in wanted.items()}
+
+    return run
+
+
+def _micro(source: Any, threads: int, is_oracle: bool, outputs: Sequence[str] | None) -> Runner:
+    runtime = optional_module("tflite_micro.python.tflite_micro.runtime", "test")
+    (main, *_), _ = read_tflite(source)
+    numbers = {each.name: at for at, each in enumerate(main.tensors)}
+    wanted = [numbers[name] for name in outputs or ()] or main.outputs
+    inner = runtime.Interpreter.from_bytes(
+        Path(source).read_bytes() if path_of(source) else source,
+        arena_size=_MICRO_ARENA_BYTES,
+        intrepreter_config=runtime.InterpreterConfig.kPreserveAllTensors,
+    )
+
+    def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+        for position, at in enumerate(main.inputs):
+            inner.set_input(feeds[main.tensors[at].name], position)
+        inner.invoke()
+        return {
+            main.tensors[at].name: inner.GetTensor(at, 0)["tensor_data"].copy() for at in wanted
+        }
 
     return run
 

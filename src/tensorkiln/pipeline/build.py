@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tensorkiln import cpu, memory, passes
+from tensorkiln import cpu, memory, ops, passes
 from tensorkiln.cpu.emit.levels import can_share_a_header
 from tensorkiln.device import Device
 from tensorkiln.emit import Interface
@@ -60,6 +60,8 @@ class Build:
         is_firmware = bool(self._device.target.firmware)
         graph = self.stages("import", read, self.source, self.options, self.backends, is_firmware)
         require_possible_sizes(graph)
+        if self._device.target.gpu and any(isinstance(x.op, ops.Extern) for x in graph.all_nodes()):
+            raise OptionError("a custom operator in C runs on a CPU. Choose such a target.")
         if self.options.executor == "graph":
             require_static(graph, "use the graph executor", "use --executor aot")
         for each in (each for each in self.backends if not each.takes_symbolic_sizes):
@@ -140,7 +142,9 @@ class Build:
 
     def _bundled(self, packager: Packager) -> Bundle:
         in_float = [str(x.node.origin) for x in self.int8.in_float] if self.int8 else []
-        return packager.bundle(self._context.log.fired, self.schedules, in_float)
+        return packager.bundle(
+            self._context.log.fired, self.schedules, in_float, self.graph.rounding
+        )
 
     def in_float32(self, graph: Graph) -> Model:
         """For measuring on this machine what lower precision does."""

@@ -38,10 +38,13 @@ class Packager:
         fired: Mapping[str, int],
         tuned_keys: Collection[str] | None = None,
         in_float: Sequence[str] = (),
+        rounding: str | None = None,
     ) -> Bundle:
         weights = self._stages("write_weights", self._weights)
         library, files = self._stages("c_compiler", self._compiled, weights)
-        manifest = self._manifest(self._report(fired, tuned_keys, in_float))
+        manifest = self._manifest(
+            replace(self._report(fired, tuned_keys, in_float), rounding=rounding)
+        )
         return Bundle(manifest, library, files, weights, callbacks=self._callbacks)
 
     def _weights(self) -> Array:

@@ -85,6 +85,8 @@ class Report:
     """That of the operands of float32 products."""
     float_layers: tuple[str, ...] = ()
     """Those that calibration found too costly in int8."""
+    rounding: str | None = None
+    """For a TFLite model, whose integer arithmetic it follows."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)

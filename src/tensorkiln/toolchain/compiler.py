@@ -85,6 +85,7 @@ class Compiler:
         def product() -> bytes:
             with _scratch_folder() as folder:
                 for file, contents in files.items():
+                    Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
                     Path(folder, file).write_bytes(contents)
                 make(folder)
                 return Path(folder, _PRODUCT).read_bytes()

@@ -31,7 +31,8 @@ Event = tuple[str, float]
 def oracle_results(model: Model, file: Exported, feeds: Tensors, options: Options) -> Tensors:
     names = [info.name for info in model.outputs]
     is_cut = not set(names) <= set(outline(file.source).outputs)
-    rival = open_rival(usual_rival(file.source), file.source, 1, True, names if is_cut else None)
+    oracle = usual_rival(file.source, model.report.rounding)
+    rival = open_rival(oracle, file.source, 1, True, names if is_cut else None)
     results = flattened(model, rival(rival_inputs(model, feeds, options)), model.outputs)
     return {name: np.asarray(each) for name, each in results.items()}
 

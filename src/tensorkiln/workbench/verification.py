@@ -88,7 +88,7 @@ def _against_oracle(
     """With our results."""
     model = compile_with(file, options, stages)
     feeds = samples.for_model(model)
-    against = against or _available_oracle(file.source)
+    against = against or _available_oracle(file.source, model.report.rounding)
     search = _Search(file, options, model, feeds, against, tolerance)
     expected, results = search.expected(options.outputs), run_flat(model, feeds)
     differences = {name: difference(ours, expected[name]) for name, ours in results.items()}
@@ -98,9 +98,9 @@ def _against_oracle(
     return Verdict(against, tolerance, shapes, differences, wrong is None, cause), results
 
 
-def _available_oracle(source: Any) -> str:
-    name = usual_rival(source)
-    module = "ai_edge_litert" if name == "litert" else name
+def _available_oracle(source: Any, rounding: str | None) -> str:
+    name = usual_rival(source, rounding)
+    module = "ai_edge_litert" if name == "litert" else name.replace("-", "_")
     return name if importlib.util.find_spec(module) else "interpreter"
 
 
