@@ -70,7 +70,11 @@ class Packager:
         return library, files
 
     def _report(
-        self, fired: Mapping[str, int], tuned_keys: Collection[str] | None, in_float: Sequence[str]
+        self,
+        fired: Mapping[str, int],
+        tuned_keys: Collection[str] | None,
+        in_float: Sequence[str],
+        rounding: str | None,
     ) -> Report:
         program, interface, sizes = self._program, self._interface, self._interface.footprint
         tunable = {x.key for x in program.calls if x.source.choices and tuned_keys is not None}
@@ -87,6 +91,7 @@ class Packager:
             tuning_hits=hits,
             tuning_misses=len(tunable) - hits,
             float_layers=tuple(in_float),
+            rounding=rounding,
             **firmware.measure(interface.target, interface.name, self._sources.files),
         )
 
