@@ -42,9 +42,7 @@ class Packager:
     ) -> Bundle:
         weights = self._stages("write_weights", self._weights)
         library, files = self._stages("c_compiler", self._compiled, weights)
-        manifest = self._manifest(
-            replace(self._report(fired, tuned_keys, in_float), rounding=rounding)
-        )
+        manifest = self._manifest(self._report(fired, tuned_keys, in_float, rounding))
         return Bundle(manifest, library, files, weights, callbacks=self._callbacks)
 
     def _weights(self) -> Array:
