@@ -17,6 +17,7 @@ from tests.fuzzing.tflite_graphs import TfliteGrower
 from tests.support import run
 
 TOLERANCE = 2e-4
+_FIRMWARE = [x.name for x in TARGETS.values() if x.firmware]
 _TARGETS = [
     x.name
     for x in TARGETS.values()
@@ -48,11 +49,11 @@ class Trial:
         if on_a_gpu:
             self.options = replace(self.options, target="cuda", goal="speed")
         if g.suffix == "onnx":
-            target = "generic" if TARGETS[self.options.target].firmware else self.options.target
+            target = "generic" if self.options.target in _FIRMWARE else self.options.target
             self.options = replace(
                 self.options, target=target, executor=self.options.executor.replace("graph", "vm")
             )
-        elif TARGETS[self.options.target].firmware:
+        elif self.options.target in _FIRMWARE:
             self.options = replace(self.options, executor="aot")
 
     def failure(self, cut=None):

@@ -1,12 +1,12 @@
 """Activations of int16, which the references interpolate in tables."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tensorkiln import ops
-from tensorkiln.base.dtypes import INT16, INT32, Array
+from tensorkiln.base.dtypes import FLOAT32, FLOAT64, INT16, INT32, Array
 from tensorkiln.frontends.formula import Term, call, where
 from tensorkiln.frontends.tflite.quantisation import Tensor, rescale, rounded
 from tensorkiln.graph import Value
@@ -59,24 +59,26 @@ def _neighbours(numbers: Array, entry: Term) -> tuple[Term, Term]:
     return Term(ops.gather(table, [entry.value])), Term(ops.gather(table, [(entry + 1).value]))
 
 
-def softmax(x: Tensor, beta: float) -> Value:
+def softmax(x: Tensor, beta: float, rounding: str) -> Value:
+    """The two references fill their tables in different precision."""
+    steps_in = partial(np.linspace, num=1025, dtype=FLOAT64 if rounding == "litert" else FLOAT32)
     wide = Term(x.value).to(INT32)
     distance = rescale((wide - wide.reduce("max", -1)).value, float(x.scale) * beta * 6553.5)
-    weights = _interpolated(np.exp, -10, 0, Term(distance) + 32767)
+    weights = _interpolated(np.exp(steps_in(-10, 0)), Term(distance) + 32767)
     total = weights.reduce("add", -1)
     headroom = call("leading_zeros", total)
     fraction = call("shift_right", call("shift_left", total, headroom - 1), 13)
     fraction = call("shift_right", fraction + 1, 1) - 3 * 2**15
-    share = weights * _interpolated(lambda x: 1 / (1 + x), 0, 1, fraction)
+    share = weights * _interpolated(1 / (1 + steps_in(0, 1)), fraction)
     steps = call("shift_right", call("shift_right", share, 30 - headroom) + 1, 1)
     return steps.clamp(0, SHORT[1]).to(INT16).value
 
 
-def _interpolated(function: Callable[[Array], Array], low: float, high: float, x: Term) -> Term:
-    """All of int16 stands for `low` to `high`. Each entry halves the error after it."""
-    exact = function(np.linspace(low, high, 1025)) * 2**15
+def _interpolated(function: Array, x: Term) -> Term:
+    """The function's values span all of int16. Each entry halves the error after it."""
+    exact = function * 2**15
     ends, middles = rounded(exact[::2]), rounded(exact[1::2])
-    errors = rounded((exact[2::2] + ends[:-1]) / 2) - middles
+    errors = rounded((exact[2::2] + ends[:-1].astype(exact.dtype)) / 2) - middles
     table = np.clip(ends - np.append(rounded(errors / 2), 0), *SHORT)
     x = x.clamp(*SHORT)
     below, above = _neighbours(table, call("shift_right", x, 7) + 256)

@@ -194,14 +194,14 @@ def hard_swish(x: Tensor, *, out: Format) -> Value:
 
 
 @converts("SOFTMAX")
-def softmax(x: Tensor, *, beta: float, out: Format) -> Value:
+def softmax(x: Tensor, *, beta: float, out: Format, rounding: str) -> Value:
     require(x.value.rank, "it needs an axis")
     last, fixed = x.value.rank - 1, FixedPoint()
     if not x.is_quantised:
         return ops.softmax(compute("mul", x.value, beta), last)
     require(out.is_quantised, f"its result cannot be {out.dtype}")
     if x.dtype == INT16:
-        return shorts.softmax(x, beta)
+        return shorts.softmax(x, beta, rounding)
     weights = ops.gather(_exponentials(beta * float(x.scale)), [_below_peak(x)])
     reciprocal, headroom = fixed.reciprocal(ops.reduce("add", shifted(weights, 12), [last]))
     share = fixed.times(weights, ops.broadcast(reciprocal, weights.shape))
