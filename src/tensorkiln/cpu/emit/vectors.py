@@ -108,7 +108,7 @@ _ON_INT32 = {
     "sign": "(a < 0) - (a > 0)",
     "shift_left": "({I})((tk_bits)a << (tk_bits)(b & 31)) & ((tk_bits)b < 32)",
     "shift_right": "a >> ((b | ((tk_bits)b > 31)) & 31)",
-    "shift_rounding": "const {I} mask = ({I})(((tk_bits)-(b == b) << (tk_bits)b) - 1); "
+    "shift_rounding": "const {I} mask = ({I})((((tk_bits){{0}} + 1) << (tk_bits)b) - 1); "
     "return (a >> b) - ((a & mask) > (mask >> 1) - (a < 0));",
     "mul_high": f"TK_CONVERT(({_WIDE_PRODUCT} + 0x40000000) >> 31, int32_t)",
     "mul_upper": f"TK_CONVERT({_WIDE_PRODUCT} >> 32, int32_t)",
